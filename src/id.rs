@@ -1,0 +1,18 @@
+//! Fixed-size names for shared state.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// The digest of a name, so that every worker and every version of a policy agrees on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Id(#[serde(with = "postcard::fixint::le")] u64);
+
+impl Id {
+    /// Stands for every name that a full table had no room for.
+    pub const OVERFLOW: Id = Id(0);
+
+    pub fn of(name: &str) -> Id {
+        let digest = Sha256::digest(name);
+        Id(digest.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes)))
+    }
+}

@@ -1,0 +1,173 @@
+//! A policy as it is written: every key, before defaults and cross-checks.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::terms::Period;
+use super::values::*;
+use super::{MtlsField, OtherRequests};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a policy: a map with `version` and `pools`")]
+pub struct Document {
+    pub version: Count,
+    pub other_requests: Option<OtherRequests>,
+    pub max_body_bytes: Option<Bytes>,
+    pub identity: Option<Identity>,
+    pub pools: BTreeMap<String, Pool>,
+    pub default_pool: Option<Text>,
+    pub models: Option<BTreeMap<String, Option<Model>>>,
+    pub classes: Option<BTreeMap<String, Option<Class>>>,
+    pub default_class: Option<Text>,
+    pub rules: Option<Vec<Rule>>,
+    pub tenants: Option<BTreeMap<String, Option<Tenant>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {tenant: {header: x-weirgate-tenant}}")]
+pub struct Identity {
+    pub tenant: Option<TenantSource>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {header: x-weirgate-tenant}")]
+pub struct TenantSource {
+    pub header: Option<HeaderName>,
+    pub jwt_claim: Option<Text>,
+    pub jwt_payload: Option<Text>,
+    pub mtls: Option<MtlsField>,
+    pub api_keys: Option<BTreeMap<String, List<KeyHash>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a pool, such as {cluster: llm, max_active: 16}")]
+pub struct Pool {
+    pub url: Option<Url>,
+    pub cluster: Option<Text>,
+    #[serde(default, deserialize_with = "unquoted_credential")]
+    pub credential: Option<Credential>,
+    pub max_active: Positive,
+    pub adaptive: Option<Adaptive>,
+    pub requests_per_minute: Option<PerMinute>,
+    pub burst: Option<Positive>,
+    pub tokens_per_minute: Option<PerMinute>,
+    pub preemptions_per_minute: Option<PerMinute>,
+    pub stream_usage: Option<bool>,
+    pub trusted_for: Option<List<Text>>,
+    pub breaker: Option<Breaker>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {env: MAIN_KEY}")]
+pub struct Credential {
+    pub env: VariableName,
+    pub header: Option<HeaderName>,
+}
+
+/// Serde would quote a key written in place of the map, and errors reach Envoy's log.
+fn unquoted_credential<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Credential>, D::Error> {
+    use serde::de::Error;
+    match serde_json::Value::deserialize(input)? {
+        serde_json::Value::String(_) => Err(D::Error::custom("name a variable, as in {env: MAIN_KEY}, not the key")),
+        other => Option::deserialize(other).map_err(D::Error::custom),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {min_active: 4}")]
+pub struct Adaptive {
+    pub min_active: Option<Positive>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {failure_rate: 50%, cooldown: 15s}")]
+pub struct Breaker {
+    pub min_samples: Option<Positive>,
+    pub failure_rate: Option<Share>,
+    pub window: Option<Span>,
+    pub cooldown: Option<Span>,
+    pub probes: Option<Positive>,
+    pub ramp: Option<Wait>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a model, such as {pool: main}")]
+pub struct Model {
+    pub pool: Option<Text>,
+    pub upstream_name: Option<Text>,
+    pub price: Option<Price>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "prices per million tokens, such as {input: 3, output: 15}")]
+pub struct Price {
+    pub input: Amount,
+    pub output: Option<Amount>,
+    pub cache_read: Option<Amount>,
+    pub cache_write: Option<Amount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a class, such as {priority: 1, deadline: 30s}")]
+pub struct Class {
+    pub priority: Option<Count>,
+    pub deadline: Option<Span>,
+    pub max_wait: Option<Wait>,
+    pub max_queue: Option<Count>,
+    pub max_queued_bytes: Option<Bytes>,
+    pub max_output_tokens: Option<Positive>,
+    pub reserve: Option<Share>,
+    pub min_share: Option<Share>,
+    pub preemptible: Option<bool>,
+    pub budget: Option<Budget>,
+    pub fallback: Option<Vec<Fallback>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {from: big, to: small}")]
+pub struct Fallback {
+    pub from: Text,
+    pub to: Text,
+    pub workloads: Option<List<Text>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {amount: 50, per: day}")]
+pub struct Budget {
+    pub amount: Amount,
+    pub per: Period,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a rule, such as {match: {app: etl}, class: background}")]
+pub struct Rule {
+    #[serde(rename = "match")]
+    pub when: Match,
+    pub class: Option<Text>,
+    pub workload: Option<Text>,
+    pub app: Option<Text>,
+    pub sensitivity: Option<List<Text>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {app: etl}")]
+pub struct Match {
+    pub app: Option<Text>,
+    pub tenant: Option<Text>,
+    pub model: Option<Text>,
+    pub path: Option<Text>,
+    pub header: Option<BTreeMap<String, Text>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a tenant, such as {weight: 2, max_active: 8}")]
+pub struct Tenant {
+    pub classes: Option<List<Text>>,
+    pub weight: Option<Weight>,
+    pub max_active: Option<Positive>,
+    pub requests_per_minute: Option<PerMinute>,
+    pub burst: Option<Positive>,
+    pub tokens_per_minute: Option<PerMinute>,
+    pub budget: Option<Budget>,
+}

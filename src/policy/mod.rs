@@ -1,0 +1,200 @@
+//! The written policy: read, checked and ready for look-up.
+
+mod compile;
+mod decode;
+mod document;
+mod error;
+mod pattern;
+pub(crate) mod terms;
+mod values;
+mod warnings;
+
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use serde::Deserialize;
+
+pub use self::error::PolicyError;
+pub(crate) use self::pattern::Pattern;
+use self::terms::{ClassTerms, PoolTerms, TenantLimits};
+use crate::clock::Micros;
+use crate::id::Id;
+use crate::money::Price;
+
+/// A valid policy.
+#[derive(Debug)]
+pub struct Policy {
+    /// `None` if the policy does not say.
+    pub(crate) other_requests: Option<OtherRequests>,
+    pub(crate) max_body_bytes: u64,
+    pub(crate) identity: Identity,
+    pub(crate) pools: Vec<Pool>,
+    pub(crate) default_pool: Option<DefaultPool>,
+    /// Exact names first, then patterns from the longest to the shortest.
+    pub(crate) models: Vec<Model>,
+    /// From the highest priority to the lowest.
+    pub(crate) classes: Vec<Class>,
+    pub(crate) rules: Vec<Rule>,
+    pub(crate) tenants: HashMap<String, Tenant>,
+    pub(crate) unlisted_tenant: Tenant,
+}
+
+/// What Envoy must know to reach one pool.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Upstream<'a> {
+    pub pool: &'a str,
+    pub cluster: &'a str,
+    pub url: Option<&'a http::Uri>,
+    pub credential_env: Option<&'a str>,
+}
+
+impl Policy {
+    /// Checks a parsed YAML or JSON document.
+    pub fn from_value(value: serde_json::Value) -> Result<Policy, PolicyError> {
+        compile::compile(serde_path_to_error::deserialize(value)?)
+    }
+
+    /// Checks the bytes of the filter's `configuration`: a JSON string or a protobuf `Struct`.
+    pub fn from_configuration(bytes: &[u8]) -> Result<Policy, PolicyError> {
+        Self::from_value(decode::decode(bytes)?)
+    }
+
+    /// What is legal but unwise, each with its path.
+    pub fn warnings(&self) -> Vec<String> {
+        warnings::warnings(self)
+    }
+
+    pub fn upstreams(&self) -> impl Iterator<Item = Upstream<'_>> {
+        self.pools.iter().map(|pool| Upstream {
+            pool: &pool.name,
+            cluster: &pool.cluster,
+            url: pool.url.as_ref(),
+            credential_env: pool.credential.as_ref().map(|credential| credential.env.as_str()),
+        })
+    }
+
+    pub fn max_body_bytes(&self) -> u64 {
+        self.max_body_bytes
+    }
+
+    pub fn longest_deadline(&self) -> Duration {
+        Duration::from_micros(self.classes.iter().map(|class| class.deadline).max().unwrap_or(0))
+    }
+
+    /// The index of the model that serves `name`.
+    pub(crate) fn model(&self, name: &str) -> Option<usize> {
+        self.models.iter().position(|model| model.name.matches(name))
+    }
+
+    pub(crate) fn tenant(&self, name: &str) -> &Tenant {
+        self.tenants.get(name).unwrap_or(&self.unlisted_tenant)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum OtherRequests {
+    Pass,
+    Deny,
+}
+
+#[derive(Debug)]
+pub(crate) enum Identity {
+    OneTenant,
+    Header(String),
+    /// Set by another part of Envoy: the path of the property, and where a caller should have put it.
+    Property {
+        path: Vec<String>,
+        source: &'static str,
+    },
+    ApiKeys(HashMap<[u8; 32], String>),
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum MtlsField {
+    UriSan,
+    DnsSan,
+    Subject,
+}
+
+#[derive(Debug)]
+pub(crate) struct Pool {
+    pub name: String,
+    pub id: Id,
+    pub cluster: String,
+    pub url: Option<http::Uri>,
+    pub credential: Option<Credential>,
+    /// In lower case, like every sensitivity.
+    pub trusted_for: Vec<String>,
+    pub stream_usage: bool,
+    pub terms: PoolTerms,
+}
+
+#[derive(Debug)]
+pub(crate) struct Credential {
+    pub env: String,
+    pub header: Option<String>,
+}
+
+/// Where requests that name no model go.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DefaultPool {
+    pub pool: usize,
+    /// Callers may hold keys for several providers, so theirs is not sent to a pool that was only guessed.
+    pub is_guess: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Model {
+    pub name: Pattern,
+    pub id: Id,
+    pub pool: usize,
+    pub upstream_name: Option<String>,
+    pub price: Option<Price>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Class {
+    pub name: String,
+    pub id: Id,
+    pub deadline: Micros,
+    pub max_output_tokens: Option<u64>,
+    pub fallbacks: Vec<Fallback>,
+    pub terms: ClassTerms,
+}
+
+#[derive(Debug)]
+pub(crate) struct Fallback {
+    pub from: Pattern,
+    pub to: usize,
+    /// The model's name as a caller would write it; the entry that `to` points at may be a pattern.
+    pub to_name: String,
+    /// `None` approves every workload.
+    pub workloads: Option<Vec<String>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Rule {
+    pub app: Option<Pattern>,
+    pub tenant: Option<Pattern>,
+    pub model: Option<Pattern>,
+    pub path: Option<Pattern>,
+    pub headers: Vec<(String, Pattern)>,
+    pub sets_class: Option<usize>,
+    pub sets_workload: Option<String>,
+    pub sets_app: Option<String>,
+    pub adds_sensitivity: Vec<String>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Tenant {
+    pub id: Id,
+    /// The classes it may ask for. The first is its default.
+    pub classes: Vec<usize>,
+    /// The policy wrote that list out, so even a rule cannot go beyond it.
+    pub is_confined: bool,
+    pub weight: f32,
+    pub limits: Option<TenantLimits>,
+}

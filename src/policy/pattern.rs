@@ -1,0 +1,27 @@
+//! Names that may end in `*`.
+
+use super::PolicyError;
+
+#[derive(Clone, Debug)]
+pub struct Pattern(String);
+
+impl Pattern {
+    pub(super) fn new(path: &str, text: String) -> Result<Self, PolicyError> {
+        if text.strip_suffix('*').unwrap_or(&text).contains('*') {
+            return Err(PolicyError::new(path, "`*` may only come last; write the start of the name, then `*`"));
+        }
+        Ok(Self(text))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is_exact(&self) -> bool {
+        !self.0.ends_with('*')
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        self.0.strip_suffix('*').map_or(self.0 == name, |start| name.starts_with(start))
+    }
+}

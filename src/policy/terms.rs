@@ -1,0 +1,68 @@
+//! The limits of a policy, in the form that workers share.
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Micros;
+use crate::money::Money;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    pub per_minute: f64,
+    pub burst: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Period {
+    Hour,
+    Day,
+    Month,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Budget {
+    pub amount: Money,
+    pub per: Period,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BreakerTerms {
+    pub min_samples: u32,
+    pub failure_rate: f64,
+    pub window: Micros,
+    pub cooldown: Micros,
+    pub probes: u32,
+    pub ramp: Micros,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PoolTerms {
+    pub max_active: u32,
+    /// Set if the pool is adaptive.
+    pub min_active: Option<u32>,
+    pub requests: Option<Rate>,
+    pub tokens: Option<Rate>,
+    pub preemptions: Rate,
+    pub breaker: BreakerTerms,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClassTerms {
+    pub priority: u32,
+    pub max_wait: Micros,
+    pub max_queue: u32,
+    pub max_queued_bytes: u64,
+    pub reserve: f64,
+    pub min_share: f64,
+    pub preemptible: bool,
+    pub budget: Option<Budget>,
+}
+
+/// What limits one tenant across all pools.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TenantLimits {
+    pub max_active: Option<u32>,
+    pub requests: Option<Rate>,
+    pub tokens: Option<Rate>,
+    pub budget: Option<Budget>,
+}

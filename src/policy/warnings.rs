@@ -1,0 +1,74 @@
+//! What is legal in a policy but probably not meant.
+
+use super::{Identity, OtherRequests, Policy};
+use crate::clock::readable;
+
+pub fn warnings(policy: &Policy) -> Vec<String> {
+    let mut found = Vec::new();
+    pools(policy, &mut found);
+    classes(policy, &mut found);
+    rules(policy, &mut found);
+    if matches!(policy.identity, Identity::OneTenant) && policy.tenants.keys().any(|name| name != "default") {
+        found.push("tenants: with no `identity`, every caller is the tenant `default`; add `identity.tenant`".into());
+    }
+    found
+}
+
+fn pools(policy: &Policy, found: &mut Vec<String>) {
+    for (at, pool) in policy.pools.iter().enumerate() {
+        let is_default = policy.default_pool.is_some_and(|default| default.pool == at);
+        if !is_default && policy.models.iter().all(|model| model.pool != at) {
+            found.push(format!("pools.{}: no model uses it; add one under `models`", pool.name));
+        }
+        if is_default && pool.credential.is_some() && policy.other_requests.is_none() {
+            found.push(format!(
+                "other_requests: calls such as files and batches reach `{}` with its credential and no limit; \
+                 write `deny`, or `pass` if that is meant",
+                pool.name
+            ));
+        }
+    }
+    if policy.default_pool.is_none() && policy.other_requests != Some(OtherRequests::Deny) {
+        found.push("default_pool: requests that name no model have nowhere to go; name a pool".into());
+    }
+}
+
+fn classes(policy: &Policy, found: &mut Vec<String>) {
+    for class in &policy.classes {
+        let (name, terms) = (&class.name, &class.terms);
+        if terms.max_wait > class.deadline {
+            let deadline = readable(class.deadline);
+            found.push(format!("classes.{name}.max_wait: the deadline of {deadline} comes first; lower it"));
+        }
+        if terms.preemptible && policy.classes.iter().all(|other| other.terms.priority >= terms.priority) {
+            found.push(format!("classes.{name}.preemptible: no class is above it, so nothing will preempt it"));
+        }
+        for (at, fallback) in class.fallbacks.iter().enumerate() {
+            let pool = policy.models[fallback.to].pool;
+            if policy.model(fallback.from.as_str()).is_some_and(|from| policy.models[from].pool == pool) {
+                found.push(format!(
+                    "classes.{name}.fallback[{at}]: both models are in pool `{}`, so they fail together; \
+                     give `{}` a pool of its own",
+                    policy.pools[pool].name, fallback.to_name
+                ));
+            }
+        }
+    }
+}
+
+fn rules(policy: &Policy, found: &mut Vec<String>) {
+    let anyone = &policy.unlisted_tenant;
+    for (at, rule) in policy.rules.iter().enumerate() {
+        let raised = rule.sets_class.filter(|class| !anyone.is_confined && !anyone.classes.contains(class));
+        if let (Some(class), None) = (raised, &rule.tenant) {
+            let class = &policy.classes[class].name;
+            found.push(format!("rules[{at}]: any caller can match it and become `{class}`; match on `tenant` too"));
+        }
+        let is_trusted = |label: &&String| policy.pools.iter().any(|pool| pool.trusted_for.contains(label));
+        for label in rule.adds_sensitivity.iter().filter(|label| !is_trusted(label)) {
+            found.push(format!(
+                "rules[{at}].sensitivity: no pool is `trusted_for` `{label}`, so all such requests are refused"
+            ));
+        }
+    }
+}
