@@ -1,0 +1,70 @@
+"""Changing the policy of a running Envoy, through discovery from a file."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import yaml
+
+from harness.config import TYPE, Config, listener, weirgate_filter
+from harness.gate import Gate
+from harness.waiting import wait_for
+
+
+class Discovery(ABC):
+    """Start a gate with `edit=discovery.install`, then call `update`."""
+
+    _stats: str
+    _resource: Config
+    _plugin: Config
+
+    def __init__(self, folder: Path) -> None:
+        self._file = folder / "discovery.yaml"
+
+    def install(self, config: Config) -> None:
+        self._plugin = weirgate_filter(listener(config))["typed_config"]["config"]
+        config.setdefault("node", {"id": "test", "cluster": "test"})
+        source = {"path_config_source": {"path": str(self._file)}}
+        self._resource = self._extract(config, source)
+        self._publish()
+
+    def update(self, gate: Gate, configuration: Config) -> bool:
+        """Returns whether Envoy accepted the new policy."""
+
+        def count(verdict: str) -> int:
+            return sum(gate.envoy_stats(rf"^{self._stats}\.update_({verdict})$").values())
+
+        accepted, judged = count("success"), count("success|rejected")
+        self._plugin["configuration"] = configuration
+        self._publish()
+        wait_for(lambda: count("success|rejected"), judged + 1, "updates that Envoy has judged")
+        return count("success") > accepted
+
+    def _publish(self) -> None:
+        # Envoy watches for a move, not for a write.
+        draft = self._file.with_suffix(".draft")
+        draft.write_text(yaml.safe_dump({"resources": [self._resource]}))
+        draft.rename(self._file)
+
+    @abstractmethod
+    def _extract(self, config: Config, source: Config) -> Config:
+        """Replaces a part of `config` by a reference to `source`, and returns that part."""
+
+
+class Ecds(Discovery):
+    _stats = r"extension_config_discovery\..*"
+
+    def _extract(self, config: Config, source: Config) -> Config:
+        entry = weirgate_filter(listener(config))
+        wasm = entry.pop("typed_config")
+        entry["config_discovery"] = {"config_source": source, "type_urls": [wasm["@type"]]}
+        kind = TYPE + "envoy.config.core.v3.TypedExtensionConfig"
+        return {"@type": kind, "name": entry["name"], "typed_config": wasm}
+
+
+class Lds(Discovery):
+    _stats = r"listener_manager\.lds"
+
+    def _extract(self, config: Config, source: Config) -> Config:
+        config["dynamic_resources"] = {"lds_config": source}
+        front = config["static_resources"]["listeners"].pop(0)
+        return {"@type": TYPE + "envoy.config.listener.v3.Listener", **front}

@@ -1,0 +1,147 @@
+"""A running Envoy with the filter: sends it requests, and reads its metrics and log."""
+
+import json
+import re
+import socket
+import ssl
+import subprocess
+import time
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
+from urllib.parse import urlencode
+
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from harness.apis import CALLER_KEY, PROMPT, Request
+from harness.client import Call, Http1, Reply
+from harness.config import Config
+from harness.waiting import PATIENCE, wait_for
+
+# The filter refreshes its gauges every 100 ms.
+_GAUGE_LAG = 0.15
+_PANIC = re.compile(r"panicked|Function: \w+ failed|Caught Segmentation|assert failure")
+
+
+class EnvoyExited(Exception):
+    """Envoy refused its configuration. The message is its log."""
+
+
+class Gate:
+    port: int
+    _admin_port: int
+
+    def __init__(
+        self, config: Config, envoy: Path, workers: int, folder: Path, env: dict[str, str]
+    ) -> None:
+        self.expects_panic = False
+        # Connections stay open until the end, so that Envoy deals the next to another worker.
+        self._calls: list[Call] = []
+        self._log = folder / "envoy.log"
+        self._admin_address = folder / "admin-address"
+        (folder / "envoy.yaml").write_text(yaml.safe_dump(config))
+        command = [str(envoy), "--config-path", str(folder / "envoy.yaml")]
+        command += ["--concurrency", str(workers), "--disable-hot-restart"]
+        command += ["--admin-address-path", str(self._admin_address)]
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
+
+    def wait_until_ready(self) -> None:
+        wait_for(self._workers_started, True, "Envoy's start")
+        front = json.loads(self._admin("/listeners", format="json"))["listener_statuses"][0]
+        self.port = front["local_address"]["socket_address"]["port_value"]
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
+    def send(
+        self, request: Request, http: type[Call] = Http1, tls: ssl.SSLContext | None = None
+    ) -> Call:
+        """Returns once the request is sent. Read the reply from the call."""
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            connection = tls.wrap_socket(connection, server_hostname="localhost")
+        self._calls.append(call := http(connection, request))
+        return call
+
+    def call(
+        self, request: Request, http: type[Call] = Http1, tls: ssl.SSLContext | None = None
+    ) -> Reply:
+        return self.send(request, http, tls).result()
+
+    def enqueue(self, request: Request, http: type[Call] = Http1) -> Call:
+        """Returns once the request is waiting, which fixes its place in the order of arrival."""
+        waiting = self.metric("queued")
+        call = self.send(request, http)
+        self.wait_for("queued", waiting + 1)
+        return call
+
+    def samples(self, name: str) -> list[Sample]:
+        text = self._admin("/stats/prometheus", filter="weirgate")
+        families = text_string_to_metric_families(text)
+        return [s for family in families for s in family.samples if s.name == f"weirgate_{name}"]
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of `weirgate_NAME` over the series that have these labels."""
+        wanted = {label.rstrip("_"): value for label, value in labels.items()}
+        return sum(s.value for s in self.samples(name) if wanted.items() <= s.labels.items())
+
+    def wait_for(self, name: str, value: float, **labels: str) -> None:
+        wait_for(lambda: self.metric(name, **labels), value, f"weirgate_{name}{labels or ''}")
+
+    def wait_until_idle(self) -> None:
+        # A gauge at 0 may be older than the last request.
+        time.sleep(_GAUGE_LAG)
+        self.wait_for("active", 0)
+        self.wait_for("queued", 0)
+
+    def envoy_stats(self, pattern: str) -> dict[str, int]:
+        stats = json.loads(self._admin("/stats", format="json", filter=pattern))["stats"]
+        return {stat["name"]: stat["value"] for stat in stats if "value" in stat}
+
+    def workers_used(self) -> int:
+        connections = self.envoy_stats(r"^listener\..*\.worker_\d+\.downstream_cx_total$")
+        return sum(count > 0 for count in connections.values())
+
+    def hang_up_all(self) -> None:
+        while self._calls:
+            self._calls.pop().close()
+
+    def check_health(self) -> None:
+        """What must hold after any test: no crash, no secret in the log, nothing left held."""
+        self.hang_up_all()
+        assert self._process.poll() is None, "Envoy has exited"
+        assert bool(_PANIC.search(self.log)) == self.expects_panic, "see Envoy's log for a panic"
+        self.wait_until_idle()
+        assert PROMPT not in self.log
+        assert CALLER_KEY not in self.log
+
+    def stop(self) -> None:
+        self.hang_up_all()
+        self._process.kill()
+        self._process.wait()
+
+    def _workers_started(self) -> bool:
+        if self._process.poll() is not None:
+            raise EnvoyExited(self.log)
+        if not (self._admin_address.exists() and (address := self._admin_address.read_text())):
+            return False
+        self._admin_port = int(address.rpartition(":")[2])
+        try:
+            started = self.envoy_stats(r"^listener_manager\.workers_started$")
+        except ConnectionError:
+            return False
+        return any(started.values())
+
+    def _admin(self, path: str, **query: str) -> str:
+        with closing(HTTPConnection("127.0.0.1", self._admin_port, timeout=PATIENCE)) as admin:
+            admin.request("GET", f"{path}?{urlencode(query)}")
+            return admin.getresponse().read().decode()

@@ -1,0 +1,14 @@
+"""Where the programs under test are. A missing one is a failure, never a skip."""
+
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+WEIRGATE = ROOT / "dist/weirgate"
+MODULE = ROOT / "dist/weirgate.wasm"
+# Panics its worker on a request with `x-weirgate-crash: 1`.
+CRASHING_MODULE = ROOT / "dist/test/weirgate-crash.wasm"
+
+ENVOY = Path(os.environ.get("ENVOY", ROOT / ".tools/envoy-1.40/envoy"))
+ENVOY_OLDEST = Path(os.environ.get("ENVOY_OLDEST", ROOT / ".tools/envoy-1.36/envoy"))

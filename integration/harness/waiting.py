@@ -1,0 +1,17 @@
+"""Waiting for a condition, so that no test depends on how fast the machine is."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Seconds before any wait gives up. Only a failing test takes this long.
+PATIENCE = 20.0
+
+
+def wait_for(observe: Callable[[], T], expected: T, what: str) -> None:
+    give_up = time.monotonic() + PATIENCE
+    while (seen := observe()) != expected:
+        assert time.monotonic() < give_up, f"{what}: expected {expected!r}, still {seen!r}"
+        time.sleep(0.01)

@@ -1,0 +1,94 @@
+"""The metrics on /stats/prometheus, and their labels."""
+
+from harness.apis import chat
+from harness.scripts import fail, held
+
+POLICY = """
+identity: {tenant: {header: x-weirgate-tenant}}
+pools: {main: {max_active: 2}, spare: {max_active: 2}}
+models: {llama-3.1/8b: {pool: main}, small: {pool: spare}}
+classes:
+  interactive: {max_wait: 20s}
+  background: {max_wait: 20s, max_output_tokens: 10}
+tenants: {acme.eu: {}}
+"""
+MODEL = "llama-3.1/8b"
+
+
+def test_requests_are_counted_across_workers_with_every_label(lab):
+    gate = lab.start(POLICY)
+    for _ in range(5):
+        gate.call(chat(model=MODEL, tenant="acme.eu"))
+    gate.call(chat(model="small", class_="background"))
+    gate.call(chat(model="small", deadline="1000"))
+
+    gate.wait_for("requests_total", 7)
+    names = ["class", "tenant", "model", "action", "reason"]
+    counted = {
+        tuple(sample.labels[name] for name in names): sample.value
+        for sample in gate.samples("requests_total")
+        if sample.value
+    }
+    assert counted == {
+        ("interactive", "acme.eu", MODEL, "served", "none"): 5,
+        ("background", "anonymous", "small", "capped", "none"): 1,
+        ("interactive", "anonymous", "small", "refused", "deadline_exceeded"): 1,
+    }
+
+
+def test_gauges_show_what_is_running_and_waiting(lab):
+    gate = lab.start(POLICY)
+    lab.main.script = lab.spare.script = held()
+    for model in [MODEL, MODEL, "small"]:
+        gate.send(chat(model=model))
+    gate.wait_for("active", 2, pool="main")
+    gate.wait_for("active", 1, pool="spare")
+
+    for class_ in ["interactive", "background", "background", "background"]:
+        gate.send(chat(model=MODEL, class_=class_))
+    gate.wait_for("queued", 1, pool="main", class_="interactive")
+    gate.wait_for("queued", 3, pool="main", class_="background")
+    assert gate.metric("queued", pool="spare") == 0
+    stages = {sample.labels["pool"]: sample.value for sample in gate.samples("pool_stage")}
+    assert stages == {"main": 0, "spare": 0}
+
+
+def test_attempts_are_counted_by_outcome(lab):
+    gate = lab.start(POLICY)
+    lab.spare.next(held())
+    leaver = gate.send(chat(model="small"))
+    lab.spare.wait_for(1)
+    leaver.hang_up()
+
+    gate.call(chat(model="small"))
+    lab.spare.next(fail(400), fail(500), held(), fail(429))
+    for _ in range(4):
+        gate.call(chat(model="small", timeout="1s"))
+
+    for outcome in ["abandoned", "success", "client_error", "failure", "timeout", "rate_limited"]:
+        gate.wait_for("attempts_total", 1, pool="spare", outcome=outcome)
+    assert gate.metric("attempts_total") == 6
+
+
+def test_callers_cannot_make_labels_without_bound(lab):
+    gate = lab.start("""
+        identity: {tenant: {header: x-weirgate-tenant}}
+        pools: {main: {max_active: 4}}
+    """)
+    for n in range(1500):
+        gate.call(chat(tenant=f"tenant-{n}", model=f"model-{n}"))
+
+    gate.wait_for("requests_total", 1500)
+    for label in ["tenant", "model"]:
+        values = {sample.labels[label] for sample in gate.samples("requests_total")}
+        assert "other" in values
+        assert len(values) < 1100
+
+
+def test_a_caller_cannot_forge_a_label(lab):
+    gate = lab.start("""
+        identity: {tenant: {header: x-weirgate-tenant}}
+        pools: {main: {max_active: 4}}
+    """)
+    gate.call(chat(tenant='x;.;reason=.=forged;.;"', model="x;.;action=.=forged;.;"))
+    gate.wait_for("requests_total", 1, action="served", reason="none")
