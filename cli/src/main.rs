@@ -1,1 +1,93 @@
-fn main() {}
+//! The `weirgate` command. Exit status: 0 good, 1 failed, 2 bad usage.
+
+use std::io::{self, Write};
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser};
+use weirgate_cli::envoy::{self, Module, Ports};
+use weirgate_cli::policy_file::PolicyFile;
+use weirgate_cli::serve::serve;
+
+/// Keeps LLM traffic useful when model capacity is scarce.
+#[derive(Parser)]
+#[command(name = "weirgate", version)]
+enum Command {
+    /// Validate a policy, and warn of what is legal but unwise
+    Check {
+        /// A YAML or JSON file
+        policy: PathBuf,
+    },
+    /// Print a whole envoy.yaml for a policy
+    Envoy(Gateway),
+    /// Run Envoy with the filter until Ctrl-C. Envoy comes from $ENVOY, then PATH, then func-e
+    Serve {
+        #[command(flatten)]
+        gateway: Gateway,
+        /// Envoy's worker threads [default: one per CPU]
+        #[arg(long, value_name = "N")]
+        workers: Option<NonZeroU16>,
+    },
+}
+
+#[derive(Args)]
+struct Gateway {
+    /// A YAML or JSON file
+    policy: PathBuf,
+    #[command(flatten)]
+    ports: Ports,
+    #[command(flatten)]
+    module: Module,
+}
+
+impl Gateway {
+    fn load_policy(&self) -> Result<PolicyFile> {
+        let file = load(&self.policy)?;
+        for (key, needs) in [("jwt_claim", "Envoy's jwt_authn filter"), ("mtls", "a TLS listener")] {
+            if !file.document()["identity"]["tenant"][key].is_null() {
+                eprintln!(
+                    "warning: identity.tenant.{key}: every caller is refused until you add {needs} \
+                     to the output of `weirgate envoy`"
+                );
+            }
+        }
+        Ok(file)
+    }
+}
+
+fn load(path: &Path) -> Result<PolicyFile> {
+    let file = PolicyFile::open(path)?;
+    for warning in file.policy().warnings() {
+        eprintln!("warning: {warning}");
+    }
+    Ok(file)
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Check { policy } => {
+            load(&policy)?;
+            Ok(writeln!(io::stdout(), "{} is valid", policy.display())?)
+        }
+        Command::Envoy(gateway) => {
+            let config = envoy::render(&gateway.load_policy()?, gateway.ports, &gateway.module)?;
+            Ok(io::stdout().write_all(config.as_bytes())?)
+        }
+        Command::Serve { gateway, workers } => {
+            serve(&gateway.load_policy()?, gateway.ports, &gateway.module, workers).await
+        }
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    match run(Command::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

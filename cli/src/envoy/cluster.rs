@@ -1,0 +1,82 @@
+//! What a pool's URL means for Envoy's cluster and routes.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, ensure};
+use http::Uri;
+use serde::Serialize;
+use weirgate::{Policy, Upstream};
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Cluster {
+    /// A DNS name, or an IP address without brackets.
+    host: String,
+    port: u16,
+    is_ip: bool,
+    pub is_tls: bool,
+    host_header: String,
+    /// The URL's path, with a final slash.
+    base_path: String,
+    /// The starts of a request's path that `base_path` replaces. The first that matches is used.
+    prefixes: Vec<String>,
+}
+
+impl Cluster {
+    fn new(url: &Uri) -> Self {
+        let is_tls = url.scheme_str() == Some("https");
+        let usual_port = if is_tls { 443 } else { 80 };
+        let port = url.port_u16().unwrap_or(usual_port);
+        let host = url.host().unwrap_or_default().to_ascii_lowercase();
+        let ip = host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
+
+        // Providers publish base URLs that end in /v1, and SDKs send /v1 too. The result has it once.
+        let path = url.path().trim_end_matches('/');
+        let last_segment = path.rsplit_once('/').map(|(_, segment)| format!("/{segment}/"));
+
+        Self {
+            host_header: if port == usual_port { host.clone() } else { format!("{host}:{port}") },
+            host: ip.map_or(host, |ip| ip.to_string()),
+            port,
+            is_ip: ip.is_some(),
+            is_tls,
+            base_path: format!("{path}/"),
+            prefixes: last_segment.into_iter().chain(["/".to_owned()]).collect(),
+        }
+    }
+}
+
+/// The clusters that the policy's pools need, by name.
+pub fn clusters(policy: &Policy) -> Result<BTreeMap<&str, Cluster>> {
+    let mut clusters = BTreeMap::new();
+    for Upstream { pool, cluster: name, url, .. } in policy.upstreams() {
+        let url = url.with_context(|| {
+            format!("pools.{pool}: Envoy needs this pool's address; add one, such as `url: http://127.0.0.1:8000`")
+        })?;
+        let earlier = clusters.insert(name, Cluster::new(url));
+        ensure!(
+            earlier.is_none_or(|earlier| earlier == clusters[name]),
+            "pools.{pool}: another pool uses the cluster `{name}` with a different `url`; give each its own `cluster`"
+        );
+    }
+    Ok(clusters)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_gives_the_address_and_the_host_header() {
+        for (url, host, port, host_header) in [
+            ("https://API.example.com/v1", "api.example.com", 443, "api.example.com"),
+            ("https://example.com:443", "example.com", 443, "example.com"),
+            ("http://example.com:443", "example.com", 443, "example.com:443"),
+            ("http://127.0.0.1", "127.0.0.1", 80, "127.0.0.1"),
+            ("http://[0:0::1]:8000", "::1", 8000, "[0:0::1]:8000"),
+        ] {
+            let cluster = Cluster::new(&url.parse().unwrap());
+            assert_eq!((&*cluster.host, cluster.port, &*cluster.host_header), (host, port, host_header), "{url}");
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! The parts of the `weirgate` command, which its tests and benchmarks share.
+
+pub mod child;
+pub mod envoy;
+pub mod policy_file;
+pub mod serve;

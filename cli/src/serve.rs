@@ -1,0 +1,70 @@
+//! `weirgate serve`: runs Envoy with the filter until a signal ends it.
+
+use std::env;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::num::NonZeroU16;
+use std::pin::pin;
+
+use anyhow::{Context, Result, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+use weirgate::{Policy, Upstream};
+
+use crate::envoy::{self, Envoy, Module, Ports};
+use crate::policy_file::PolicyFile;
+
+pub async fn serve(file: &PolicyFile, ports: Ports, module: &Module, workers: Option<NonZeroU16>) -> Result<()> {
+    let config = envoy::render(file, ports, module)?;
+    require_credentials(file.policy())?;
+    module.require()?;
+    require_free(ports)?;
+
+    let mut stop_signal = pin!(stop_signal()?);
+    let mut envoy = tokio::select! {
+        biased;
+        () = &mut stop_signal => return Ok(()),
+        envoy = Envoy::start(&config, workers) => envoy?,
+    };
+    println!("Weirgate is ready at http://{}", envoy.address);
+    println!("Metrics are at http://{}/stats/prometheus", envoy.admin);
+
+    let status = tokio::select! {
+        biased;
+        () = stop_signal => return Ok(envoy.stop().await?),
+        status = envoy.exited() => status?,
+    };
+    ensure!(status.success(), "Envoy stopped unexpectedly ({status})");
+    Ok(())
+}
+
+fn require_credentials(policy: &Policy) -> Result<()> {
+    for Upstream { pool, credential_env, .. } in policy.upstreams() {
+        let Some(name) = credential_env else { continue };
+        ensure!(
+            env::var_os(name).is_some_and(|key| !key.is_empty()),
+            "pools.{pool}.credential.env: the environment variable {name} is unset or empty; export the key in it"
+        );
+    }
+    Ok(())
+}
+
+/// Envoy binds with SO_REUSEPORT, so it would silently share a port that another Envoy has.
+fn require_free(ports: Ports) -> Result<()> {
+    let bind = |address: SocketAddr, flag: &str| {
+        TcpListener::bind(address).with_context(|| format!("cannot listen on {address} (change it with {flag})"))
+    };
+    let _held = bind((ports.address, ports.port).into(), "--port or --address")?;
+    bind((Ipv4Addr::LOCALHOST, ports.admin_port).into(), "--admin-port")?;
+    Ok(())
+}
+
+/// Listens from this call on, not from the first poll.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

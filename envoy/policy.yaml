@@ -1,0 +1,54 @@
+# An example policy: a self-hosted model server, and a smaller model to fall back to.
+#   ./build.sh run envoy/policy.yaml
+version: 1
+
+# Who is calling. Trust a header only if something in front of Envoy sets it.
+identity:
+  tenant: {header: x-weirgate-tenant}
+
+# A pool is capacity: one account, region or server group.
+pools:
+  main:
+    url: http://127.0.0.1:8000 # or a provider's base URL, with https:// and a path
+    # credential: {env: MAIN_KEY} # replaces the caller's key with this variable's value
+    max_active: 16 # requests in flight, across all of Envoy's workers
+    requests_per_minute: 1200
+    breaker: {min_samples: 10, failure_rate: 50%, window: 10s, cooldown: 15s, probes: 2, ramp: 30s}
+  spare:
+    url: http://127.0.0.1:8001
+    max_active: 8
+
+# The model names that callers may ask for. A name may end in `*`.
+models:
+  "*": {pool: main}
+  small: {pool: spare}
+
+# When a slot frees, the waiting request with the lowest priority number gets it.
+classes:
+  critical:
+    priority: 0
+    deadline: 60s # covers the wait and the whole reply
+    max_wait: 5s
+    max_queue: 50
+  interactive:
+    priority: 1
+    deadline: 30s
+    max_wait: 400ms
+    max_queue: 200
+    max_output_tokens: 4096
+    fallback: [{from: "*", to: small, workloads: [classify]}] # while main's breaker is open
+  background:
+    priority: 2
+    deadline: 10m
+    max_wait: 60s
+    max_queue: 1000
+default_class: interactive
+
+# For callers that send no x-weirgate-class header. The first match wins.
+rules:
+  - {match: {app: nightly-etl}, class: background, workload: enrich}
+
+# A tenant with no `classes` may use the default class and those below it.
+tenants:
+  oncall: {classes: [critical]}
+  etl: {max_active: 8, requests_per_minute: 300}
