@@ -90,7 +90,8 @@ integration)
 bench)
     build
     use_envoy
-    cargo bench --locked -p weirgate-cli --bench envoy -- "$@"
+    # Debian keeps haproxy in /usr/sbin, which is not on an ordinary user's PATH.
+    PATH=$PATH:/usr/sbin cargo bench --locked -p weirgate-cli --bench envoy -- "$@"
     ;;
 real-server)
     build

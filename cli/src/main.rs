@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser};
+use weirgate_cli::demo::demo;
 use weirgate_cli::envoy::{self, Module, Ports};
 use weirgate_cli::policy_file::PolicyFile;
 use weirgate_cli::serve::serve;
@@ -30,6 +31,8 @@ enum Command {
         #[arg(long, value_name = "N")]
         workers: Option<NonZeroU16>,
     },
+    /// Play a short overload and an outage through Envoy, against a simulated provider
+    Demo(Module),
 }
 
 #[derive(Args)]
@@ -78,6 +81,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Serve { gateway, workers } => {
             serve(&gateway.load_policy()?, gateway.ports, &gateway.module, workers).await
         }
+        Command::Demo(module) => demo(&module).await,
     }
 }
 

@@ -1,0 +1,177 @@
+//! What the filter costs beside bare Envoy.
+//!
+//! A machine's speed drifts, so the two take turns in many short bursts, and each pair gives one ratio.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
+use tokio::time::Instant;
+use weirgate_cli::envoy::Envoy;
+use weirgate_cli::table::table;
+use weirgate_cli::traffic::{Call, Caller, Driver, Ending, Pace, Provider};
+
+use crate::gate;
+
+const CONNECTIONS: usize = 16;
+/// More than the connections, so that nothing waits.
+const SLOTS: usize = 64;
+const PAIRS: usize = 36;
+/// V8 optimises the module's hot code only after it has run for a while.
+const WARM_UP_PAIRS: usize = 6;
+const BURST: Duration = Duration::from_millis(220);
+const CALL_LIMIT: Duration = Duration::from_secs(30);
+const CHUNKS_PER_STREAM: u32 = 200;
+
+const INSTANT: Pace = Pace { first_output: Duration::ZERO, chunk_interval: Duration::ZERO, tokens_per_chunk: 1 };
+/// Chunks of about 190 bytes, far enough apart for Envoy to read each on its own.
+const TRICKLE: Pace =
+    Pace { first_output: Duration::ZERO, chunk_interval: Duration::from_millis(3), tokens_per_chunk: 13 };
+
+pub async fn overhead() -> Result<()> {
+    let rig = Rig::start(INSTANT, false, 20).await?;
+    let busy = rig.pairs(CONNECTIONS).await?;
+    let alone = rig.pairs(1).await?;
+    let cpu = Comparison::of(&busy, |burst| micros(burst.cpu) / burst.latencies.len() as f64);
+    let latency = Comparison::of(&alone, |burst| quartiles(burst.latencies.iter().copied().map(micros))[1]);
+
+    println!("\nOverhead of a 2 KB request: the medians of {PAIRS} pairs of bursts\n");
+    println!("{}", table(&Comparison::HEADER, [cpu.row("Envoy's CPU"), latency.row("p50 latency")]));
+    println!("\n{}\n", cpu.verdict(1.75));
+    Ok(())
+}
+
+pub async fn stream() -> Result<()> {
+    let rig = Rig::start(TRICKLE, true, CHUNKS_PER_STREAM * TRICKLE.tokens_per_chunk).await?;
+    let pairs = rig.pairs(CONNECTIONS).await?;
+    // Envoy sends one piece per callback, so dividing by pieces stays fair when it reads two chunks at once.
+    let cpu = Comparison::of(&pairs, |burst| micros(burst.cpu) / f64::from(burst.pieces));
+    let pieces = Comparison::of(&pairs, |burst| f64::from(burst.pieces) / burst.latencies.len() as f64);
+
+    println!("\nCost of a streamed chunk: the medians of {PAIRS} pairs of bursts\n");
+    println!("{}", table(&Comparison::HEADER, [cpu.row("Envoy's CPU")]));
+    println!(
+        "\nA stream of {CHUNKS_PER_STREAM} chunks took {:.0} callbacks in bare Envoy, and {:.0} with Weirgate.",
+        pieces.bare, pieces.filtered
+    );
+    println!("{}\n", cpu.verdict(1.25));
+    Ok(())
+}
+
+/// Bare Envoy and Envoy with the filter, with one worker each, in front of one provider.
+struct Rig {
+    sides: [(Envoy, Driver); 2],
+    call: Call,
+    _provider: Provider,
+}
+
+struct Burst {
+    cpu: Duration,
+    latencies: Vec<Duration>,
+    pieces: u32,
+}
+
+impl Rig {
+    async fn start(pace: Pace, streams: bool, output_tokens: u32) -> Result<Self> {
+        let provider = Provider::start(SLOTS, pace)?;
+        let envoys = [gate::bare_envoy(&provider).await?, gate::weirgate(gate::policy(&provider, SLOTS)?, 1).await?];
+        let sides = envoys.map(|envoy| {
+            let driver = Driver::new(envoy.address);
+            (envoy, driver)
+        });
+        let caller = Caller { streams, ..Caller::new("interactive", "chat") };
+        let call = Call { id: 0, at: Duration::ZERO, caller: caller.into(), output_tokens };
+        Ok(Self { sides, call, _provider: provider })
+    }
+
+    /// Each pair holds bare Envoy's burst and then the filter's, whichever ran first.
+    async fn pairs(&self, connections: usize) -> Result<Vec<[Burst; 2]>> {
+        let mut pairs = Vec::new();
+        for _ in 0..WARM_UP_PAIRS + PAIRS {
+            let first = usize::from(rand::random::<bool>());
+            let mut pair = [self.burst(first, connections).await?, self.burst(1 - first, connections).await?];
+            pair.rotate_left(first);
+            pairs.push(pair);
+        }
+        Ok(pairs.split_off(WARM_UP_PAIRS))
+    }
+
+    /// Every connection calls again and again until the burst's time is up.
+    async fn burst(&self, side: usize, connections: usize) -> Result<Burst> {
+        let (envoy, driver) = &self.sides[side];
+        let cpu_before = cpu_time(envoy)?;
+        let end = Instant::now() + BURST;
+        let connection = || async move {
+            let mut calls = Vec::new();
+            while calls.is_empty() || Instant::now() < end {
+                let start = Instant::now();
+                let seen = driver.call(&self.call, start + CALL_LIMIT).await;
+                ensure!(seen.ending == Ending::Whole, "a call was not answered: {:?}", seen.ending);
+                calls.push((start.elapsed(), seen.pieces));
+            }
+            Ok(calls)
+        };
+        let calls = try_join_all((0..connections).map(|_| connection())).await?.concat();
+        Ok(Burst {
+            cpu: cpu_time(envoy)?.saturating_sub(cpu_before),
+            latencies: calls.iter().map(|&(latency, _)| latency).collect(),
+            pieces: calls.iter().map(|&(_, pieces)| pieces).sum(),
+        })
+    }
+}
+
+/// Of all Envoy's threads, to the nanosecond.
+fn cpu_time(envoy: &Envoy) -> Result<Duration> {
+    let threads = format!("/proc/{}/task", envoy.pid().context("Envoy has stopped")?);
+    let mut nanos = 0;
+    for thread in fs::read_dir(&threads).with_context(|| format!("measuring CPU needs Linux's {threads}"))? {
+        let schedstat = fs::read_to_string(thread?.path().join("schedstat"))?;
+        nanos += schedstat.split(' ').next().unwrap_or_default().parse::<u64>()?;
+    }
+    Ok(Duration::from_nanos(nanos))
+}
+
+struct Comparison {
+    bare: f64,
+    filtered: f64,
+    added: f64,
+    ratio_quartiles: [f64; 3],
+}
+
+impl Comparison {
+    const HEADER: [&str; 5] = ["", "bare Envoy", "with Weirgate", "added", "ratio (quartiles)"];
+
+    fn of(pairs: &[[Burst; 2]], measure: impl Fn(&Burst) -> f64) -> Self {
+        let over_pairs = |combine: fn(f64, f64) -> f64| {
+            quartiles(pairs.iter().map(|[bare, filtered]| combine(measure(bare), measure(filtered))))
+        };
+        Self {
+            bare: over_pairs(|bare, _| bare)[1],
+            filtered: over_pairs(|_, filtered| filtered)[1],
+            added: over_pairs(|bare, filtered| filtered - bare)[1],
+            ratio_quartiles: over_pairs(|bare, filtered| filtered / bare),
+        }
+    }
+
+    fn row(&self, name: &str) -> Vec<String> {
+        let [low, ratio, high] = self.ratio_quartiles;
+        let [bare, filtered, added] = [self.bare, self.filtered, self.added].map(|time| format!("{time:.1} µs"));
+        vec![name.to_owned(), bare, filtered, added, format!("{ratio:.2} ({low:.2} to {high:.2})")]
+    }
+
+    fn verdict(&self, target: f64) -> String {
+        let verdict = if self.ratio_quartiles[1] <= target { "met" } else { "MISSED" };
+        format!("The target of at most {target} times bare Envoy's CPU is {verdict}.")
+    }
+}
+
+fn quartiles(figures: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut sorted: Vec<_> = figures.collect();
+    sorted.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| sorted[sorted.len() * quarter / 4])
+}
+
+fn micros(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e6
+}

@@ -1,0 +1,118 @@
+//! The gates that are compared, each started in front of a provider.
+
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::num::NonZeroU16;
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use futures_util::FutureExt;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+use weirgate_cli::child;
+use weirgate_cli::envoy::{self, Envoy, Module, Ports};
+use weirgate_cli::policy_file::PolicyFile;
+use weirgate_cli::traffic::Provider;
+
+const MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../dist/weirgate.wasm");
+const WEIRGATE_WORKERS: u16 = 4;
+const LONG_QUEUE: usize = 1000;
+const UNLIMITED: usize = 1_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Gate {
+    /// Bare Envoy: only the provider's 429s
+    None,
+    /// Envoy's circuit breaker, as one queue
+    OneQueue,
+    /// Envoy's circuit breakers: a quarter of the slots for background, the others for the rest
+    FixedSplit,
+    /// HAProxy from PATH, tuned for these incidents
+    Haproxy,
+    Weirgate,
+    /// Weirgate with `preemptible: true` on background, in the flood only
+    Preemptible,
+}
+
+pub enum Running {
+    Envoy(Envoy),
+    Haproxy { process: Child, address: SocketAddr, _folder: TempDir },
+}
+
+impl Gate {
+    pub async fn start(self, provider: &Provider, slots: usize) -> Result<Running> {
+        let envoy = match self {
+            Self::None => bare_envoy(provider).await,
+            Self::OneQueue => stock_envoy(provider, json!({"main": [slots, LONG_QUEUE]})).await,
+            Self::FixedSplit => {
+                // The foreground queue is about as long as can drain in time.
+                let lanes = json!({"background": [slots / 4, LONG_QUEUE], "main": [slots - slots / 4, slots / 2]});
+                stock_envoy(provider, lanes).await
+            }
+            Self::Haproxy => return haproxy(provider, slots),
+            Self::Weirgate => weirgate(policy(provider, slots)?, WEIRGATE_WORKERS).await,
+            Self::Preemptible => {
+                let allow = |policy: &mut Value| policy["classes"]["background"]["preemptible"] = true.into();
+                weirgate(policy(provider, slots)?.edit(allow)?, WEIRGATE_WORKERS).await
+            }
+        };
+        envoy.map(Running::Envoy)
+    }
+}
+
+impl Running {
+    pub fn address(&self) -> SocketAddr {
+        match self {
+            Self::Envoy(Envoy { address, .. }) | Self::Haproxy { address, .. } => *address,
+        }
+    }
+
+    /// A gate that died would otherwise just score badly.
+    pub fn require_alive(&mut self) -> Result<()> {
+        let status = match self {
+            Self::Envoy(envoy) => envoy.exited().now_or_never().transpose()?,
+            Self::Haproxy { process, .. } => process.try_wait()?,
+        };
+        ensure!(status.is_none(), "the gate stopped during the run; its own message is above");
+        Ok(())
+    }
+}
+
+pub fn policy(provider: &Provider, slots: usize) -> Result<PolicyFile> {
+    let pool = json!({"url": provider.url(), "max_active": slots});
+    PolicyFile::parse(include_bytes!("policy.yaml"))?.edit(|policy| policy["pools"]["main"] = pool)
+}
+
+pub async fn weirgate(policy: PolicyFile, workers: u16) -> Result<Envoy> {
+    let module = Module::at(MODULE);
+    module.require()?;
+    Envoy::start(&envoy::render(&policy, Ports::ANY_ON_LOOPBACK, &module)?, NonZeroU16::new(workers)).await
+}
+
+pub async fn bare_envoy(provider: &Provider) -> Result<Envoy> {
+    stock_envoy(provider, json!({"main": [UNLIMITED, UNLIMITED]})).await
+}
+
+/// Each lane is `[slots, queue length]`.
+///
+/// One worker is Envoy's best case: with more, each has a queue of its own and can overshoot the limit.
+async fn stock_envoy(provider: &Provider, lanes: Value) -> Result<Envoy> {
+    let values = json!({"lanes": lanes, "port": provider.address.port()});
+    Envoy::start(&envoy::fill(include_str!("stock-envoy.yaml.j2"), &values)?, Some(NonZeroU16::MIN)).await
+}
+
+fn haproxy(provider: &Provider, slots: usize) -> Result<Running> {
+    let folder = tempfile::tempdir()?;
+    let values = json!({"slots": slots, "background_slots": slots * 7 / 16, "port": provider.address.port()});
+    fs::write(folder.path().join("haproxy.cfg"), envoy::fill(include_str!("haproxy.cfg.j2"), &values)?)?;
+
+    // HAProxy gets its listener as stdin, so the port is known and open from the start.
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let address = listener.local_addr()?;
+    let mut command = Command::new("haproxy");
+    command.args(["-db", "-f", "haproxy.cfg"]).current_dir(&folder).stdin(OwnedFd::from(listener));
+    let process = child::spawn(&mut command).context("cannot run haproxy; install it, or leave it out of --gates")?;
+    Ok(Running::Haproxy { process, address, _folder: folder })
+}

@@ -1,0 +1,91 @@
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use weirgate_cli::traffic::{Driver, Ending, Pace, Provider};
+
+use crate::support::{Folder, SMALLEST, Server, assert_fails, call, envoys, far_off, get, until};
+
+#[tokio::test]
+async fn it_serves_calls_and_labelled_metrics_at_the_urls_that_it_prints() {
+    let provider = Provider::start(1, Pace::TYPICAL).unwrap();
+    let folder = Folder::with(SMALLEST.replace("http://127.0.0.1:8000", &provider.url()));
+    let servers = envoys().map(|envoy| Server::start(folder.serve(0, 0).env("ENVOY", envoy)));
+    for server in &servers {
+        let seen = Driver::new(([127, 0, 0, 1], server.port).into()).call(&call(20), far_off()).await;
+        assert_eq!(seen.ending, Ending::Whole);
+        let is_the_count =
+            |line: &str| line.starts_with("weirgate_requests_total{") && line.contains(r#"class="interactive""#);
+        until(|| get(server.admin_port, "/stats/prometheus").lines().any(is_the_count)).await;
+    }
+}
+
+#[tokio::test]
+async fn no_signal_leaves_envoy_behind() {
+    let folder = Folder::with(SMALLEST);
+    let mut signals = vec![(Signal::INT, Some(0)), (Signal::TERM, Some(0))];
+    signals.extend(cfg!(target_os = "linux").then_some((Signal::KILL, None)));
+    for (signal, status) in signals {
+        let mut server = Server::start(folder.serve(0, 0).stderr(Stdio::piped()));
+        server.signal(signal);
+        assert_eq!(server.process.wait().unwrap().code(), status);
+
+        // Envoy inherited the pipe, so it closes only once Envoy has gone.
+        let mut stderr = server.process.stderr.take().unwrap();
+        let reader = std::thread::spawn(move || stderr.read_to_end(&mut Vec::new()));
+        until(|| reader.is_finished()).await;
+    }
+}
+
+#[test]
+fn a_port_that_another_envoy_has_is_reported() {
+    let folder = Folder::with(SMALLEST);
+    let first = Server::start(&mut folder.serve(0, 0));
+    assert_fails(&mut folder.serve(first.port, 0), 1, &[&first.port.to_string(), "--port", "in use"]);
+    assert_fails(&mut folder.serve(0, first.admin_port), 1, &["--admin-port", "in use"]);
+}
+
+#[test]
+fn a_missing_part_is_named() {
+    let with_key = Folder::with(SMALLEST.replace("16", "16, credential: {env: MAIN_KEY}"));
+    assert_fails(with_key.serve(0, 0).env_remove("MAIN_KEY"), 1, &["pools.main.credential", "MAIN_KEY"]);
+    assert_fails(with_key.serve(0, 0).env("MAIN_KEY", ""), 1, &["MAIN_KEY", "empty"]);
+
+    let folder = Folder::with(SMALLEST);
+    assert_fails(folder.command("serve").args(["--module", "none.wasm"]), 1, &["none.wasm", "--module"]);
+    assert_fails(folder.serve(0, 0).env("ENVOY", "/no/envoy"), 1, &["$ENVOY", "/no/envoy"]);
+    assert_fails(folder.serve(0, 0).env_remove("ENVOY").env("PATH", folder.0.path()), 1, &["func-e"]);
+}
+
+#[test]
+fn envoys_own_failure_is_passed_on() {
+    let folder = Folder::with(SMALLEST);
+    let mut serve = folder.command("serve");
+    serve.args(["--module", "policy.yaml", "--port", "0", "--admin-port", "0"]);
+    assert_fails(&mut serve, 1, &["Unable to create Wasm plugin", "Envoy did not start"]);
+}
+
+#[test]
+fn envoy_comes_from_the_path_and_else_from_func_e() -> io::Result<()> {
+    let [newest, oldest] = envoys();
+    let folder = Folder::with(SMALLEST);
+    let bin = folder.0.path();
+    let server_info = || {
+        let server = Server::start(folder.serve(0, 0).env_remove("ENVOY").env("PATH", bin).env("DOWNLOADED", &oldest));
+        get(server.admin_port, "/server_info")
+    };
+
+    fs::write(bin.join("func-e"), "#!/bin/sh\n[ \"$1\" = which ] && echo \"$DOWNLOADED\"\n")?;
+    fs::set_permissions(bin.join("func-e"), PermissionsExt::from_mode(0o755))?;
+    let from_func_e = server_info();
+    assert!(from_func_e.contains("/1.36."), "{from_func_e}");
+
+    fs::write(bin.join("func-e"), "#!/bin/sh\nexit 1\n")?;
+    assert_fails(folder.serve(0, 0).env_remove("ENVOY").env("PATH", bin), 1, &["func-e could not get Envoy"]);
+
+    symlink(which::which(newest).unwrap(), bin.join("envoy"))?;
+    assert!(server_info().contains("LIVE"));
+    Ok(())
+}
