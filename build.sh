@@ -47,9 +47,9 @@ lint() {
     cargo clippy --locked --workspace --all-targets -- -D warnings
     cargo_wasm clippy -- -D warnings
     cargo_wasm clippy --features crash-on-request -- -D warnings
-    "$VENV/bin/ruff" check
-    "$VENV/bin/ruff" format --check
-    "$VENV/bin/mypy"
+    "$PYTHON" -m ruff check
+    "$PYTHON" -m ruff format --check
+    "$PYTHON" -m mypy
     "$VENV/bin/shellcheck" --external-sources build.sh scripts/*.sh .ci/run
 }
 
@@ -81,11 +81,11 @@ test)
     lint
     prepare_tests
     cargo test --locked --workspace
-    "$VENV/bin/pytest" integration "$@"
+    "$PYTHON" -m pytest integration "$@"
     ;;
 integration)
     prepare_tests
-    "$VENV/bin/pytest" integration "$@"
+    "$PYTHON" -m pytest integration "$@"
     ;;
 bench)
     build
@@ -97,7 +97,7 @@ real-server)
     build
     use_envoy
     pip_install integration/requirements.txt
-    exec "$VENV/bin/python" integration/real_server.py "$@"
+    exec "$PYTHON" integration/real_server.py "$@"
     ;;
 tool) tool "${1:-}" ;;
 help | -h | --help) usage ;;
