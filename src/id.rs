@@ -11,6 +11,9 @@ impl Id {
     /// Stands for every name that a full table had no room for.
     pub const OVERFLOW: Id = Id(0);
 
+    /// Stands for no name.
+    pub const NONE: Id = Id(1);
+
     pub fn of(name: &str) -> Id {
         let digest = Sha256::digest(name);
         Id(digest.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes)))

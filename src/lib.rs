@@ -1,11 +1,38 @@
 //! Weirgate keeps LLM traffic useful when model capacity is scarce.
+//!
+//! Built for `wasm32` this is an Envoy filter. As a library it checks policies.
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+mod admission;
+mod allowance;
+mod average;
+mod books;
+mod classify;
 mod clock;
+mod gate;
+mod headers;
+mod health;
+mod host;
 mod id;
+mod journal;
+mod metrics;
 mod money;
 mod policy;
+mod protocol;
+mod refusal;
+mod route;
+#[cfg(target_arch = "wasm32")]
+mod shell;
 
+pub use metrics::METRIC_LABELS;
 pub use policy::{Policy, PolicyError, Upstream};
 
-/// Every label that a metric name can carry, for Envoy's `stats_tags`.
-pub const METRIC_LABELS: &[&str] = &["action", "class", "kind", "model", "outcome", "pool", "reason", "tenant"];
+/// The core without Envoy, for this workspace's tests and simulations. It may change in any release.
+#[doc(hidden)]
+pub mod unstable {
+    pub use crate::books::RequestId;
+    pub use crate::clock::Micros;
+    pub use crate::gate::{Action, Gate, HeaderEdit, Reply, ReplyPiece, ReplyStart};
+    pub use crate::headers::Headers;
+    pub use crate::host::{Host, MetricKind};
+}

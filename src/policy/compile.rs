@@ -298,11 +298,10 @@ fn rule(path: &str, written: written::Rule, classes: &[Class]) -> Result<Rule> {
         app: pattern("app", written.when.app)?,
         tenant: pattern("tenant", written.when.tenant)?,
         model: pattern("model", written.when.model)?,
-        path: pattern("path", written.when.path)?,
+        path: pattern("path", written.when.path.map(|path| Text(path.0.to_ascii_lowercase())))?,
         headers,
         sets_class: written.class.map(|name| class_named(&format!("{path}.class"), &name.0, classes)).transpose()?,
         sets_workload: written.workload.map(|name| name.0.to_ascii_lowercase()),
-        sets_app: written.app.map(|name| name.0),
         adds_sensitivity: lower_case(written.sensitivity.unwrap_or_default()),
     })
 }

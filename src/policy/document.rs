@@ -146,7 +146,6 @@ pub struct Rule {
     pub when: Match,
     pub class: Option<Text>,
     pub workload: Option<Text>,
-    pub app: Option<Text>,
     pub sensitivity: Option<List<Text>>,
 }
 

@@ -82,6 +82,25 @@ impl Policy {
         Duration::from_micros(self.classes.iter().map(|class| class.deadline).max().unwrap_or(0))
     }
 
+    /// Each pool's key, from the environment that `variable` reads.
+    pub(crate) fn keys(&self, variable: impl Fn(&str) -> Option<String>) -> Result<Vec<Option<String>>, PolicyError> {
+        let key = |pool: &Pool, Credential { env, .. }: &Credential| {
+            let key = variable(env).map(|key| key.trim().to_owned());
+            key.filter(|key| !key.is_empty() && !key.contains(char::is_control)).ok_or_else(|| {
+                let fix = "set it for Envoy, and list it under `vm_config.environment_variables.host_env_keys`";
+                PolicyError::new(format!("pools.{}.credential.env", pool.name), format!("`{env}` holds no key; {fix}"))
+            })
+        };
+        self.pools
+            .iter()
+            .map(|pool| pool.credential.as_ref().map(|credential| key(pool, credential)).transpose())
+            .collect()
+    }
+
+    pub(crate) fn has_model_rules(&self) -> bool {
+        self.rules.iter().any(|rule| rule.model.is_some())
+    }
+
     /// The index of the model that serves `name`.
     pub(crate) fn model(&self, name: &str) -> Option<usize> {
         self.models.iter().position(|model| model.name.matches(name))
@@ -184,7 +203,6 @@ pub(crate) struct Rule {
     pub headers: Vec<(String, Pattern)>,
     pub sets_class: Option<usize>,
     pub sets_workload: Option<String>,
-    pub sets_app: Option<String>,
     pub adds_sensitivity: Vec<String>,
 }
 

@@ -1,0 +1,84 @@
+//! Decides whether a newcomer starts, waits or is refused.
+
+use super::fact::{Claim, Dismissal, Fact, Moment};
+use super::lanes::Bulk;
+use super::pool::Pool;
+use super::purse::Funds;
+use super::queue::Queue;
+use super::{Ledger, Plan};
+use crate::clock::{Micros, readable};
+use crate::refusal::{Reason, Refusal};
+
+/// A forecast can be off by this factor, so a request is refused early only if it would miss `max_wait` by more.
+const FORECAST_ERROR: Micros = 2;
+
+#[derive(Debug)]
+pub enum Verdict {
+    Start,
+    Wait,
+    /// This must happen first; then ask again.
+    After(Fact),
+    Refuse(Refusal),
+}
+
+impl Ledger {
+    pub fn judge(&mut self, claim: &Claim, now: Moment) -> Verdict {
+        // With the waiters served as far as they can be, a newcomer that fits jumps no one.
+        let mut plan = self.plan(now);
+        if let Some(step) = plan.step.take() {
+            return Verdict::After(step);
+        }
+        self.accounts.prepare(claim, now.at);
+        let Some((pool, queue)) = self.place_of(claim) else { return Verdict::Refuse(Refusal::no_books()) };
+        let account = self.accounts.get(claim);
+        let restraint =
+            account.and_then(|account| account.restraint(claim, queue.terms.priority, self.next_ticket, now));
+        let funds = self.class_funds(queue, claim, now);
+        let first_output = queue.traffic.quickest_output(claim.streams, now.at);
+        if now.at + first_output > claim.deadline {
+            let message = format!("The first output takes about {}; allow more time.", readable(first_output));
+            return Verdict::Refuse(Refusal::new(Reason::DeadlineUnreachable, message));
+        }
+        if restraint.is_none() && funds == Funds::Available && has_room(pool, queue, claim, &plan, now.at) {
+            return Verdict::Start;
+        }
+
+        let forecast = self.forecast_at(pool, queue, claim, now);
+        let refuse = |reason, message| Verdict::Refuse(Refusal::new(reason, message).retry_in(forecast.wait()));
+        let may_wait = claim.start_by.saturating_sub(now.at);
+        let may_queue = may_wait > 0 && queue.terms.max_queue > 0;
+        if forecast.for_rates_at_best > may_wait || (!may_queue && forecast.for_rates > forecast.for_turn) {
+            return Verdict::Refuse(Refusal::over_rate().retry_in(forecast.wait()));
+        }
+        let misses_deadline = now.at + forecast.for_turn + first_output > claim.deadline;
+        let misses_wait = forecast.ahead > 0 && forecast.for_turn / FORECAST_ERROR > may_wait;
+        let is_late =
+            forecast.is_measured && (misses_deadline || misses_wait) && pool.victim_for(queue, now.at).is_none();
+        let is_too_large = u64::from(claim.bytes) > queue.terms.max_queued_bytes;
+        let full_of = if queue.waiting() >= queue.terms.max_queue {
+            Some(Bulk::Requests)
+        } else {
+            (queue.waiting_bytes + u64::from(claim.bytes) > queue.terms.max_queued_bytes).then_some(Bulk::Bytes)
+        };
+        match full_of.map(|bulk| queue.lanes.crowder(claim, bulk).filter(|_| !is_too_large)) {
+            Some(None) => refuse(Reason::QueueFull, "The queue for this class is full; retry after the time given."),
+            _ if !may_queue => {
+                refuse(Reason::QueueTimeout, "No slot is free and it may not wait; retry after the time given.")
+            }
+            _ if is_late => {
+                refuse(Reason::DeadlineUnreachable, "It could not start in time; retry after the time given.")
+            }
+            Some(Some(crowder)) => Verdict::After(Fact::Dismissed(crowder, Dismissal::Crowded)),
+            None => Verdict::Wait,
+        }
+    }
+}
+
+fn has_room(pool: &Pool, queue: &Queue, claim: &Claim, plan: &Plan, now: Micros) -> bool {
+    let is_next = queue.lanes.head().is_none() && !queue.lanes.has_waiters(claim.tenant);
+    let is_held_back = plan.savings.iter().any(|(id, saving)| *id == claim.pool && saving.holds_back(pool, queue, now));
+    is_next
+        && !is_held_back
+        && pool.health.rests_until(now).is_none()
+        && pool.shortage(queue, claim, pool.is_owed(queue, claim, now), now).is_none()
+}

@@ -1,0 +1,142 @@
+//! What workers write to the journal. A fact is a decision already taken, so applying it cannot fail.
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Micros;
+use crate::health::Outcome;
+use crate::id::Id;
+use crate::money::Money;
+use crate::policy::terms::{ClassTerms, PoolTerms, TenantLimits};
+use crate::protocol::reply::limits::Allowance;
+
+/// Numbered in order of arrival, across all workers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TicketId(pub(super) u64);
+
+/// One incarnation of a worker. A number is never used twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct MemberId(pub(super) u64);
+
+/// When a fact happened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Moment {
+    pub at: Micros,
+    /// Hours since 1970 in UTC, for budgets.
+    pub hour: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Fact {
+    /// A policy's limits. Where two policies name the same pool or class, the one loaded later holds.
+    Configured {
+        loaded_at: Micros,
+        pools: Vec<(Id, PoolTerms)>,
+        classes: Vec<(Id, ClassTerms)>,
+    },
+    Joined {
+        loaded_at: Micros,
+    },
+    Beat(MemberId),
+    /// The member has gone or was found dead, and all its tickets end.
+    Left(MemberId),
+    Arrived {
+        owner: MemberId,
+        claim: Box<Claim>,
+        entry: Entry,
+    },
+    Started(TicketId),
+    Dismissed(TicketId, Dismissal),
+    Preempted(TicketId),
+    /// What the provider's response headers said.
+    Advised {
+        ticket: TicketId,
+        rest: Option<Micros>,
+        allowances: Vec<Allowance>,
+    },
+    /// Only a ticket's owner ends it. Whatever the ticket holds comes back.
+    Ended(TicketId, Settlement),
+    /// A name that the policy does not list now has its own metric label.
+    Labelled(Label, Id),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Entry {
+    Waits,
+    Starts,
+    /// It was already running, on a worker that was wrongly taken for dead.
+    Resumes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Label {
+    Tenant,
+    Model,
+}
+
+/// What a request asks of one pool.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub pool: Id,
+    pub class: Id,
+    pub tenant: Id,
+    pub model: Id,
+    pub weight: f32,
+    /// The account to charge and its limits, if the tenant has any.
+    pub account: Option<Box<(Id, TenantLimits)>>,
+    /// The deadline in Unix milliseconds. It only orders a tenant's requests.
+    pub rank: u64,
+    pub arrived: Micros,
+    pub deadline: Micros,
+    /// After this it is refused.
+    pub start_by: Micros,
+    pub bytes: u32,
+    pub streams: bool,
+    pub tokens: Tokens,
+    /// The worst case, held against budgets.
+    pub price: Money,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tokens {
+    pub input: u32,
+    pub output: u32,
+    /// The output that its cap allows; zero if it has none.
+    pub cap: u32,
+}
+
+/// Why a waiter was taken out of its queue.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Dismissal {
+    /// A quieter tenant needed its place.
+    Crowded,
+    Expired,
+    /// Too little of its deadline is left to finish.
+    Hopeless,
+    /// Its pool has shut or its budget has shrunk, so its owner must choose again.
+    Replan,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Settlement {
+    pub outcome: Outcome,
+    pub first_output: Option<Micros>,
+    pub input: u32,
+    pub output: u32,
+    pub cost: Money,
+    /// Set if the provider counted the tokens: what the prompt's bytes had suggested, and the number of choices.
+    pub lesson: Option<(u32, u32)>,
+    /// A delay that the provider asked for in the reply's body.
+    pub rest: Option<Micros>,
+}
+
+impl Settlement {
+    pub const UNSENT: Settlement = Settlement {
+        outcome: Outcome::Unsent,
+        first_output: None,
+        input: 0,
+        output: 0,
+        cost: Money::ZERO,
+        lesson: None,
+        rest: None,
+    };
+}

@@ -1,0 +1,75 @@
+//! How long a request would wait. Early refusals, `Retry-After` and the `wait` route all use this.
+
+use super::Ledger;
+use super::accounts::Restraint;
+use super::demand::Demand;
+use super::fact::{Claim, Moment};
+use super::pool::Pool;
+use super::queue::Queue;
+use super::shares::Shortage;
+use crate::clock::Micros;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Forecast {
+    /// The waiters that would start first.
+    pub ahead: u32,
+    /// The wait for its turn, from how fast the queue has drained.
+    pub for_turn: Micros,
+    /// Whether `for_turn` rests on enough samples to refuse by.
+    pub is_measured: bool,
+    /// The wait for rate limits and for a resting pool.
+    pub for_rates: Micros,
+    /// The same if every request in flight gives back its output tokens.
+    pub for_rates_at_best: Micros,
+}
+
+impl Forecast {
+    pub fn wait(&self) -> Micros {
+        self.for_turn.max(self.for_rates)
+    }
+}
+
+impl Ledger {
+    pub(super) fn forecast_at(&self, pool: &Pool, queue: &Queue, claim: &Claim, moment: Moment) -> Forecast {
+        let (now, priority, demand) = (moment.at, queue.terms.priority, Demand::of(claim.tokens));
+        let usual_hold = pool.usual_hold(queue);
+        let (own, others) =
+            queue.lanes.ahead_of(claim, |hold| pool.work(demand, hold.unwrap_or(usual_hold).max(1.0), now));
+        let in_class = own + others;
+        let above = || pool.queues.iter().filter(|it| it.terms.priority <= priority && it.class != queue.class);
+        let waiting_above = f64::from(above().map(Queue::waiting).sum::<u32>());
+        let account = self.accounts.get(claim);
+
+        let gap_at_full_speed = pool.holds.mean().unwrap_or(usual_hold) / f64::from(pool.limit(now));
+        let (gap, is_measured) = queue.traffic.drain_gap(gap_at_full_speed, queue.waiting() > 0, now);
+        let lacks_slot = pool.shortage(queue, claim, false, now) == Some(Shortage::Slots);
+        let for_pool = match (lacks_slot, is_measured) {
+            (false, _) => 0.0,
+            // The measured rate already allows for the classes above.
+            (true, true) => (in_class + 1.0) * gap,
+            (true, false) => (in_class + 1.0) * gap + waiting_above * gap_at_full_speed,
+        };
+        let for_tenant =
+            account.map_or(0.0, |account| match account.restraint(claim, priority, self.next_ticket, moment) {
+                Some(Restraint::Slots | Restraint::Budget(_)) => {
+                    (own + 1.0) * pool.expected_hold(queue, claim) / f64::from(account.active.max(1))
+                }
+                _ => 0.0,
+            });
+
+        let share_ahead = in_class / f64::from(queue.waiting().max(1));
+        let demand_ahead = above().fold(queue.waiting_demand * share_ahead, |sum, other| sum + other.waiting_demand);
+        let for_rates = |hopes| {
+            let at_pool = pool.meters.served_at(demand, demand_ahead, hopes, now);
+            let at_tenant = account.map(|it| it.meters.served_at(demand, it.demand_ahead(priority), hopes, now));
+            at_pool.max(at_tenant.max(pool.health.rests_until(now)).unwrap_or(now)) - now
+        };
+        Forecast {
+            ahead: (in_class + waiting_above) as u32,
+            for_turn: for_pool.max(for_tenant) as Micros,
+            is_measured: is_measured && for_pool >= for_tenant,
+            for_rates: for_rates(false),
+            for_rates_at_best: for_rates(true),
+        }
+    }
+}

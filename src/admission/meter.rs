@@ -1,0 +1,186 @@
+//! Rate limits as token buckets: those that the policy sets, and those that a provider reports.
+
+use serde::{Deserialize, Serialize};
+
+use super::demand::Demand;
+use crate::clock::{MINUTE, Micros};
+use crate::policy::terms::Rate;
+use crate::protocol::reply::limits::{Allowance, MAX_REST, Measure};
+
+/// Token estimates are rough, so this part of a provider's bucket is left in it. No throughput is lost.
+const PROVIDER_MARGIN: f64 = 0.05;
+/// A provider's limit is believed for this long after its bucket should be full again.
+const PROVIDER_MEMORY: Micros = MINUTE;
+/// A reset that comes this much sooner than steady refilling would is the end of a fixed window.
+const WINDOW_SIGN: f64 = 0.8;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Meter {
+    pub measure: Measure,
+    pub rate: Rate,
+    /// How far below full the bucket was at `at`. It can pass `burst` when a request outruns its estimate.
+    debt: f64,
+    at: Micros,
+    report: Option<Report>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Report {
+    /// When the request that brought it started.
+    as_of: Micros,
+    /// Nothing comes back before this, and then everything does.
+    window_end: Option<Micros>,
+    expires: Micros,
+}
+
+impl Meter {
+    pub fn new(measure: Measure, rate: Rate) -> Meter {
+        Meter { measure, rate, debt: 0.0, at: 0, report: None }
+    }
+
+    fn reported(allowance: &Allowance, as_of: Micros, now: Micros) -> Meter {
+        let limit = allowance.limit.unwrap_or((2.0 * allowance.remaining).max(1.0));
+        let debt = limit - allowance.remaining;
+        let steady_refill = debt / limit * MINUTE as f64;
+        let resets_in = allowance.resets_in.unwrap_or(steady_refill as Micros);
+        let is_window = allowance.limit.is_none() || (resets_in as f64) < steady_refill * WINDOW_SIGN;
+        // Some limits are by the hour or the day, and refill more slowly. Resets are rounded, so small ones tell little.
+        let slowness = if resets_in > MINUTE { (steady_refill / resets_in as f64).max(0.01) } else { 1.0 };
+        let memory = if allowance.limit.is_some() { PROVIDER_MEMORY } else { 0 };
+        let report =
+            Report { as_of, window_end: is_window.then_some(now + resets_in), expires: now + resets_in + memory };
+        let rate = Rate { per_minute: limit * slowness, burst: limit };
+        Meter { measure: allowance.measure, rate, debt, at: as_of, report: Some(report) }
+    }
+
+    fn window_end(&self) -> Option<Micros> {
+        self.report?.window_end.filter(|end| *end > self.at)
+    }
+
+    fn debt(&self, now: Micros) -> f64 {
+        match self.window_end() {
+            Some(end) if now < end => self.debt,
+            Some(_) => 0.0,
+            None => (self.debt - self.refill(now.saturating_sub(self.at))).max(0.0),
+        }
+    }
+
+    pub fn refill(&self, span: Micros) -> f64 {
+        self.rate.per_minute * span as f64 / MINUTE as f64
+    }
+
+    /// How long the bucket takes to refill `amount`.
+    pub fn span(&self, amount: f64) -> f64 {
+        amount / self.rate.per_minute * MINUTE as f64
+    }
+
+    pub fn remaining(&self, now: Micros) -> f64 {
+        (self.rate.burst - self.debt(now)).max(0.0)
+    }
+
+    /// When `amount` will have been available, if it is taken bit by bit as it comes.
+    pub fn served_at(&self, amount: f64, now: Micros) -> Micros {
+        let short = self.debt(now) + amount - self.rate.burst;
+        let refilled = |from: Micros, short: f64| from.saturating_add(self.span(short.max(0.0)).ceil() as Micros);
+        match self.window_end() {
+            // Rounding must not make a caller wait again at the time that it was promised.
+            _ if short <= 1e-6 => now,
+            Some(end) if now < end => refilled(end, amount - self.rate.burst),
+            _ => refilled(now, short),
+        }
+    }
+
+    /// When `amount` can be taken at once. More than the bucket holds needs it full, and leaves it in debt.
+    pub fn ready_at(&self, amount: f64, now: Micros) -> Micros {
+        let is_rough = self.report.is_some() && self.measure != Measure::Requests;
+        let margin = if is_rough { PROVIDER_MARGIN * self.rate.burst } else { 0.0 };
+        if amount > 0.0 { self.served_at((amount + margin).min(self.rate.burst), now) } else { now }
+    }
+
+    /// A negative amount is a refund.
+    pub fn take(&mut self, amount: f64, now: Micros) {
+        let deepest = self.rate.burst + self.refill(MAX_REST);
+        (self.debt, self.at) = ((self.debt(now) + amount).min(deepest).max(0.0), now);
+    }
+}
+
+/// All the rate limits of one pool or tenant.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Meters {
+    all: Vec<Meter>,
+    /// The estimates of the requests in flight.
+    in_flight: Demand,
+    /// Everything ever drawn. The difference between two readings is what a provider's report cannot include.
+    drawn: Demand,
+}
+
+impl Meters {
+    /// Sets the policy's rates, keeping what has been used.
+    pub fn configure(&mut self, requests: Option<Rate>, tokens: Option<Rate>) {
+        for (measure, rate) in [(Measure::Requests, requests), (Measure::Tokens, tokens)] {
+            let is_it = |meter: &Meter| meter.report.is_none() && meter.measure == measure;
+            match (self.all.iter_mut().find(|meter| is_it(meter)), rate) {
+                (Some(meter), Some(rate)) => meter.rate = rate,
+                (Some(_), None) => self.all.retain(|meter| !is_it(meter)),
+                (None, rate) => self.all.extend(rate.map(|rate| Meter::new(measure, rate))),
+            }
+        }
+    }
+
+    /// Takes a provider's word, given in reply to a request that started at `as_of`, when `drawn` stood at `mark`.
+    pub fn advise(&mut self, allowance: &Allowance, as_of: Micros, mark: Demand, now: Micros) {
+        let is_it = |meter: &Meter| meter.report.is_some() && meter.measure == allowance.measure;
+        if self.all.iter().any(|meter| is_it(meter) && meter.report.is_some_and(|report| report.as_of > as_of)) {
+            return;
+        }
+        self.all.retain(|meter| !is_it(meter));
+        let mut meter = Meter::reported(allowance, as_of, now);
+        meter.take((self.drawn - mark).amount(allowance.measure), as_of);
+        self.all.push(meter);
+    }
+
+    pub fn iter(&self, now: Micros) -> impl Iterator<Item = &Meter> {
+        self.all.iter().filter(move |meter| meter.report.is_none_or(|report| now < report.expires))
+    }
+
+    /// When every limit has room for `demand`, beyond what `kept` says to leave in each.
+    pub fn ready_at(&self, demand: Demand, kept: impl Fn(&Meter) -> f64, now: Micros) -> Micros {
+        let ready = |meter: &Meter| meter.ready_at(demand.amount(meter.measure) + kept(meter), now);
+        self.iter(now).map(ready).max().unwrap_or(now)
+    }
+
+    /// When `demand` should start, behind `ahead`. With `hopes`, the requests in flight are taken to need no output.
+    pub fn served_at(&self, demand: Demand, ahead: Demand, hopes: bool, now: Micros) -> Micros {
+        let served = |meter: &Meter| {
+            let refund = if hopes && meter.report.is_none() { self.in_flight.refundable() } else { Demand::default() };
+            let own = demand.amount(meter.measure).min(meter.rate.burst);
+            meter.served_at(own + (ahead - refund).amount(meter.measure), now)
+        };
+        self.iter(now).map(served).max().unwrap_or(now)
+    }
+
+    pub fn full_at(&self, now: Micros) -> Micros {
+        self.iter(now).map(|meter| meter.served_at(meter.rate.burst, now)).max().unwrap_or(now)
+    }
+
+    /// Returns the reading of `drawn`.
+    pub fn draw(&mut self, demand: Demand, now: Micros) -> Demand {
+        self.all.iter_mut().for_each(|meter| meter.take(demand.amount(meter.measure), now));
+        self.drawn = self.drawn + demand;
+        self.resume(demand)
+    }
+
+    /// For a request whose demand was drawn before.
+    pub fn resume(&mut self, demand: Demand) -> Demand {
+        self.in_flight = self.in_flight + demand;
+        self.drawn
+    }
+
+    /// Providers differ on refunds, so their buckets are corrected only by their next report.
+    pub fn settle(&mut self, estimate: Demand, actual: Demand, now: Micros) {
+        self.in_flight = self.in_flight - estimate;
+        for meter in self.all.iter_mut().filter(|meter| meter.report.is_none()) {
+            meter.take((actual - estimate).amount(meter.measure), now);
+        }
+    }
+}

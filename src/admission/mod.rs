@@ -1,0 +1,232 @@
+//! The ledger: who holds what and who waits, for the whole process.
+//!
+//! Every worker keeps its own copy and applies the same facts in the same order (see `journal`). So this
+//! is plain single-threaded code. `apply` changes the books; `schedule` and `arrival` only decide.
+
+mod accounts;
+mod arrival;
+mod demand;
+pub mod fact;
+mod forecast;
+mod habits;
+mod lanes;
+mod meter;
+mod parking;
+mod pool;
+mod preemption;
+mod purse;
+mod queue;
+mod schedule;
+mod shares;
+mod traffic;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use self::accounts::Accounts;
+pub use self::arrival::Verdict;
+use self::fact::{Claim, Dismissal, Entry, Fact, Label, MemberId, Moment, Settlement, TicketId};
+use self::habits::Habits;
+use self::parking::Parking;
+use self::pool::{Pool, Run};
+use self::purse::Purse;
+pub use self::schedule::Plan;
+pub use self::view::{Availability, Standing};
+use crate::clock::Micros;
+use crate::health::Outcome;
+use crate::id::Id;
+use crate::policy::terms::{ClassTerms, PoolTerms};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Member {
+    /// The lowest number free when it joined. It names the member's wake-up queue, so those stay few.
+    pub seat: u32,
+    pub beats: u64,
+    loaded_at: Micros,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Ticket {
+    owner: MemberId,
+    claim: Box<Claim>,
+    state: State,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum State {
+    /// A reload may change its class's priority, so it remembers the one under which it was filed.
+    Waiting {
+        priority: u32,
+    },
+    Running(Run),
+    /// It holds nothing, and stays only until its owner has seen why.
+    Dismissed(Dismissal),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    now: Moment,
+    next_member: MemberId,
+    next_ticket: TicketId,
+    members: BTreeMap<MemberId, Member>,
+    tickets: BTreeMap<TicketId, Ticket>,
+    pools: BTreeMap<Id, Pool>,
+    accounts: Accounts,
+    class_purses: BTreeMap<Id, Purse>,
+    parking: Parking,
+    habits: Habits,
+    labels: BTreeMap<Label, BTreeSet<Id>>,
+}
+
+impl Ledger {
+    /// Returns the ticket, if any, whose owner must now act.
+    pub fn apply(&mut self, now: Moment, fact: Fact) -> Option<(MemberId, TicketId)> {
+        self.now = now;
+        self.accounts.forget_idle(now.at);
+        match fact {
+            Fact::Started(ticket) => return self.start(ticket),
+            Fact::Dismissed(ticket, why) => return self.dismiss(ticket, why),
+            Fact::Preempted(ticket) => return self.preempt(ticket),
+            Fact::Configured { loaded_at, pools, classes } => self.configure(loaded_at, &pools, &classes),
+            Fact::Joined { loaded_at } => self.join(loaded_at),
+            Fact::Beat(member) => self.members.get_mut(&member)?.beats += 1,
+            Fact::Left(member) => self.remove_member(member),
+            Fact::Arrived { owner, claim, entry } => self.arrive(owner, claim, entry)?,
+            Fact::Ended(ticket, settlement) => self.end(ticket, &settlement)?,
+            Fact::Labelled(label, name) => _ = self.labels.entry(label).or_default().insert(name),
+            Fact::Advised { ticket, rest, allowances } => {
+                let Ticket { claim, state: State::Running(run), .. } = self.tickets.get(&ticket)? else { return None };
+                let pool = self.pools.get_mut(&claim.pool)?;
+                pool.health.rest(rest.map_or(0, |rest| now.at + rest));
+                allowances.iter().for_each(|allowance| pool.meters.advise(allowance, run.since, run.mark, now.at));
+            }
+        }
+        None
+    }
+
+    fn configure(&mut self, loaded_at: Micros, pools: &[(Id, PoolTerms)], classes: &[(Id, ClassTerms)]) {
+        for &(id, terms) in pools {
+            self.pools.entry(id).or_insert_with(|| Pool::new(terms)).configure(terms, classes, loaded_at);
+        }
+        // What no living policy names, and nothing uses, is dropped.
+        let oldest = self.members.values().map(|member| member.loaded_at).fold(loaded_at, Micros::min);
+        for pool in self.pools.values_mut() {
+            pool.queues.retain(|queue| queue.loaded_at >= oldest || !queue.is_empty());
+        }
+        self.pools.retain(|_, pool| !pool.queues.is_empty());
+        self.class_purses.retain(|class, _| self.pools.values().any(|pool| pool.queue(*class).is_some()));
+    }
+
+    fn join(&mut self, loaded_at: Micros) {
+        let taken: BTreeSet<_> = self.members.values().map(|member| member.seat).collect();
+        let seat = (0..).find(|seat| !taken.contains(seat)).unwrap_or_default();
+        self.members.insert(self.next_member, Member { seat, beats: 0, loaded_at });
+        self.next_member.0 += 1;
+    }
+
+    fn remove_member(&mut self, member: MemberId) {
+        self.members.remove(&member);
+        let owned = self.tickets.iter().filter(|(_, ticket)| ticket.owner == member);
+        // Nobody saw these requests end, so each is charged all that it held.
+        let lost = |claim: &Claim| Settlement {
+            outcome: Outcome::Abandoned,
+            input: claim.tokens.input,
+            output: claim.tokens.output,
+            cost: claim.price,
+            ..Settlement::UNSENT
+        };
+        for (ticket, settlement) in owned.map(|(id, ticket)| (*id, lost(&ticket.claim))).collect::<Vec<_>>() {
+            self.end(ticket, &settlement);
+        }
+    }
+
+    fn arrive(&mut self, owner: MemberId, claim: Box<Claim>, entry: Entry) -> Option<()> {
+        let (id, now) = (self.next_ticket, self.now.at);
+        self.next_ticket.0 += 1;
+        self.members.get(&owner)?;
+        self.accounts.prepare(&claim, now);
+        let queue = self.pools.get_mut(&claim.pool)?.queue_mut(claim.class)?;
+        queue.traffic.arrive(queue.active + queue.waiting() + 1, now);
+        let state = if entry == Entry::Waits {
+            let priority = queue.terms.priority;
+            queue.add_waiter(&claim, id, now);
+            self.accounts.edit(&claim, now, |account| account.add_waiter(&claim, priority, id));
+            self.unpark_account_of(&claim);
+            State::Waiting { priority }
+        } else {
+            self.run(&claim, id, entry)?
+        };
+        self.tickets.insert(id, Ticket { owner, claim, state });
+        Some(())
+    }
+
+    fn run(&mut self, claim: &Claim, id: TicketId, entry: Entry) -> Option<State> {
+        let now = self.now.at;
+        let run = self.pools.get_mut(&claim.pool)?.start(claim, id, entry, now)?;
+        self.accounts.edit(claim, now, |account| account.start(claim, entry == Entry::Resumes, now));
+        let purse = self.class_purses.entry(claim.class).or_default();
+        purse.hold(claim.price);
+        if entry == Entry::Resumes {
+            purse.uncharge(claim.price);
+        }
+        Some(State::Running(run))
+    }
+
+    fn start(&mut self, id: TicketId) -> Option<(MemberId, TicketId)> {
+        self.leave_queue(id, |ledger, claim| ledger.run(claim, id, Entry::Waits))
+    }
+
+    fn dismiss(&mut self, id: TicketId, why: Dismissal) -> Option<(MemberId, TicketId)> {
+        self.leave_queue(id, |_, _| Some(State::Dismissed(why)))
+    }
+
+    fn leave_queue(
+        &mut self,
+        id: TicketId,
+        next_state: impl FnOnce(&mut Ledger, &Claim) -> Option<State>,
+    ) -> Option<(MemberId, TicketId)> {
+        let State::Waiting { priority } = self.tickets.get(&id)?.state else { return None };
+        let Ticket { owner, claim, .. } = self.tickets.remove(&id)?;
+        let (state, now) = (next_state(self, &claim)?, self.now.at);
+        self.unpark_account_of(&claim);
+        self.pools.get_mut(&claim.pool)?.queue_mut(claim.class)?.remove_waiter(&claim, id, now);
+        self.accounts.edit(&claim, now, |account| account.remove_waiter(priority, id));
+        self.tickets.insert(id, Ticket { owner, claim, state });
+        Some((owner, id))
+    }
+
+    fn preempt(&mut self, id: TicketId) -> Option<(MemberId, TicketId)> {
+        let Ticket { owner, claim, state: State::Running(run) } = self.tickets.get_mut(&id)? else { return None };
+        self.pools.get_mut(&claim.pool)?.preempt(claim, id, run, self.now.at);
+        Some((*owner, id))
+    }
+
+    fn end(&mut self, id: TicketId, settlement: &Settlement) -> Option<()> {
+        self.dismiss(id, Dismissal::Expired);
+        let Ticket { claim, state: State::Running(run), .. } = self.tickets.remove(&id)? else { return None };
+        let (now, pool) = (self.now, self.pools.get_mut(&claim.pool)?);
+        pool.end(&claim, id, &run, settlement, now.at)?;
+        let budget = pool.queue(claim.class)?.terms.budget;
+        self.class_purses.entry(claim.class).or_default().settle(budget, claim.price, settlement.cost, now.hour);
+        self.accounts.edit(&claim, now.at, |account| account.end(&claim, settlement, now));
+        self.unpark_account_of(&claim);
+        self.habits.learn(&claim, settlement, now.at);
+        Some(())
+    }
+
+    fn unpark_account_of(&mut self, claim: &Claim) {
+        if let Some(&(account, _)) = claim.account.as_deref() {
+            self.unpark(account);
+        }
+    }
+
+    fn unpark(&mut self, account: Id) {
+        for lane in self.parking.release(account) {
+            if let Some(queue) = self.pools.get_mut(&lane.pool).and_then(|pool| pool.queue_mut(lane.class)) {
+                queue.lanes.set_parked(lane.tenant, false);
+            }
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! One pool's books: what runs, what waits, and what each start and end does to them.
+
+use serde::{Deserialize, Serialize};
+
+use super::demand::Demand;
+use super::fact::{Claim, Entry, Settlement, TicketId};
+use super::lanes::Work;
+use super::meter::{Meter, Meters};
+use super::queue::Queue;
+use crate::average::Average;
+use crate::clock::{Micros, SECOND};
+use crate::health::{Health, Outcome, Sample};
+use crate::id::Id;
+use crate::policy::terms::{ClassTerms, PoolTerms};
+use crate::protocol::reply::limits::Measure;
+
+/// How long a request is taken to last before any has ended.
+const FIRST_GUESS: Micros = SECOND;
+/// A class may be this many requests ahead of its `min_share`, or behind it, for each slot of that share.
+const CREDIT_REQUESTS: f64 = 2.0;
+
+/// What a running request was charged.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub since: Micros,
+    work: Work,
+    /// The reading of the pool's meters at its start.
+    pub mark: Demand,
+    is_probe: bool,
+    pub is_preempted: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pool {
+    pub terms: PoolTerms,
+    pub loaded_at: Micros,
+    pub health: Health,
+    pub meters: Meters,
+    /// From the highest priority to the lowest.
+    pub queues: Vec<Queue>,
+    pub active: u32,
+    pub holds: Average,
+    pub preemptions: Meter,
+    /// Preempted requests that have not ended yet.
+    pub stopping: u32,
+}
+
+impl Pool {
+    pub fn new(terms: PoolTerms) -> Pool {
+        Pool {
+            terms,
+            loaded_at: 0,
+            health: Health::default(),
+            meters: Meters::default(),
+            queues: Vec::new(),
+            active: 0,
+            holds: Average::default(),
+            preemptions: Meter::new(Measure::Requests, terms.preemptions),
+            stopping: 0,
+        }
+    }
+
+    pub fn configure(&mut self, terms: PoolTerms, classes: &[(Id, ClassTerms)], loaded_at: Micros) {
+        if loaded_at >= self.loaded_at {
+            (self.terms, self.loaded_at, self.preemptions.rate) = (terms, loaded_at, terms.preemptions);
+            self.meters.configure(terms.requests, terms.tokens);
+        }
+        for &(class, terms) in classes {
+            match self.queue_mut(class) {
+                Some(queue) if loaded_at >= queue.loaded_at => (queue.terms, queue.loaded_at) = (terms, loaded_at),
+                Some(_) => {}
+                None => self.queues.push(Queue::new(class, terms, loaded_at)),
+            }
+        }
+        self.queues.sort_by_key(|queue| queue.terms.priority);
+    }
+
+    pub fn queue(&self, class: Id) -> Option<&Queue> {
+        self.queues.iter().find(|queue| queue.class == class)
+    }
+
+    pub fn queue_mut(&mut self, class: Id) -> Option<&mut Queue> {
+        self.queues.iter_mut().find(|queue| queue.class == class)
+    }
+
+    pub fn has_waiters(&self) -> bool {
+        self.queues.iter().any(|queue| queue.waiting() > 0)
+    }
+
+    pub fn limit(&self, now: Micros) -> u32 {
+        self.health.limit(&self.terms, now)
+    }
+
+    pub fn free_slots(&self, now: Micros) -> u32 {
+        if self.health.awaits_probes(&self.terms, now) { 0 } else { self.limit(now).saturating_sub(self.active) }
+    }
+
+    pub fn usual_hold(&self, queue: &Queue) -> f64 {
+        queue.traffic.holds.mean().or(self.holds.mean()).unwrap_or(FIRST_GUESS as f64).max(1.0)
+    }
+
+    /// The work of a request on the pool's slots, and on its tightest rate limit.
+    pub fn work_by_kind(&self, demand: Demand, hold: f64, now: Micros) -> (Work, Work) {
+        let on_rates = self.meters.iter(now).map(|meter| meter.span(demand.amount(meter.measure)));
+        (hold / f64::from(self.limit(now)), on_rates.fold(0.0, f64::max))
+    }
+
+    pub fn work(&self, demand: Demand, hold: f64, now: Micros) -> Work {
+        let (on_slots, on_rates) = self.work_by_kind(demand, hold, now);
+        on_slots.max(on_rates)
+    }
+
+    pub fn expected_hold(&self, queue: &Queue, claim: &Claim) -> f64 {
+        queue.lanes.usual_hold(claim.tenant).unwrap_or_else(|| self.usual_hold(queue))
+    }
+
+    fn credit_bound(&self, queue: &Queue, work: Work, now: Micros) -> Work {
+        let limit = f64::from(self.limit(now));
+        let slots = (queue.terms.min_share * limit).ceil();
+        CREDIT_REQUESTS * work.max(slots * self.usual_hold(queue) / limit)
+    }
+
+    /// `entry` is `Waits` for a request that is leaving the queue.
+    pub fn start(&mut self, claim: &Claim, ticket: TicketId, entry: Entry, now: Micros) -> Option<Run> {
+        let (queue, demand) = (self.queue(claim.class)?, Demand::of(claim.tokens));
+        let work = self.work(demand, self.expected_hold(queue, claim), now);
+        let bound = self.credit_bound(queue, work, now);
+        let queue = self.queue_mut(claim.class)?;
+        queue.active += 1;
+        queue.lanes.start(claim, work);
+        queue.traffic.start(demand, entry == Entry::Waits, now);
+        queue.spend_credit(work, bound, now);
+        if queue.terms.preemptible {
+            queue.stoppable.insert((now, ticket));
+        }
+        self.active += 1;
+        let (mark, is_probe) = match entry {
+            Entry::Resumes => (self.meters.resume(demand), false),
+            Entry::Starts | Entry::Waits => (self.meters.draw(demand, now), self.health.start(&self.terms, now)),
+        };
+        Some(Run { since: now, work, mark, is_probe, is_preempted: false })
+    }
+
+    pub fn preempt(&mut self, claim: &Claim, ticket: TicketId, run: &mut Run, now: Micros) {
+        self.queue_mut(claim.class).map(|queue| queue.stoppable.remove(&(run.since, ticket)));
+        self.preemptions.take(1.0, now);
+        self.stopping += u32::from(!std::mem::replace(&mut run.is_preempted, true));
+    }
+
+    pub fn end(
+        &mut self,
+        claim: &Claim,
+        ticket: TicketId,
+        run: &Run,
+        settlement: &Settlement,
+        now: Micros,
+    ) -> Option<()> {
+        let (estimate, actual) = (Demand::of(claim.tokens), Demand::settled(claim.tokens, settlement));
+        let held = now.saturating_sub(run.since);
+        let work = self.work(actual, held as f64, now);
+        let bound = self.credit_bound(self.queue(claim.class)?, work.max(run.work), now);
+        // A refusal comes at once, and says nothing of how long real work takes.
+        let did_work =
+            matches!(settlement.outcome, Outcome::Success | Outcome::OutOfTime | Outcome::Silent | Outcome::Abandoned);
+        let queue = self.queue_mut(claim.class)?;
+        queue.active = queue.active.saturating_sub(1);
+        queue.stoppable.remove(&(run.since, ticket));
+        queue.lanes.end(claim, run.work, work, did_work.then_some(held), now);
+        queue.traffic.end(did_work.then_some(held), settlement.first_output, claim.streams, now);
+        queue.spend_credit(work - run.work, bound, now);
+        if did_work {
+            self.holds.add(held as f64, now);
+        }
+        self.active = self.active.saturating_sub(1);
+        self.stopping = self.stopping.saturating_sub(run.is_preempted.into());
+        self.meters.settle(estimate, actual, now);
+        let sample = Sample {
+            outcome: settlement.outcome,
+            started: run.since,
+            is_probe: run.is_probe,
+            first_output: settlement.first_output.filter(|_| claim.streams).map(|took| (took, claim.tokens.input)),
+            others: self.active,
+            has_waiters: self.has_waiters(),
+        };
+        self.health.end(&self.terms, &sample, now);
+        self.health.rest(settlement.rest.map_or(0, |rest| now + rest));
+        Some(())
+    }
+}

@@ -1,0 +1,96 @@
+//! One class at one pool: its waiters, its running requests and its share.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::demand::Demand;
+use super::fact::{Claim, TicketId};
+use super::lanes::{Lanes, Work};
+use super::traffic::Traffic;
+use crate::clock::Micros;
+use crate::id::Id;
+use crate::policy::terms::ClassTerms;
+
+/// Slots are whole and estimates lag, so credit grows a little faster than the share that it must at least give.
+const SHARE_MARGIN: f64 = 1.15;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Queue {
+    pub class: Id,
+    pub terms: ClassTerms,
+    pub loaded_at: Micros,
+    pub lanes: Lanes,
+    pub traffic: Traffic,
+    pub active: u32,
+    pub waiting_bytes: u64,
+    pub waiting_demand: Demand,
+    pub by_expiry: BTreeSet<(Micros, TicketId)>,
+    pub by_arrival: BTreeSet<(Micros, TicketId)>,
+    /// Requests that may be preempted, by their start.
+    pub stoppable: BTreeSet<(Micros, TicketId)>,
+    /// Work that `min_share` has earned it by waiting, as of `credit_at`.
+    credit: Work,
+    credit_at: Micros,
+}
+
+impl Queue {
+    pub fn new(class: Id, terms: ClassTerms, loaded_at: Micros) -> Queue {
+        Queue {
+            class,
+            terms,
+            loaded_at,
+            lanes: Lanes::default(),
+            traffic: Traffic::default(),
+            active: 0,
+            waiting_bytes: 0,
+            waiting_demand: Demand::default(),
+            by_expiry: BTreeSet::new(),
+            by_arrival: BTreeSet::new(),
+            stoppable: BTreeSet::new(),
+            credit: 0.0,
+            credit_at: 0,
+        }
+    }
+
+    pub fn waiting(&self) -> u32 {
+        self.lanes.waiting()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.active == 0 && self.waiting() == 0
+    }
+
+    pub fn credit(&self, now: Micros) -> Work {
+        let waited = if self.waiting() > 0 { now.saturating_sub(self.credit_at) } else { 0 };
+        self.credit + waited as f64 * self.terms.min_share * SHARE_MARGIN
+    }
+
+    /// `bound` keeps a long wait from buying a flood, and a spell of plenty from being paid back in famine.
+    pub fn spend_credit(&mut self, work: Work, bound: Work, now: Micros) {
+        (self.credit, self.credit_at) = ((self.credit(now) - work).min(bound).max(-bound), now);
+    }
+
+    fn advance(&mut self, now: Micros) {
+        self.spend_credit(0.0, Work::INFINITY, now);
+        self.traffic.advance(self.waiting() > 0, now);
+    }
+
+    pub fn add_waiter(&mut self, claim: &Claim, ticket: TicketId, now: Micros) {
+        self.advance(now);
+        self.lanes.add_waiter(claim, ticket);
+        self.by_expiry.insert((claim.start_by, ticket));
+        self.by_arrival.insert((claim.arrived, ticket));
+        self.waiting_bytes += u64::from(claim.bytes);
+        self.waiting_demand = self.waiting_demand + Demand::of(claim.tokens);
+    }
+
+    pub fn remove_waiter(&mut self, claim: &Claim, ticket: TicketId, now: Micros) {
+        self.advance(now);
+        self.lanes.remove_waiter(claim, ticket);
+        self.by_expiry.remove(&(claim.start_by, ticket));
+        self.by_arrival.remove(&(claim.arrived, ticket));
+        self.waiting_bytes = self.waiting_bytes.saturating_sub(claim.bytes.into());
+        self.waiting_demand = self.waiting_demand - Demand::of(claim.tokens);
+    }
+}

@@ -1,0 +1,94 @@
+//! Capacity between classes: `reserve` protects a class from those below, and `min_share` from those above.
+
+use super::demand::Demand;
+use super::fact::Claim;
+use super::meter::Meter;
+use super::pool::Pool;
+use super::queue::Queue;
+use super::traffic::DRAW_SPAN;
+use crate::clock::Micros;
+
+/// A wait is harmless if it is within both this part of the class's `max_wait` and this part of its own running time.
+const HARMLESS_WAIT: (f64, f64) = (0.1, 0.25);
+/// Keeps a share such as 10% of 30 from rounding up to 4.
+const ROUNDING: f64 = 1e-9;
+
+/// What keeps a request from starting at its pool.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shortage {
+    Slots,
+    Rate { until: Micros },
+}
+
+impl Pool {
+    /// A class that `is_owed` its `min_share` may also take what is kept for others.
+    pub fn shortage(&self, queue: &Queue, claim: &Claim, is_owed: bool, now: Micros) -> Option<Shortage> {
+        let free = self.free_slots(now);
+        if free == 0 || !is_owed && free <= self.slots_kept_from(queue, now) {
+            return Some(Shortage::Slots);
+        }
+        let demand = Demand::of(claim.tokens);
+        let kept = |meter: &Meter| if is_owed { 0.0 } else { self.rate_kept_from(queue, meter, now) };
+        let until = self.meters.ready_at(demand, kept, now);
+        (until > now).then_some(Shortage::Rate { until })
+    }
+
+    /// The classes whose reserve holds against `queue`, from the top down.
+    fn guarded_against<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a Queue> {
+        let above = self.queues.iter().take_while(|other| other.terms.priority <= queue.terms.priority);
+        above.filter(|other| other.class != queue.class && other.terms.reserve > 0.0)
+    }
+
+    /// Each reserve is rounded up to whole slots, but together they keep no more than their sum.
+    fn slots_kept_from(&self, queue: &Queue, now: Micros) -> u32 {
+        let limit = f64::from(self.limit(now));
+        let (mut reserved, mut active, mut wanted, mut kept) = (0.0, 0.0, 0.0, 0.0_f64);
+        for other in self.guarded_against(queue) {
+            let reserve = other.terms.reserve * limit;
+            reserved += reserve;
+            active += f64::from(other.active);
+            wanted += (self.slots_wanted(other, now).min(reserve - ROUNDING).ceil() - f64::from(other.active)).max(0.0);
+            kept = kept.max(wanted.min(reserved.round().max(1.0) - active));
+        }
+        kept.min(limit - 1.0) as u32
+    }
+
+    /// Enough for the class's bursts, less the slots that come free anyway while it waits harmlessly.
+    fn slots_wanted(&self, queue: &Queue, now: Micros) -> f64 {
+        if queue.is_empty() && queue.traffic.has_gone(now) {
+            return 0.0;
+        }
+        let harmless = (queue.terms.max_wait as f64 * HARMLESS_WAIT.0).min(self.usual_hold(queue) * HARMLESS_WAIT.1);
+        let ending = |other: &Queue| Some(f64::from(other.active) * harmless / other.traffic.holds.mean()?.max(1.0));
+        queue.traffic.burst() - self.queues.iter().filter_map(ending).sum::<f64>()
+    }
+
+    /// What is left in a bucket is not lost, so this can be generous: as much as the class has drawn lately.
+    fn rate_kept_from(&self, queue: &Queue, meter: &Meter, now: Micros) -> f64 {
+        let kept =
+            |other: &Queue| other.traffic.drawn(now).amount(meter.measure).min(other.terms.reserve * meter.rate.burst);
+        self.guarded_against(queue).map(kept).sum()
+    }
+
+    /// Whether the class would still be within its reserve, of slots and of every rate, with one more request.
+    pub fn is_within_reserve(&self, queue: &Queue, now: Micros) -> bool {
+        let (reserve, drawn) = (queue.terms.reserve, queue.traffic.drawn(now));
+        f64::from(queue.active + 1) <= reserve * f64::from(self.limit(now)) + ROUNDING
+            && self.meters.iter(now).all(|meter| drawn.amount(meter.measure) < reserve * meter.refill(DRAW_SPAN))
+    }
+
+    /// The slots that the class's `min_share` comes to.
+    pub fn share_of_slots(&self, queue: &Queue, now: Micros) -> f64 {
+        queue.terms.min_share * f64::from(self.limit(now))
+    }
+
+    /// Whole slots of its share are the class's at once. A part of a slot, or of a rate, is earned by waiting.
+    pub fn is_owed(&self, queue: &Queue, claim: &Claim, now: Micros) -> bool {
+        let (share, active) = (self.share_of_slots(queue, now), f64::from(queue.active));
+        if active >= share - ROUNDING {
+            return false;
+        }
+        let (on_slots, on_rates) = self.work_by_kind(Demand::of(claim.tokens), self.expected_hold(queue, claim), now);
+        (active + 1.0 <= share + ROUNDING && on_slots >= on_rates) || queue.credit(now) >= on_slots.max(on_rates)
+    }
+}

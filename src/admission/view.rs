@@ -1,0 +1,165 @@
+//! What the rest of the filter may ask of the ledger.
+
+use super::fact::{Claim, Dismissal, Label, MemberId, Moment, TicketId};
+use super::forecast::Forecast;
+use super::habits::Habits;
+use super::pool::Pool;
+use super::purse::Purse;
+use super::queue::Queue;
+use super::{Ledger, Member, State};
+use crate::clock::Micros;
+use crate::health::Phase;
+use crate::id::Id;
+use crate::money::Money;
+use crate::policy::terms::Budget;
+use crate::protocol::reply::limits::Measure;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    Waiting,
+    Running,
+    Preempted,
+    Dismissed(Dismissal),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Availability {
+    Usable,
+    /// It is recovering, and has all the requests that it may have for now.
+    Rationed,
+    /// The provider asked for a pause.
+    Resting {
+        until: Micros,
+    },
+    Shut {
+        until: Micros,
+        is_quota_spent: bool,
+    },
+}
+
+impl Ledger {
+    /// The time of the latest fact.
+    pub fn now(&self) -> Moment {
+        self.now
+    }
+
+    pub fn next_member(&self) -> MemberId {
+        self.next_member
+    }
+
+    pub fn next_ticket(&self) -> TicketId {
+        self.next_ticket
+    }
+
+    pub fn member(&self, id: MemberId) -> Option<&Member> {
+        self.members.get(&id)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (MemberId, &Member)> {
+        self.members.iter().map(|(id, member)| (*id, member))
+    }
+
+    pub fn standing(&self, ticket: TicketId) -> Option<Standing> {
+        Some(match self.tickets.get(&ticket)?.state {
+            State::Waiting { .. } => Standing::Waiting,
+            State::Running(run) if run.is_preempted => Standing::Preempted,
+            State::Running(_) => Standing::Running,
+            State::Dismissed(why) => Standing::Dismissed(why),
+        })
+    }
+
+    pub fn habits(&self) -> &Habits {
+        &self.habits
+    }
+
+    pub(super) fn place_of(&self, claim: &Claim) -> Option<(&Pool, &Queue)> {
+        let pool = self.pools.get(&claim.pool)?;
+        Some((pool, pool.queue(claim.class)?))
+    }
+
+    pub fn forecast(&self, claim: &Claim, now: Moment) -> Option<Forecast> {
+        self.place_of(claim).map(|(pool, queue)| self.forecast_at(pool, queue, claim, now))
+    }
+
+    pub fn quickest_output(&self, claim: &Claim, now: Micros) -> Micros {
+        self.place_of(claim).map_or(0, |(_, queue)| queue.traffic.quickest_output(claim.streams, now))
+    }
+
+    pub fn phase(&self, pool: Id, now: Micros) -> Phase {
+        self.pools.get(&pool).map_or(Phase::Normal, |pool| pool.health.phase(&pool.terms, now))
+    }
+
+    pub fn availability(&self, pool: Id, now: Micros) -> Availability {
+        let Some(pool) = self.pools.get(&pool) else { return Availability::Usable };
+        match (pool.health.phase(&pool.terms, now), pool.health.rests_until(now)) {
+            (Phase::Open { until, is_quota_spent }, rest) => {
+                Availability::Shut { until: until.max(rest.unwrap_or(0)), is_quota_spent }
+            }
+            (_, Some(until)) => Availability::Resting { until },
+            (Phase::Probing | Phase::Ramping, _) if pool.free_slots(now) == 0 => Availability::Rationed,
+            _ => Availability::Usable,
+        }
+    }
+
+    pub fn active(&self, pool: Id) -> u32 {
+        self.pools.get(&pool).map_or(0, |pool| pool.active)
+    }
+
+    pub fn limit(&self, pool: Id, now: Micros) -> Option<u32> {
+        self.pools.get(&pool).map(|pool| pool.limit(now))
+    }
+
+    /// How many wait, and when the oldest arrived.
+    pub fn queued(&self, pool: Id, class: Id) -> (u32, Option<Micros>) {
+        let queue = self.pools.get(&pool).and_then(|pool| pool.queue(class));
+        queue.map_or((0, None), |queue| (queue.waiting(), queue.by_arrival.first().map(|(arrived, _)| *arrived)))
+    }
+
+    pub fn has_account_room(&self, tenant: Id) -> bool {
+        self.accounts.has_room_for(tenant)
+    }
+
+    fn purses(&self, claim: &Claim) -> impl Iterator<Item = (Budget, Purse)> {
+        let of_tenant = claim.account.as_deref().and_then(|(_, limits)| limits.budget);
+        let of_class = self.place_of(claim).and_then(|(_, queue)| queue.terms.budget);
+        let of_tenant = of_tenant.map(|budget| (budget, self.accounts.get(claim).map(|account| account.purse)));
+        let of_class = of_class.map(|budget| (budget, self.class_purses.get(&claim.class).copied()));
+        of_tenant.into_iter().chain(of_class).map(|(budget, purse)| (budget, purse.unwrap_or_default()))
+    }
+
+    /// The smallest whole budget that applies to the claim, and the least that is unspent of any.
+    pub fn budget(&self, claim: &Claim, hour: u32) -> Option<(Money, Money)> {
+        let each = self.purses(claim).map(|(budget, purse)| (budget.amount, purse.unspent(&budget, hour)));
+        each.reduce(|least, other| (least.0.min(other.0), least.1.min(other.1)))
+    }
+
+    /// Neither spent nor held.
+    pub fn remaining_budget(&self, claim: &Claim, hour: u32) -> Option<Money> {
+        self.purses(claim).map(|(budget, purse)| purse.unspent(&budget, hour) - purse.held()).min()
+    }
+
+    /// What is left of the tenant's own rate.
+    pub fn remaining_rate(&self, claim: &Claim, measure: Measure, now: Micros) -> Option<u64> {
+        let mut meters = self.accounts.get(claim)?.meters.iter(now);
+        meters.find(|meter| meter.measure == measure).map(|meter| meter.remaining(now) as u64)
+    }
+
+    pub fn labelled(&self, label: Label) -> usize {
+        self.labels.get(&label).map_or(0, |names| names.len())
+    }
+
+    pub fn is_labelled(&self, label: Label, name: Id) -> bool {
+        self.labels.get(&label).is_some_and(|names| names.contains(&name))
+    }
+
+    /// Whether nothing at all is held: no ticket, slot or money.
+    pub fn is_at_rest(&self) -> bool {
+        self.tickets.is_empty()
+            && self
+                .pools
+                .values()
+                .all(|pool| pool.active + pool.stopping == 0 && pool.queues.iter().all(Queue::is_empty))
+            && self.accounts.iter().all(|account| account.active == 0 && account.purse.held() == Money::ZERO)
+            && self.class_purses.values().all(|purse| purse.held() == Money::ZERO)
+    }
+}

@@ -1,0 +1,88 @@
+//! What the core asks the shell to do.
+
+use crate::clock::{MILLISECOND, Micros, SECOND};
+use crate::headers::HeaderList;
+use crate::protocol::request::BodyEdit;
+use crate::protocol::{Vendor, errors};
+use crate::refusal::Refusal;
+
+/// So that callers which were refused together do not all come back together.
+const JITTER: f64 = 0.1;
+const SOONEST_RETRY: Micros = 100 * MILLISECOND;
+
+#[derive(Debug)]
+pub enum Action {
+    /// Send the request to its pool.
+    Forward { headers: HeaderEdit, body: BodyEdit },
+    /// Answer in the pool's place.
+    Reply(Reply),
+    /// Add these bytes to the part of the reply that is held, and let it go.
+    Flush(String),
+    /// Break off a reply that has begun.
+    Reset,
+}
+
+#[derive(Debug, Default)]
+pub struct HeaderEdit {
+    /// Applied before `set`.
+    pub remove: Vec<std::borrow::Cow<'static, str>>,
+    pub set: HeaderList,
+}
+
+impl HeaderEdit {
+    pub(super) fn set(&mut self, name: &'static str, value: impl ToString) {
+        self.set.push((name.into(), value.to_string()));
+    }
+
+    pub(super) fn set_retry_after(&mut self, retry_in: Micros) {
+        self.set("retry-after", retry_in.div_ceil(SECOND));
+        self.set("retry-after-ms", retry_in.div_ceil(MILLISECOND));
+    }
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderList,
+    pub body: String,
+}
+
+impl Reply {
+    /// `headers` holds whatever else the caller should be told.
+    pub(super) fn refusing(
+        vendor: Vendor,
+        refusal: Refusal,
+        mut headers: HeaderEdit,
+        random: &mut fastrand::Rng,
+    ) -> Reply {
+        let refusal = Refusal { retry_in: jittered(refusal.retry_in, random), ..refusal };
+        headers.set("content-type", "application/json");
+        headers.set("x-weirgate-action", "refused");
+        headers.set("x-weirgate-reason", refusal.reason.name());
+        if refusal.reason.is_worth_retrying() {
+            headers.set_retry_after(refusal.retry_in);
+        } else {
+            headers.set("x-should-retry", false);
+        }
+        Reply { status: refusal.reason.status(), headers: headers.set, body: errors::body(vendor, &refusal) }
+    }
+}
+
+pub(super) fn jittered(retry_in: Micros, random: &mut fastrand::Rng) -> Micros {
+    (retry_in.max(SOONEST_RETRY) as f64 * (1.0 + JITTER * random.f64())) as Micros
+}
+
+/// What to do with a pool's response headers.
+#[derive(Debug)]
+pub enum ReplyStart {
+    Pass(HeaderEdit),
+    Replace(Reply),
+}
+
+/// What to do with a piece of a reply's body.
+#[derive(Debug, Default)]
+pub struct ReplyPiece {
+    pub replacement: Option<Vec<u8>>,
+    /// Keep it until `Action::Flush`, which comes at the next poll.
+    pub is_held: bool,
+}

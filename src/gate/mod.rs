@@ -1,0 +1,232 @@
+//! The life cycle of a request on one worker. The shell reports events, and gets back what to do.
+//!
+//! A request is read (`reading`), takes a ticket and perhaps waits (`waiting`), is sent on (`outbound`),
+//! has its reply watched (`running`) and is settled (`ending`).
+
+mod action;
+mod ending;
+mod outbound;
+mod own_routes;
+mod reading;
+mod running;
+mod waiting;
+
+use std::collections::{BTreeSet, VecDeque};
+
+use hashbrown::HashMap;
+
+pub use self::action::{Action, HeaderEdit, Reply, ReplyPiece, ReplyStart};
+use self::reading::Head;
+use self::running::Flight;
+use self::waiting::{Attempt, Call};
+use crate::books::{Books, RequestId, TICK};
+use crate::clock::Micros;
+use crate::headers::Headers;
+use crate::host::Host;
+use crate::journal::Corrupt;
+use crate::metrics::Metrics;
+use crate::policy::{Policy, PolicyError};
+
+/// Envoy nests the callbacks that actions cause, and a few hundred at once overflow the worker's stack.
+const ACTIONS_PER_POLL: usize = 16;
+
+enum Stage {
+    Reading(Box<Head>),
+    Waiting(Box<Call>, Attempt),
+    Running(Box<Call>, Attempt, Box<Flight>),
+}
+
+/// What one step did to a request: the stage to keep and when to look at it again, and what the shell must do.
+struct Step {
+    next: Option<(Stage, Micros)>,
+    action: Option<Action>,
+}
+
+impl Step {
+    fn stay(stage: Stage, due: Micros) -> Step {
+        Step { next: Some((stage, due)), action: None }
+    }
+
+    fn finish(action: Action) -> Step {
+        Step { next: None, action: Some(action) }
+    }
+}
+
+pub struct Gate<H> {
+    policy: Policy,
+    /// Each pool's key, in the order of `policy.pools`.
+    keys: Vec<Option<String>>,
+    books: Books<H>,
+    metrics: Metrics,
+    random: fastrand::Rng,
+    requests: HashMap<RequestId, (Stage, Micros)>,
+    timers: BTreeSet<(Micros, RequestId)>,
+    /// Requests with a piece of their reply held.
+    unflushed: VecDeque<RequestId>,
+    next_tick: Micros,
+    has_reported_corruption: bool,
+}
+
+impl<H: Host> Gate<H> {
+    /// Gates with the same `name` share their limits. `variable` reads the environment.
+    pub fn new(
+        host: H,
+        name: &str,
+        policy: Policy,
+        variable: impl Fn(&str) -> Option<String>,
+        seed: u64,
+    ) -> Result<Self, PolicyError> {
+        Ok(Gate {
+            keys: policy.keys(variable)?,
+            books: Books::new(host, name, &policy),
+            policy,
+            metrics: Metrics::default(),
+            random: fastrand::Rng::with_seed(seed),
+            requests: HashMap::new(),
+            timers: BTreeSet::new(),
+            unflushed: VecDeque::new(),
+            next_tick: 0,
+            has_reported_corruption: false,
+        })
+    }
+
+    /// `None` means that the request is held: for its body, or in a queue. `property` reads Envoy's attributes.
+    pub fn on_request_headers(
+        &mut self,
+        id: RequestId,
+        headers: Headers,
+        property: impl Fn(&[&str]) -> Option<Vec<u8>>,
+    ) -> Option<Action> {
+        self.books.read_clock();
+        let step = self.read_head(headers, property);
+        self.commit(id, step)
+    }
+
+    /// Whether the gate is still waiting for this request's body.
+    pub fn wants_body(&self, id: RequestId) -> bool {
+        matches!(self.requests.get(&id), Some((Stage::Reading(_), _)))
+    }
+
+    /// Call as a body grows, before it is copied anywhere.
+    pub fn on_request_size(&mut self, id: RequestId, size: usize) -> Option<Action> {
+        let refusal = self.check_size(size as u64).err()?;
+        let head = self.take_head(id)?;
+        let step = self.refuse_head(&head, refusal);
+        self.commit(id, step)
+    }
+
+    pub fn on_request_body(&mut self, id: RequestId, body: &[u8]) -> Option<Action> {
+        let head = self.take_head(id)?;
+        self.books.read_clock();
+        let step = self.read_body(id, *head, body);
+        let action = self.commit(id, step);
+        self.follow_up();
+        action
+    }
+
+    /// Call once for every request, however it ended. `details` reads Envoy's `response.code_details`.
+    pub fn on_end(&mut self, id: RequestId, details: impl Fn() -> String) {
+        let Some(stage) = self.take(id) else { return };
+        self.books.read_clock();
+        self.settle(id, stage, details);
+        self.follow_up();
+    }
+
+    /// Call when woken and at `next_poll`, never from a request's callback.
+    pub fn poll(&mut self) -> Vec<(RequestId, Action)> {
+        self.books.note_poll();
+        self.keep_books();
+        let mut actions = Vec::new();
+        while actions.len() < ACTIONS_PER_POLL {
+            if let Some(id) = self.unflushed.pop_front() {
+                actions.push((id, Action::Flush(String::new())));
+                continue;
+            }
+            let due = || self.timers.first().filter(|(due, _)| *due <= self.books.now()).map(|(_, id)| *id);
+            let Some(id) = due().or_else(|| self.books.next_changed()) else { break };
+            let step = match self.take(id) {
+                Some(Stage::Reading(head)) => self.revisit_reading(head),
+                Some(Stage::Waiting(call, attempt)) => self.revisit_waiting(id, call, attempt),
+                Some(Stage::Running(call, attempt, flight)) => self.revisit_running(id, call, attempt, flight),
+                None => continue,
+            };
+            actions.extend(self.commit(id, step).map(|action| (id, action)));
+        }
+        self.follow_up();
+        if actions.len() == ACTIONS_PER_POLL {
+            self.books.wake_self();
+        }
+        actions
+    }
+
+    pub fn next_poll(&self) -> Micros {
+        self.timers
+            .first()
+            .map(|(due, _)| *due)
+            .into_iter()
+            .chain(self.books.look_again)
+            .fold(self.next_tick, Micros::min)
+    }
+
+    /// Call when Envoy is done with this filter.
+    pub fn close(&mut self) {
+        self.books.read_clock();
+        let left = self.books.leave();
+        self.note(left);
+    }
+
+    /// Whether this worker has no request, and the ledger as it last saw it holds nothing for anyone.
+    pub fn is_at_rest(&self) -> bool {
+        self.requests.is_empty() && self.books.ledger().is_at_rest()
+    }
+
+    fn keep_books(&mut self) {
+        let now = self.books.read_clock();
+        let is_tick = now >= self.next_tick;
+        let kept = if is_tick { self.books.tick() } else { self.books.catch_up() };
+        let kept = kept.and_then(|()| self.books.schedule());
+        self.note(kept);
+        if is_tick {
+            self.next_tick = now + TICK;
+            self.metrics.publish(&self.books, &self.policy);
+        }
+    }
+
+    /// After a change to the ledger: serves whom it can, and has this worker polled if any are its own.
+    fn follow_up(&mut self) {
+        let scheduled = self.books.schedule();
+        self.note(scheduled);
+        if self.books.has_changed() {
+            self.books.wake_self();
+        }
+    }
+
+    fn note(&mut self, result: Result<(), Corrupt>) {
+        if result.is_err() && !std::mem::replace(&mut self.has_reported_corruption, true) {
+            log::error!(
+                "weirgate: another module has overwritten the shared data; give this filter a `vm_id` of its own"
+            );
+        }
+    }
+
+    fn take(&mut self, id: RequestId) -> Option<Stage> {
+        let (stage, due) = self.requests.remove(&id)?;
+        self.timers.remove(&(due, id));
+        Some(stage)
+    }
+
+    fn take_head(&mut self, id: RequestId) -> Option<Box<Head>> {
+        match self.wants_body(id).then(|| self.take(id))?? {
+            Stage::Reading(head) => Some(head),
+            Stage::Waiting(..) | Stage::Running(..) => None,
+        }
+    }
+
+    fn commit(&mut self, id: RequestId, step: Step) -> Option<Action> {
+        if let Some((stage, due)) = step.next {
+            self.timers.insert((due, id));
+            self.requests.insert(id, (stage, due));
+        }
+        step.action
+    }
+}

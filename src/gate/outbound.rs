@@ -1,0 +1,119 @@
+//! What a request looks like when it leaves for its pool.
+
+use std::borrow::Cow;
+
+use super::action::{Action, HeaderEdit};
+use super::running::Flight;
+use super::waiting::{Attempt, Call};
+use super::{Gate, Stage, Step};
+use crate::books::RequestId;
+use crate::clock::{MILLISECOND, Micros};
+use crate::headers::Headers;
+use crate::host::Host;
+use crate::policy::{Identity, Policy};
+use crate::protocol::endpoint::Endpoint;
+use crate::protocol::keys;
+use crate::protocol::request::{Body, BodyEdit, Changes};
+
+const CLUSTER: &str = "x-weirgate-cluster";
+/// With these a caller inside the mesh could have Envoy retry, or give up early, behind the gate's back.
+const ROUTER_CONTROLS: [&[u8]; 5] = [
+    b"x-envoy-retry-on",
+    b"x-envoy-retry-grpc-on",
+    b"x-envoy-max-retries",
+    b"x-envoy-hedge-on-per-try-timeout",
+    b"x-envoy-upstream-rq-per-try-timeout-ms",
+];
+/// Envoy's own timeout replaces the route's, and ends the call even if this worker dies. It comes a little
+/// after the deadline, so that the caller hears the reason from the gate.
+const BACKSTOP: Micros = 250 * MILLISECOND;
+
+/// What must be remembered of a request's headers, so that a waiter need not keep them all.
+pub(super) struct Departure {
+    controls: Vec<Cow<'static, str>>,
+    key_carriers: Vec<&'static str>,
+    accepts_encodings: bool,
+}
+
+impl Departure {
+    pub fn of(policy: &Policy, headers: &Headers) -> Departure {
+        let is_identity = |name: &[u8]| matches!(&policy.identity, Identity::Header(own) if own.as_bytes() == name);
+        let is_control =
+            |name: &&[u8]| name.starts_with(b"x-weirgate-") || ROUTER_CONTROLS.contains(name) || is_identity(name);
+        let controls = headers.iter().map(|(name, _)| name).filter(is_control);
+        Departure {
+            controls: controls.map(|name| String::from_utf8_lossy(name).into_owned().into()).collect(),
+            key_carriers: keys::carriers(headers),
+            accepts_encodings: headers.get("accept-encoding").is_some(),
+        }
+    }
+
+    /// For a request that Envoy's own routes must place.
+    pub fn without_pool(self) -> HeaderEdit {
+        HeaderEdit { remove: self.controls, set: Vec::new() }
+    }
+}
+
+impl HeaderEdit {
+    /// Envoy does not do this by itself.
+    pub(super) fn fit_length(&mut self, body: &Body, edit: &BodyEdit) {
+        if !edit.is_empty() {
+            self.remove.push("transfer-encoding".into());
+            self.set("content-length", edit.new_length(body.length));
+        }
+    }
+}
+
+impl<H: Host> Gate<H> {
+    /// `is_elsewhere` says that the caller's key was not meant for this pool.
+    pub(super) fn headers_for(
+        &self,
+        pool: usize,
+        endpoint: &Endpoint,
+        departure: &Departure,
+        model: Option<&str>,
+        is_elsewhere: bool,
+    ) -> HeaderEdit {
+        let (key, pool) = (&self.keys[pool], &self.policy.pools[pool]);
+        let mut headers = HeaderEdit { remove: departure.controls.clone(), set: Vec::with_capacity(8) };
+        headers.set(CLUSTER, &pool.cluster);
+        let drops_key = key.is_some() || is_elsewhere;
+        if drops_key {
+            headers.remove.extend(departure.key_carriers.iter().map(|name| Cow::Borrowed(*name)));
+        }
+        if let Some((key, credential)) = key.as_ref().zip(pool.credential.as_ref()) {
+            let usual = || keys::header_for(endpoint, &departure.key_carriers).into();
+            let name: Cow<str> = credential.header.clone().map_or_else(usual, Cow::Owned);
+            let value = keys::header_value(&name, key);
+            headers.set.push((name, value));
+        }
+        if let Some(target) = endpoint.rewritten(model, drops_key) {
+            headers.set(":path", target);
+        }
+        headers
+    }
+
+    pub(super) fn send(&mut self, id: RequestId, call: Box<Call>, attempt: Attempt, waited: Micros) -> Step {
+        self.books.mark_sent(id);
+        let (now, route) = (self.books.now(), &attempt.route);
+        let (class, model) = (&self.policy.classes[call.profile.class], route.upstream_name(&self.policy));
+        let asks_for_usage = call.body.omits_usage() && route.pool(&self.policy).stream_usage;
+        let body = call.body.edit(&Changes { model, cap: attempt.cap, asks_for_usage });
+
+        let pool = route.model(&self.policy).pool;
+        let mut headers = self.headers_for(pool, &call.endpoint, &call.departure, model, route.changes_pool);
+        headers.fit_length(&call.body, &body);
+        headers.set("x-weirgate-class", &class.name);
+        headers.set("x-weirgate-priority", class.terms.priority);
+        headers.set("x-weirgate-deadline", call.profile.deadline_unix_ms);
+        headers.set("x-envoy-upstream-rq-timeout-ms", (call.deadline().saturating_sub(now) + BACKSTOP) / MILLISECOND);
+        if call.departure.accepts_encodings {
+            headers.set("accept-encoding", "identity");
+        }
+        let (deadline, flight) = (call.deadline(), Box::new(Flight::new(now, waited, asks_for_usage)));
+        Step {
+            next: Some((Stage::Running(call, attempt, flight), deadline)),
+            action: Some(Action::Forward { headers, body }),
+        }
+    }
+}

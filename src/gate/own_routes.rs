@@ -1,0 +1,63 @@
+//! The routes that the filter answers itself.
+
+use serde_json::json;
+
+use super::Gate;
+use super::action::{Action, HeaderEdit, Reply};
+use super::reading::Head;
+use super::waiting::bare_claim;
+use crate::admission::fact::Tokens;
+use crate::allowance::narrow;
+use crate::clock::MILLISECOND;
+use crate::host::Host;
+use crate::refusal::Refusal;
+use crate::route;
+
+pub const PREFIX: &str = "/weirgate/v1/";
+
+impl<H: Host> Gate<H> {
+    pub(super) fn answer(&mut self, head: &Head) -> Result<Action, Refusal> {
+        let reply = match (head.headers.get(":method"), head.endpoint.path.strip_prefix(PREFIX)) {
+            (Some(b"GET"), Some("wait")) => self.expected_wait(head)?,
+            _ => {
+                let refusal = Refusal::invalid("There is no such route; use GET /weirgate/v1/wait.");
+                Reply {
+                    status: 404,
+                    ..Reply::refusing(head.endpoint.vendor, refusal, HeaderEdit::default(), &mut self.random)
+                }
+            }
+        };
+        Ok(Action::Reply(reply))
+    }
+
+    /// What a usual request with the same headers would meet now.
+    fn expected_wait(&mut self, head: &Head) -> Result<Reply, Refusal> {
+        let model = head.endpoint.query("model").unwrap_or_default();
+        let profile = self.classify(head, Some(&model))?;
+        let primary = route::primary(&self.policy, &profile, &model)?;
+        self.books.catch_up()?;
+        let (ledger, now) = (self.books.ledger(), self.books.moment());
+        let max_wait = profile.max_wait.min(profile.timeout);
+        let route = route::choose(&self.policy, ledger, &profile, &primary, now.at + max_wait, now.at)?;
+        let mut claim = bare_claim(&self.policy, ledger, &head.caller, &profile, &route, now.at);
+        claim.tokens = Tokens {
+            input: ledger.habits().usual_input(claim.class, claim.model).unwrap_or(0.0) as u32,
+            output: narrow(ledger.habits().output(claim.class, claim.model, now.at).unwrap_or(0)),
+            cap: 0,
+        };
+        let (ahead, wait) = ledger.forecast(&claim, now).map_or((0, 0), |forecast| (forecast.ahead, forecast.wait()));
+        let body = json!({
+            "model": route.name,
+            "class": self.policy.classes[profile.class].name,
+            "queued": ledger.queued(claim.pool, claim.class).0,
+            "ahead": ahead,
+            "expected_wait_ms": wait.min(max_wait) / MILLISECOND,
+            "likely_refused": wait > max_wait,
+        });
+        let mut headers = HeaderEdit::default();
+        headers.set("content-type", "application/json");
+        headers.set("cache-control", "no-store");
+        self.tell_allowance(&claim, &mut headers);
+        Ok(Reply { status: 200, headers: headers.set, body: body.to_string() })
+    }
+}

@@ -1,0 +1,174 @@
+//! The filter's metrics. Envoy's have no labels, so each label is written into the name, for `stats_tags` to lift out.
+
+use hashbrown::HashMap;
+
+use crate::admission::Ledger;
+use crate::admission::fact::{Fact, Label};
+use crate::books::Books;
+use crate::clock::MILLISECOND;
+use crate::health::{Outcome, Phase};
+use crate::host::{Host, MetricKind};
+use crate::id::Id;
+use crate::money::{Money, Usage};
+use crate::policy::{Policy, Pool};
+
+/// Every label that a metric name can carry, for Envoy's `stats_tags`.
+pub const METRIC_LABELS: &[&str] = &["action", "class", "kind", "model", "outcome", "pool", "reason", "tenant"];
+
+/// How many tenants, and how many models, get a label of their own without being listed in the policy.
+const MAX_UNLISTED: usize = 64;
+/// Beyond this many series on one worker, new ones count under `other` for both tenant and model.
+const MAX_SERIES: usize = 20_000;
+
+/// A label's value, with a key that is quick to look up.
+#[derive(Clone, Copy, Debug)]
+pub struct Name<'a>(pub Id, pub &'a str);
+
+pub const OTHER: Name = Name(Id::OVERFLOW, "other");
+pub const NONE: Name = Name(Id::NONE, "none");
+
+/// Whom a request is counted under.
+#[derive(Clone, Copy, Debug)]
+pub struct Subject<'a> {
+    pub class: Name<'a>,
+    pub tenant: Name<'a>,
+    pub model: Name<'a>,
+}
+
+/// The label for a name that callers choose. The first few are kept, the same on every worker.
+pub fn label<'a, H: Host>(books: &mut Books<H>, label: Label, name: Name<'a>) -> Name<'a> {
+    let is_new = |ledger: &Ledger| !ledger.is_labelled(label, name.0) && ledger.labelled(label) < MAX_UNLISTED;
+    if is_new(books.ledger()) {
+        _ = books.write(|books| is_new(books.ledger()).then_some(Fact::Labelled(label, name.0)));
+    }
+    if books.ledger().is_labelled(label, name.0) { name } else { OTHER }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    metric: &'static str,
+    names: [Id; 3],
+    words: [&'static str; 2],
+}
+
+#[derive(Default)]
+pub struct Metrics {
+    handles: HashMap<Key, Option<u32>>,
+    /// The fractions of a millionth that each cost counter is still owed.
+    carried: HashMap<u32, Money>,
+}
+
+impl Metrics {
+    fn handle(
+        &mut self,
+        host: &impl Host,
+        metric: &'static str,
+        names: &[(&str, Name)],
+        words: &[(&str, &'static str)],
+    ) -> Option<u32> {
+        let key = Key {
+            metric,
+            names: std::array::from_fn(|at| names.get(at).map_or(Id::NONE, |(_, name)| name.0)),
+            words: std::array::from_fn(|at| words.get(at).map_or("", |(_, word)| word)),
+        };
+        if let Some(handle) = self.handles.get(&key) {
+            return *handle;
+        }
+        let is_open = |(label, name): &(&str, Name)| matches!(*label, "tenant" | "model") && name.0 != OTHER.0;
+        if self.handles.len() >= MAX_SERIES && names.iter().any(is_open) {
+            let names: Vec<_> = names.iter().map(|it| if is_open(it) { (it.0, OTHER) } else { *it }).collect();
+            return self.handle(host, metric, &names, words);
+        }
+        let labels = names.iter().map(|(label, name)| (*label, name.1)).chain(words.iter().copied());
+        let labels: String = labels.map(|(label, value)| format!("{label}=.={};.;", plain(value))).collect();
+        let kind = if metric.ends_with("_total") { MetricKind::Counter } else { MetricKind::Gauge };
+        *self.handles.entry(key).or_insert(host.define_metric(kind, &format!("weirgate.{labels}{metric}")))
+    }
+
+    fn add(
+        &mut self,
+        host: &impl Host,
+        metric: &'static str,
+        names: &[(&str, Name)],
+        words: &[(&str, &'static str)],
+        amount: u64,
+    ) {
+        if let Some(handle) = (amount > 0).then(|| self.handle(host, metric, names, words)).flatten() {
+            host.add_to_counter(handle, amount);
+        }
+    }
+
+    pub fn count_request(
+        &mut self,
+        host: &impl Host,
+        subject: Subject,
+        action: &'static str,
+        reason: Option<&'static str>,
+    ) {
+        let names = [("class", subject.class), ("tenant", subject.tenant), ("model", subject.model)];
+        self.add(host, "requests_total", &names, &[("action", action), ("reason", reason.unwrap_or(NONE.1))], 1);
+    }
+
+    pub fn count_attempt(&mut self, host: &impl Host, pool: &Pool, outcome: Outcome) {
+        self.add(host, "attempts_total", &[("pool", Name(pool.id, &pool.name))], &[("outcome", outcome.name())], 1);
+    }
+
+    pub fn count_usage(&mut self, host: &impl Host, subject: Subject, usage: Usage, is_estimate: bool, cost: Money) {
+        let names = [("tenant", subject.tenant), ("model", subject.model)];
+        let Usage { input, cache_read, cache_write, output } = usage;
+        for (kind, tokens) in
+            [("input", input), ("cache_read", cache_read), ("cache_write", cache_write), ("output", output)]
+        {
+            self.add(host, "tokens_total", &names, &[("kind", kind)], tokens);
+            self.add(host, "estimated_tokens_total", &names, &[("kind", kind)], if is_estimate { tokens } else { 0 });
+        }
+        if let Some(handle) =
+            (cost > Money::ZERO).then(|| self.handle(host, "cost_micros_total", &names, &[])).flatten()
+        {
+            let carried = self.carried.entry(handle).or_default();
+            let (micros, rest) = (*carried + cost).split_micros();
+            *carried = rest;
+            if micros > 0 {
+                host.add_to_counter(handle, micros);
+            }
+        }
+    }
+
+    /// Gauges are set from the ledger, since counting up and down would drift when a worker dies.
+    pub fn publish<H: Host>(&mut self, books: &Books<H>, policy: &Policy) {
+        let (ledger, now) = (books.ledger(), books.now());
+        let mut set = |metric, names: &[(&str, Name)], value: u64| {
+            if let Some(handle) = self.handle(&books.host, metric, names, &[]) {
+                books.host.set_gauge(handle, value);
+            }
+        };
+        for pool in &policy.pools {
+            let name = ("pool", Name(pool.id, &pool.name));
+            set("active", &[name], ledger.active(pool.id).into());
+            set("limit", &[name], ledger.limit(pool.id, now).unwrap_or(0).into());
+            set("pool_stage", &[name], stage(ledger.phase(pool.id, now)));
+            for class in &policy.classes {
+                let (names, (queued, oldest)) =
+                    ([name, ("class", Name(class.id, &class.name))], ledger.queued(pool.id, class.id));
+                set("queued", &names, queued.into());
+                set("oldest_queued_ms", &names, oldest.map_or(0, |arrived| now.saturating_sub(arrived) / MILLISECOND));
+            }
+        }
+    }
+}
+
+/// Stages 1 to 3 are kept for a pool that is slow but not failing.
+fn stage(phase: Phase) -> u64 {
+    match phase {
+        Phase::Normal => 0,
+        Phase::Open { .. } => 4,
+        Phase::Probing => 5,
+        Phase::Ramping => 6,
+    }
+}
+
+/// Keeps a caller's text from closing its label or forging another.
+fn plain(value: &str) -> String {
+    let is_safe = |letter: char| letter.is_ascii_alphanumeric() || "._-/@,+".contains(letter);
+    value.chars().take(128).map(|letter| if is_safe(letter) { letter } else { '_' }).collect()
+}

@@ -1,0 +1,226 @@
+//! What a request's method and path ask for.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
+
+use super::{Api, Vendor};
+use crate::headers::Headers;
+
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'@');
+const PATH: &AsciiSet = &SEGMENT.remove(b'/').remove(b':');
+
+/// A cloud that serves another vendor's API under its own paths and keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cloud {
+    Azure,
+    Vertex,
+}
+
+#[derive(Debug)]
+pub struct Endpoint {
+    /// `None` for anything but a call that names a model.
+    pub api: Option<Api>,
+    pub vendor: Vendor,
+    pub cloud: Option<Cloud>,
+    /// The call only counts tokens, so it takes no capacity.
+    pub only_counts: bool,
+    /// The path asks for a stream.
+    pub streams: bool,
+    /// Decoded and tidied as a lenient server would, so that no spelling slips past a rule.
+    pub path: String,
+    model_at: Option<Range<usize>>,
+    /// As it was sent: the path, then the query.
+    target: String,
+}
+
+impl Endpoint {
+    pub fn of(headers: &Headers) -> Endpoint {
+        let target = String::from_utf8_lossy(headers.get(":path").unwrap_or_default()).into_owned();
+        let path = tidy(target.split('?').next().unwrap_or_default());
+        let lower = path.to_ascii_lowercase();
+        let cloud = match lower.contains("/publishers/") || lower.contains("/locations/") {
+            true => Some(Cloud::Vertex),
+            false => lower.starts_with("/openai/").then_some(Cloud::Azure),
+        };
+        let is_post = headers.get(":method").is_some_and(|method| method.eq_ignore_ascii_case(b"POST"));
+        let call = if is_post { recognise(&lower) } else { None };
+        let api = call.as_ref().map(|call| call.api);
+        Endpoint {
+            api,
+            vendor: api.map_or_else(|| guess_vendor(&lower, cloud, headers), Api::vendor),
+            cloud,
+            only_counts: call.as_ref().is_some_and(|call| call.kind == Kind::Count),
+            streams: call.as_ref().is_some_and(|call| call.kind == Kind::Stream),
+            model_at: call.and_then(|call| call.model_at),
+            path,
+            target,
+        }
+    }
+
+    /// The model or Azure deployment that the path names.
+    pub fn model(&self) -> Option<&str> {
+        self.path.get(self.model_at.clone()?)
+    }
+
+    pub fn query(&self, name: &str) -> Option<Cow<'_, str>> {
+        let value = self.parameters().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
+        Some(percent_decode(value.as_bytes()).decode_utf8_lossy())
+    }
+
+    fn parameters(&self) -> impl Iterator<Item = &str> {
+        self.target.split_once('?').into_iter().flat_map(|(_, query)| query.split('&'))
+    }
+
+    /// The target with another model in its path, or without Google's keys in its query. `None` if nothing changes.
+    pub fn rewritten(&self, model: Option<&str>, drops_key: bool) -> Option<String> {
+        let is_dropped = |pair: &&str| drops_key && (pair.starts_with("key=") || pair.starts_with("access_token="));
+        let mut target = match model.zip(self.model_at.clone()) {
+            Some((model, at)) => {
+                let encode = |part: Option<&str>| utf8_percent_encode(part.unwrap_or_default(), PATH).to_string();
+                let model = utf8_percent_encode(model, SEGMENT);
+                format!("{}{model}{}", encode(self.path.get(..at.start)), encode(self.path.get(at.end..)))
+            }
+            None if self.parameters().any(|pair| is_dropped(&pair)) => self.target.split('?').next()?.to_owned(),
+            None => return None,
+        };
+        for (at, pair) in self.parameters().filter(|pair| !is_dropped(pair)).enumerate() {
+            target.push(if at == 0 { '?' } else { '&' });
+            target.push_str(pair);
+        }
+        Some(target)
+    }
+}
+
+fn tidy(raw: &str) -> String {
+    let decoded = percent_decode(raw.as_bytes()).decode_utf8_lossy();
+    let mut path = String::with_capacity(decoded.len());
+    for segment in decoded.split(['/', '\\']) {
+        match segment.split(';').next().unwrap_or_default() {
+            "" | "." => {}
+            ".." => path.truncate(path.rfind('/').unwrap_or(0)),
+            name => path.extend(["/", name]),
+        }
+    }
+    path
+}
+
+#[derive(PartialEq)]
+enum Kind {
+    Plain,
+    Stream,
+    Count,
+}
+
+struct Call {
+    api: Api,
+    kind: Kind,
+    model_at: Option<Range<usize>>,
+}
+
+/// Matches the end of the path, so that an API may be mounted under any prefix.
+fn recognise(path: &str) -> Option<Call> {
+    const ENDINGS: [(&str, Api, Kind); 6] = [
+        ("/chat/completions", Api::Chat, Kind::Plain),
+        ("/v1/messages", Api::Messages, Kind::Plain),
+        ("/responses", Api::Responses, Kind::Plain),
+        ("/embeddings", Api::Embeddings, Kind::Plain),
+        ("/v1/messages/count_tokens", Api::Messages, Kind::Count),
+        ("/responses/input_tokens", Api::Responses, Kind::Count),
+    ];
+    for (ending, api, kind) in ENDINGS {
+        if let Some(start) = path.strip_suffix(ending) {
+            let (parent, name) = start.rsplit_once('/').unwrap_or_default();
+            let model_at = parent.ends_with("/deployments").then(|| start.len() - name.len()..start.len());
+            return Some(Call { api, kind, model_at });
+        }
+    }
+    let (start, method) = path.rsplit_once(':')?;
+    let (parent, model) = start.rsplit_once('/')?;
+    let is_claude = parent.ends_with("/publishers/anthropic/models");
+    let (api, kind) = match method {
+        "generatecontent" => (Api::Gemini, Kind::Plain),
+        "streamgeneratecontent" => (Api::Gemini, Kind::Stream),
+        "counttokens" => (Api::Gemini, Kind::Count),
+        "embedcontent" | "batchembedcontents" => (Api::GeminiEmbeddings, Kind::Plain),
+        "rawpredict" if is_claude && model == "count-tokens" => {
+            return Some(Call { api: Api::Messages, kind: Kind::Count, model_at: None });
+        }
+        "rawpredict" if is_claude => (Api::Messages, Kind::Plain),
+        "streamrawpredict" if is_claude => (Api::Messages, Kind::Stream),
+        _ => return None,
+    };
+    Some(Call { api, kind, model_at: Some(start.len() - model.len()..start.len()) })
+}
+
+fn guess_vendor(path: &str, cloud: Option<Cloud>, headers: &Headers) -> Vendor {
+    if headers.get("anthropic-version").is_some() {
+        Vendor::Anthropic
+    } else if cloud == Some(Cloud::Vertex) || path.contains("/v1beta") || headers.get("x-goog-api-key").is_some() {
+        Vendor::Google
+    } else {
+        Vendor::OpenAi
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn post(path: &str) -> Endpoint {
+        Endpoint::of(&Headers::from_iter([(":method", "POST"), (":path", path)]))
+    }
+
+    #[test]
+    fn knows_each_vendors_paths() {
+        let vertex = "/v1beta1/projects/p/locations/l/publishers";
+        for (path, api, model) in [
+            ("/v1/chat/completions", Api::Chat, None),
+            ("/openai/v1/responses", Api::Responses, None),
+            ("/openai/deployments/Prod-4o/embeddings?api-version=1", Api::Embeddings, Some("Prod-4o")),
+            ("/v1/messages?beta=true", Api::Messages, None),
+            ("/v1beta/models/gemini-2.5:generateContent", Api::Gemini, Some("gemini-2.5")),
+            ("/v1/models/e:batchEmbedContents", Api::GeminiEmbeddings, Some("e")),
+            (&format!("{vertex}/google/models/g:streamGenerateContent?alt=sse"), Api::Gemini, Some("g")),
+            (&format!("{vertex}/anthropic/models/c@1:streamRawPredict"), Api::Messages, Some("c@1")),
+        ] {
+            let endpoint = post(path);
+            assert_eq!((endpoint.api, endpoint.model(), endpoint.only_counts), (Some(api), model, false), "{path}");
+        }
+    }
+
+    #[test]
+    fn odd_spellings_are_still_calls() {
+        for path in [
+            "//v1//chat/completions/",
+            "/V1/Chat/%63ompletions",
+            "/v1/x/../chat/./completions;a",
+            "/chat%2Fcompletions",
+        ] {
+            assert_eq!(post(path).api, Some(Api::Chat), "{path}");
+        }
+        assert_eq!(post("/v1/models/g%3AgenerateContent").model(), Some("g"));
+    }
+
+    #[test]
+    fn look_alikes_are_not_calls() {
+        for path in
+            ["/v1/threads/t/messages", "/v1/messages/batches", "/v1/responses/r/cancel", "/v1/files", "", ":", "/é:é"]
+        {
+            assert_eq!(post(path).api, None, "{path}");
+        }
+        assert!(post("/v1/messages/count_tokens").only_counts);
+    }
+
+    #[test]
+    fn rewrites_the_model_and_drops_the_key() {
+        let endpoint = post("/v1/models/big:streamGenerateContent?key=secret&alt=sse");
+        assert_eq!(endpoint.rewritten(None, false), None);
+        assert_eq!(endpoint.rewritten(None, true).unwrap(), "/v1/models/big:streamGenerateContent?alt=sse");
+        assert_eq!(
+            endpoint.rewritten(Some("a/b?"), true).unwrap(),
+            "/v1/models/a%2Fb%3F:streamGenerateContent?alt=sse"
+        );
+    }
+}

@@ -1,0 +1,44 @@
+//! Where each vendor's API key travels.
+
+use std::borrow::Cow;
+
+use super::Vendor;
+use super::endpoint::{Cloud, Endpoint};
+use crate::headers::Headers;
+
+const BEARER: &str = "authorization";
+const KEY_HEADERS: [&str; 4] = ["x-api-key", "api-key", "x-goog-api-key", BEARER];
+/// These name or open the caller's account, so they go wherever its key goes and nowhere else.
+const ACCOUNT_HEADERS: [&str; 4] = ["openai-organization", "openai-project", "x-goog-user-project", "cookie"];
+
+/// Every key that the caller sent.
+pub fn presented<'a>(headers: &'a Headers, endpoint: &'a Endpoint) -> impl Iterator<Item = Cow<'a, str>> {
+    let in_headers = KEY_HEADERS.into_iter().filter_map(|name| {
+        let value = headers.text(name)?;
+        let bearer = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        Some(Cow::Borrowed(bearer.map_or(value, |(_, key)| key).trim()))
+    });
+    in_headers.chain(endpoint.query("key"))
+}
+
+/// The headers to remove when the caller's key must not travel on.
+pub fn carriers(headers: &Headers) -> Vec<&'static str> {
+    KEY_HEADERS.into_iter().chain(ACCOUNT_HEADERS).filter(|name| headers.get(name).is_some()).collect()
+}
+
+/// The header for a pool's own key. Where a vendor has two, the caller's SDK knows which its API version takes.
+pub fn header_for(endpoint: &Endpoint, carriers: &[&str]) -> &'static str {
+    let sent = |name| carriers.contains(&name);
+    match (endpoint.cloud, endpoint.vendor) {
+        (Some(Cloud::Azure), _) => "api-key",
+        (Some(Cloud::Vertex), _) if sent("x-goog-api-key") => "x-goog-api-key",
+        (Some(Cloud::Vertex), _) | (None, Vendor::OpenAi) => BEARER,
+        (None, Vendor::Anthropic) if sent(BEARER) && !sent("x-api-key") => BEARER,
+        (None, Vendor::Anthropic) => "x-api-key",
+        (None, Vendor::Google) => "x-goog-api-key",
+    }
+}
+
+pub fn header_value(header: &str, key: &str) -> String {
+    if header == BEARER { format!("Bearer {key}") } else { key.to_owned() }
+}

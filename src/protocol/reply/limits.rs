@@ -1,0 +1,180 @@
+//! What a provider's response headers say of its own limits.
+
+use std::time::UNIX_EPOCH;
+
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use crate::clock::{self, MILLISECOND, MINUTE, Micros, SECOND};
+use crate::headers::Headers;
+
+/// The longest that one reply can make a pool rest or hold back.
+pub const MAX_REST: Micros = 5 * MINUTE;
+/// For a `Retry-After` that makes no sense.
+const BACKOFF: Micros = SECOND;
+const MAX_LIMIT: f64 = 1e12;
+
+/// What a provider's limit counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Measure {
+    Requests,
+    /// Input, and the cap that the request declares: OpenAI's way.
+    RequestedTokens,
+    Tokens,
+    InputTokens,
+    OutputTokens,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allowance {
+    pub measure: Measure,
+    /// Azure may leave it out.
+    pub limit: Option<f64>,
+    pub remaining: f64,
+    /// Until the whole limit is available again.
+    pub resets_in: Option<Micros>,
+}
+
+/// How long the provider asks callers to stay away.
+pub fn retry_after(headers: &Headers, unix_ms: u64) -> Option<Micros> {
+    let (exact, standard) = (headers.get("retry-after-ms"), headers.get("retry-after"));
+    exact.or(standard)?;
+    let exact = headers.text("retry-after-ms").and_then(|text| scaled(text, MILLISECOND));
+    let standard = || {
+        let text = headers.text("retry-after")?;
+        let date = || httpdate::parse_http_date(text).ok()?.duration_since(UNIX_EPOCH).ok();
+        scaled(text, SECOND).or_else(|| until(clock::micros(date()?), unix_ms))
+    };
+    Some(exact.or_else(standard).unwrap_or(BACKOFF).min(MAX_REST))
+}
+
+pub fn allowances(headers: &Headers, unix_ms: u64) -> Vec<Allowance> {
+    let mut parts: Vec<(Measure, [Option<&str>; 3])> = Vec::new();
+    for (name, value) in headers.iter() {
+        let Some((measure, part)) = limit_header(name) else { continue };
+        if parts.iter().all(|(known, _)| *known != measure) {
+            parts.push((measure, [None; 3]));
+        }
+        let known = parts.iter_mut().find(|(known, _)| *known == measure);
+        if let Some(slot) = known.and_then(|(_, values)| values.get_mut(part)) {
+            *slot = str::from_utf8(value).ok();
+        }
+    }
+    // Anthropic's plain `tokens` headers only repeat the tighter of these two.
+    if parts.iter().any(|(measure, _)| matches!(measure, Measure::InputTokens | Measure::OutputTokens)) {
+        parts.retain(|(measure, _)| *measure != Measure::Tokens);
+    }
+    let amount = |text: Option<&str>| text?.parse().ok().filter(|amount| (0.0..=MAX_LIMIT).contains(amount));
+    let allowance = |(measure, [limit, remaining, reset]): (Measure, [Option<&str>; 3])| {
+        let (limit, remaining) = (amount(limit), amount(remaining)?);
+        let resets_in = reset.and_then(|text| reset_time(text, unix_ms));
+        let makes_sense = limit.map_or(resets_in.is_some(), |limit| limit >= 1.0 && remaining <= limit);
+        makes_sense.then_some(Allowance { measure, limit, remaining, resets_in })
+    };
+    parts.into_iter().filter_map(allowance).collect()
+}
+
+/// The measure, and whether the header is its limit (0), what remains (1) or its reset (2).
+fn limit_header(name: &[u8]) -> Option<(Measure, usize)> {
+    let (measure, part) = if let Some(rest) = name.strip_prefix(b"x-ratelimit-") {
+        match str::from_utf8(rest).ok()?.split_once('-')? {
+            (part, "requests") => (Measure::Requests, part),
+            (part, "tokens") => (Measure::RequestedTokens, part),
+            _ => return None,
+        }
+    } else {
+        match str::from_utf8(name.strip_prefix(b"anthropic-ratelimit-")?).ok()?.rsplit_once('-')? {
+            ("requests", part) => (Measure::Requests, part),
+            ("tokens", part) => (Measure::Tokens, part),
+            ("input-tokens", part) => (Measure::InputTokens, part),
+            ("output-tokens", part) => (Measure::OutputTokens, part),
+            _ => return None,
+        }
+    };
+    Some((measure, ["limit", "remaining", "reset"].iter().position(|known| *known == part)?))
+}
+
+fn reset_time(text: &str, unix_ms: u64) -> Option<Micros> {
+    let date = || {
+        let nanos = OffsetDateTime::parse(text, &Rfc3339).ok()?.unix_timestamp_nanos();
+        Some(until(Micros::try_from(nanos / 1000).ok()?, unix_ms).unwrap_or(0))
+    };
+    // A bare number is seconds: from now, or since 1970 if it is that large.
+    let seconds = || scaled(text, SECOND).map(|span| until(span, unix_ms).unwrap_or(span));
+    Some(seconds().or_else(|| duration(text)).or_else(date)?.min(MAX_REST))
+}
+
+/// A span such as `20ms`, `8.64s` or `1m30s`.
+pub fn duration(text: &str) -> Option<Micros> {
+    humantime::parse_duration(text).ok().map(|span| clock::micros(span).min(MAX_REST))
+}
+
+fn scaled(text: &str, unit: Micros) -> Option<Micros> {
+    let number = text.parse::<f64>().ok().filter(|number| number.is_finite() && *number >= 0.0)?;
+    Some((number * unit as f64) as Micros)
+}
+
+fn until(unix_micros: Micros, unix_ms: u64) -> Option<Micros> {
+    unix_micros.checked_sub(unix_ms.saturating_mul(MILLISECOND))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// 2026-01-01T00:00:00Z.
+    const NOW: u64 = 1_767_225_600_000;
+
+    #[test]
+    fn retry_after_in_each_form_is_understood_and_capped() {
+        for (value, expected) in [
+            ("7", 7 * SECOND),
+            ("0.5", 500 * MILLISECOND),
+            ("Thu, 01 Jan 2026 00:00:09 GMT", 9 * SECOND),
+            ("99999999999999999999999", MAX_REST),
+            ("Wed, 31 Dec 2025 00:00:00 GMT", BACKOFF),
+            ("-5", BACKOFF),
+            ("NaN", BACKOFF),
+            ("soon", BACKOFF),
+        ] {
+            assert_eq!(retry_after(&Headers::from_iter([("retry-after", value)]), NOW), Some(expected), "{value}");
+        }
+        let both = Headers::from_iter([("retry-after", "1"), ("retry-after-ms", "250")]);
+        assert_eq!(retry_after(&both, NOW), Some(250 * MILLISECOND));
+        assert_eq!(retry_after(&Headers::default(), NOW), None);
+    }
+
+    #[test]
+    fn resets_in_each_form_are_understood_and_capped() {
+        for (value, expected) in [
+            ("1m30s", Some(90 * SECOND)),
+            ("8.64s", Some(8640 * MILLISECOND)),
+            ("20ms", Some(20 * MILLISECOND)),
+            ("6m0s", Some(MAX_REST)),
+            ("12", Some(12 * SECOND)),
+            ("1767225604", Some(4 * SECOND)),
+            ("2026-01-01T01:00:03+01:00", Some(3 * SECOND)),
+            ("2025-01-01T00:00:00Z", Some(0)),
+            ("-1", None),
+        ] {
+            assert_eq!(reset_time(value, NOW), expected, "{value}");
+        }
+    }
+
+    #[test]
+    fn only_allowances_that_make_sense_are_kept() {
+        let headers = Headers::from_iter([
+            ("x-ratelimit-limit-requests", "-1"),
+            ("x-ratelimit-remaining-requests", "-1"),
+            ("x-ratelimit-limit-tokens", "10"),
+            ("x-ratelimit-remaining-tokens", "11"),
+            ("anthropic-ratelimit-tokens-limit", "9"),
+            ("anthropic-ratelimit-tokens-remaining", "9"),
+            ("anthropic-ratelimit-input-tokens-limit", "100"),
+            ("anthropic-ratelimit-input-tokens-remaining", "40"),
+        ]);
+        let input = Allowance { measure: Measure::InputTokens, limit: Some(100.0), remaining: 40.0, resets_in: None };
+        assert_eq!(allowances(&headers, NOW), [input]);
+    }
+}

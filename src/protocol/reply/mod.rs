@@ -1,0 +1,246 @@
+//! Watches a reply go by: its first real output, its errors, its end and its usage.
+
+mod fault;
+pub mod limits;
+mod skim;
+mod sse;
+#[cfg(test)]
+mod tests;
+mod usage;
+
+pub use self::fault::Fault;
+use self::skim::{Key, Reader, Skimmer};
+use self::sse::{Piece, Splitter};
+use self::usage::Reported;
+use super::{BYTES_PER_TOKEN, Vendor};
+use crate::clock::Micros;
+use crate::headers::Headers;
+use crate::money::Usage;
+
+/// A usage event is a few hundred bytes, so a longer event is passed on without waiting for its end.
+const MAX_HELD_BYTES: usize = 16 * 1024;
+
+#[derive(Debug)]
+pub struct Watch {
+    framing: Framing,
+    skimmer: Skimmer,
+    seen: Seen,
+    /// Set while the usage event, which the caller did not ask for, is still to be removed.
+    hider: Option<Hider>,
+}
+
+#[derive(Debug)]
+enum Framing {
+    Events(Splitter),
+    Json,
+    /// Compressed, although the provider was not offered that.
+    Opaque,
+}
+
+/// What the reply has shown so far.
+#[derive(Debug)]
+pub struct Seen {
+    vendor: Vendor,
+    status: Option<Fault>,
+    named_fault: Option<Fault>,
+    has_error: bool,
+    /// From the body; see `limits::retry_after` for the headers.
+    pub retry_delay: Option<Micros>,
+    /// The model has finished, though the connection may still be open.
+    pub is_finished: bool,
+    output_pieces: u64,
+    output_bytes: u64,
+    reported: Reported,
+    event_has_usage: bool,
+    event_has_choice: bool,
+}
+
+#[derive(Debug, Default)]
+struct Hider {
+    held: Vec<u8>,
+    /// The start of this event has gone to the caller already.
+    is_released: bool,
+    dropped_last: bool,
+}
+
+impl Watch {
+    pub fn new(vendor: Vendor, status: u64, headers: &Headers, hides_usage: bool) -> Watch {
+        const EVENT_STREAM: &[u8] = b"text/event-stream";
+        let media_type = headers.get("content-type").and_then(|value| value.get(..EVENT_STREAM.len()));
+        let framing = if headers.get("content-encoding").is_some_and(|coding| !coding.eq_ignore_ascii_case(b"identity"))
+        {
+            Framing::Opaque
+        } else if media_type.is_some_and(|media_type| media_type.eq_ignore_ascii_case(EVENT_STREAM)) {
+            Framing::Events(Splitter::default())
+        } else {
+            Framing::Json
+        };
+        let seen = Seen {
+            vendor,
+            status: Fault::of_status(status),
+            named_fault: None,
+            has_error: false,
+            retry_delay: None,
+            is_finished: false,
+            output_pieces: 0,
+            output_bytes: 0,
+            reported: Reported::default(),
+            event_has_usage: false,
+            event_has_choice: false,
+        };
+        let hider = (hides_usage && matches!(framing, Framing::Events(_))).then(Hider::default);
+        Watch { framing, skimmer: Skimmer::default(), seen, hider }
+    }
+
+    pub fn seen(&self) -> &Seen {
+        &self.seen
+    }
+
+    pub fn changes_length(&self) -> bool {
+        self.hider.is_some()
+    }
+
+    /// What must come before an event of our own. `None` if this reply cannot carry one.
+    pub fn event_break(&self) -> Option<&'static str> {
+        let Framing::Events(splitter) = &self.framing else { return None };
+        let caller_is_in_event = self.hider.as_ref().map_or(splitter.is_in_event(), |hider| hider.is_released);
+        Some(if caller_is_in_event { "\n\n" } else { "" })
+    }
+
+    /// Reads the next bytes. Returns what to send in their place, if they may not pass as they are.
+    pub fn feed(&mut self, chunk: &[u8], is_last: bool) -> Option<Vec<u8>> {
+        let splitter = match &mut self.framing {
+            Framing::Events(splitter) => splitter,
+            Framing::Json => {
+                self.skimmer.feed(chunk, &mut self.seen);
+                return None;
+            }
+            Framing::Opaque => return None,
+        };
+        let mut passing = Passing { chunk, decided: 0, rewritten: None };
+        let (mut rest, mut is_last) = (chunk, is_last);
+        while let Some(piece) = splitter.next(&mut rest) {
+            let end = chunk.len() - rest.len();
+            match (piece, &mut self.hider) {
+                (Piece::Data(data), _) => self.skimmer.feed(data, &mut self.seen),
+                (Piece::Done, _) => (self.seen.is_finished, is_last) = (true, true),
+                (Piece::ErrorName, _) => self.seen.has_error = true,
+                (Piece::EventEnd, hider) => {
+                    self.skimmer.restart();
+                    let is_only_usage = self.seen.end_event();
+                    if let Some(hider) = hider {
+                        hider.dropped_last = !std::mem::take(&mut hider.is_released) && is_only_usage;
+                        passing.decide(&mut hider.held, end, !hider.dropped_last);
+                    }
+                }
+                (Piece::LateLineFeed, Some(hider)) => passing.decide(&mut hider.held, end, !hider.dropped_last),
+                (Piece::LateLineFeed | Piece::Other, _) => {}
+            }
+        }
+        let hider = self.hider.as_mut()?;
+        let tail = chunk.get(passing.decided..).unwrap_or_default();
+        if is_last || hider.is_released || hider.held.len() + tail.len() > MAX_HELD_BYTES {
+            hider.is_released = splitter.is_in_event();
+            passing.decide(&mut hider.held, chunk.len(), true);
+        } else if !tail.is_empty() {
+            passing.rewrite();
+            hider.held.extend_from_slice(tail);
+        }
+        passing.rewritten
+    }
+}
+
+/// The part of one chunk that goes to the caller. Nothing is copied while all of it does.
+struct Passing<'a> {
+    chunk: &'a [u8],
+    decided: usize,
+    rewritten: Option<Vec<u8>>,
+}
+
+impl Passing<'_> {
+    fn rewrite(&mut self) -> &mut Vec<u8> {
+        self.rewritten.get_or_insert_with(|| self.chunk.get(..self.decided).unwrap_or_default().to_vec())
+    }
+
+    /// Keeps or drops what was `held`, together with the chunk up to `end`.
+    fn decide(&mut self, held: &mut Vec<u8>, end: usize, keeps: bool) {
+        let bytes = self.chunk.get(self.decided..end).unwrap_or_default();
+        if !keeps {
+            self.rewrite();
+        } else if self.rewritten.is_some() || !held.is_empty() {
+            self.rewrite().extend(held.iter().chain(bytes));
+        }
+        held.clear();
+        self.decided = end;
+    }
+}
+
+impl Seen {
+    /// Openers and pings are not output.
+    pub fn has_output(&self) -> bool {
+        self.output_pieces > 0
+    }
+
+    pub fn output_estimate(&self) -> u64 {
+        self.output_pieces.max(self.output_bytes.div_ceil(BYTES_PER_TOKEN))
+    }
+
+    pub fn usage(&self) -> Option<Usage> {
+        self.reported.usage()
+    }
+
+    /// The status refused the request, so the model never ran.
+    pub fn is_rejection(&self) -> bool {
+        self.status.is_some()
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        match (self.status, self.named_fault) {
+            (Some(Fault::RateLimit), Some(Fault::QuotaSpent)) => Some(Fault::QuotaSpent),
+            (Some(status), _) => Some(status),
+            (None, named) => self.has_error.then(|| named.unwrap_or(Fault::Provider)),
+        }
+    }
+
+    /// Returns whether the event carried usage and nothing else.
+    fn end_event(&mut self) -> bool {
+        let has_choice = std::mem::take(&mut self.event_has_choice);
+        std::mem::take(&mut self.event_has_usage) && !has_choice && !self.has_error
+    }
+}
+
+impl Reader for Seen {
+    fn enters(&mut self, path: &[Key]) -> bool {
+        use Key::*;
+        self.event_has_choice |= matches!(path, [Choices]);
+        matches!(path, [Usage | Error] | [Response, Usage | Error] | [Message, Usage])
+    }
+
+    fn object(&mut self, path: &[Key], json: &[u8]) {
+        if path.last() == Some(&Key::Usage) {
+            self.event_has_usage = true;
+            self.reported.read(self.vendor, json);
+        } else {
+            self.has_error = true;
+            (self.named_fault, self.retry_delay) = fault::read_error(json);
+        }
+    }
+
+    fn string(&mut self, path: &[Key], prefix: &[u8], length: usize) {
+        use Key::*;
+        let output_bytes = match (path, prefix) {
+            (_, b"") | ([Choices, _, Role], _) => return,
+            ([Type], b"error" | b"response.failed") | ([Error], _) => return self.has_error = true,
+            ([Type], b"message_stop" | b"response.completed" | b"response.incomplete")
+            | ([Choices | Candidates, FinishReason], _) => return self.is_finished = true,
+            ([Code], _) => return self.named_fault = str::from_utf8(prefix).ok().and_then(Fault::of_code),
+            ([Choices, Delta | Message, ..] | [Delta] | [Delta | Content, Text], _)
+            | ([Output, Content, Text] | [Candidates, Content, Parts, Text], _) => length,
+            // Images and signatures are output, but their length says nothing of tokens.
+            ([Candidates, Content, Parts, ..], _) => 0,
+            _ => return,
+        };
+        self.output_pieces += 1;
+        self.output_bytes += output_bytes as u64;
+    }
+}

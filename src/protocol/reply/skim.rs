@@ -1,0 +1,163 @@
+//! Follows JSON as its bytes arrive, in constant memory, and reports the few values that matter.
+//!
+//! A reply can be far larger than is worth holding (vectors, images, a whole answer repeated in the last
+//! event) with its usage at the very end. Arrays do not appear in paths, and nothing is validated.
+
+use memchr::memchr2;
+
+const MAX_PATH: usize = 5;
+const PREFIX_BYTES: usize = 32;
+/// Real usage and error objects are a few hundred bytes. A larger one is cut short, and then fails to parse.
+const MAX_CAPTURE_BYTES: usize = 16 * 1024;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Key {
+    #[default]
+    Other,
+    Candidates,
+    Choices,
+    Code,
+    Content,
+    Delta,
+    Error,
+    FinishReason,
+    Message,
+    Output,
+    Parts,
+    Response,
+    Role,
+    /// Text that the model wrote, under any of its names.
+    Text,
+    Type,
+    Usage,
+}
+
+impl Key {
+    fn of(name: &[u8]) -> Key {
+        match name {
+            b"candidates" => Key::Candidates,
+            b"choices" => Key::Choices,
+            b"code" => Key::Code,
+            b"content" => Key::Content,
+            b"delta" => Key::Delta,
+            b"error" => Key::Error,
+            b"finish_reason" | b"finishReason" => Key::FinishReason,
+            b"message" => Key::Message,
+            b"output" => Key::Output,
+            b"parts" => Key::Parts,
+            b"response" => Key::Response,
+            b"role" => Key::Role,
+            b"text" | b"thinking" | b"partial_json" => Key::Text,
+            b"type" => Key::Type,
+            b"usage" | b"usageMetadata" => Key::Usage,
+            _ => Key::Other,
+        }
+    }
+}
+
+pub trait Reader {
+    /// An object starts at `path`. Returning true asks for its bytes.
+    fn enters(&mut self, path: &[Key]) -> bool;
+    fn object(&mut self, path: &[Key], json: &[u8]);
+    /// A string of `length` bytes, of which `prefix` is the start.
+    fn string(&mut self, path: &[Key], prefix: &[u8], length: usize);
+}
+
+#[derive(Debug, Default)]
+pub struct Skimmer {
+    path: [Key; MAX_PATH],
+    /// Open objects.
+    depth: usize,
+    /// One bit for each open container, the innermost lowest: set for an object.
+    containers: u64,
+    expects_key: bool,
+    is_in_string: bool,
+    is_escaped: bool,
+    prefix: [u8; PREFIX_BYTES],
+    string_length: usize,
+    /// The depth at which the wanted object started.
+    captures_at: Option<usize>,
+    captured: Vec<u8>,
+}
+
+impl Skimmer {
+    pub fn feed(&mut self, input: &[u8], reader: &mut impl Reader) {
+        let (mut at, mut capture_from) = (0, 0);
+        while let Some(&byte) = input.get(at) {
+            if self.is_in_string {
+                at += self.read_string(input.get(at..).unwrap_or_default(), reader);
+                continue;
+            }
+            at += 1;
+            match byte {
+                b'"' => (self.is_in_string, self.string_length) = (true, 0),
+                b',' => self.expects_key = self.containers & 1 == 1,
+                b'[' => self.containers <<= 1,
+                b']' => self.containers >>= 1,
+                b'{' => {
+                    if self.captures_at.is_none() && reader.enters(self.path()) {
+                        (self.captures_at, capture_from) = (Some(self.depth), at - 1);
+                    }
+                    self.depth = self.depth.saturating_add(1);
+                    self.containers = self.containers << 1 | 1;
+                    self.expects_key = true;
+                }
+                b'}' => {
+                    self.depth = self.depth.saturating_sub(1);
+                    self.containers >>= 1;
+                    self.expects_key = false;
+                    if self.captures_at.take_if(|depth| *depth == self.depth).is_some() {
+                        self.capture(input.get(capture_from..at));
+                        reader.object(self.path(), &self.captured);
+                        self.captured.clear();
+                    }
+                }
+                _ => {}
+            }
+        }
+        if self.captures_at.is_some() {
+            self.capture(input.get(capture_from..));
+        }
+    }
+
+    /// Forgets a broken document, so that it cannot spoil the next.
+    pub fn restart(&mut self) {
+        *self = Skimmer::default();
+    }
+
+    fn path(&self) -> &[Key] {
+        self.path.get(..self.depth).unwrap_or(&self.path)
+    }
+
+    fn capture(&mut self, bytes: Option<&[u8]>) {
+        self.captured.extend(bytes.unwrap_or_default().iter().take(MAX_CAPTURE_BYTES - self.captured.len()));
+    }
+
+    /// Returns how many bytes it took.
+    fn read_string(&mut self, input: &[u8], reader: &mut impl Reader) -> usize {
+        if std::mem::take(&mut self.is_escaped) {
+            self.string_length = self.string_length.saturating_add(1);
+            return 1;
+        }
+        let end = memchr2(b'"', b'\\', input).unwrap_or(input.len());
+        let room = self.prefix.iter_mut().skip(self.string_length);
+        room.zip(input.iter().take(end)).for_each(|(kept, byte)| *kept = *byte);
+        self.string_length = self.string_length.saturating_add(end);
+        match input.get(end) {
+            Some(b'"') => self.end_string(reader),
+            Some(_) => self.is_escaped = true,
+            None => return end,
+        }
+        end + 1
+    }
+
+    fn end_string(&mut self, reader: &mut impl Reader) {
+        self.is_in_string = false;
+        let prefix = self.prefix.get(..self.string_length).unwrap_or(&self.prefix);
+        if !std::mem::take(&mut self.expects_key) {
+            reader.string(self.path(), prefix, self.string_length);
+        } else if let Some(key) = self.path.get_mut(self.depth.wrapping_sub(1)) {
+            *key = Key::of(prefix);
+        }
+    }
+}

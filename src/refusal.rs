@@ -1,0 +1,94 @@
+//! Every way of saying no: its name, its status and whether trying again can help.
+
+use std::borrow::Cow;
+
+use crate::clock::Micros;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reason {
+    InvalidRequest,
+    PolicyDenied,
+    TooLarge,
+    QueueFull,
+    QueueTimeout,
+    DeadlineUnreachable,
+    RateLimited,
+    BudgetExhausted,
+    RouteUnavailable,
+    Preempted,
+    StoreUnavailable,
+    DeadlineExceeded,
+}
+
+const RETRY: bool = true;
+const FINAL: bool = false;
+
+impl Reason {
+    fn row(self) -> (&'static str, u16, bool) {
+        match self {
+            Self::InvalidRequest => ("invalid_request", 400, FINAL),
+            Self::PolicyDenied => ("policy_denied", 403, FINAL),
+            Self::TooLarge => ("too_large", 413, FINAL),
+            Self::QueueFull => ("queue_full", 429, RETRY),
+            Self::QueueTimeout => ("queue_timeout", 429, RETRY),
+            Self::DeadlineUnreachable => ("deadline_unreachable", 429, RETRY),
+            Self::RateLimited => ("rate_limited", 429, RETRY),
+            Self::BudgetExhausted => ("budget_exhausted", 429, FINAL),
+            Self::RouteUnavailable => ("route_unavailable", 503, RETRY),
+            Self::Preempted => ("preempted", 503, RETRY),
+            Self::StoreUnavailable => ("store_unavailable", 503, RETRY),
+            Self::DeadlineExceeded => ("deadline_exceeded", 504, FINAL),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.row().0
+    }
+
+    pub fn status(self) -> u16 {
+        self.row().1
+    }
+
+    pub fn is_worth_retrying(self) -> bool {
+        self.row().2
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// The cause, and what the caller can do. It never quotes a prompt or a key.
+    pub message: Cow<'static, str>,
+    /// When a retry is likely to be admitted, if the reason is worth retrying.
+    pub retry_in: Micros,
+}
+
+impl Refusal {
+    pub fn new(reason: Reason, message: impl Into<Cow<'static, str>>) -> Self {
+        Self { reason, message: message.into(), retry_in: 0 }
+    }
+
+    pub fn invalid(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(Reason::InvalidRequest, message)
+    }
+
+    pub fn denied(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(Reason::PolicyDenied, message)
+    }
+
+    pub fn out_of_time() -> Self {
+        Self::new(Reason::DeadlineExceeded, "Its deadline passed; allow more time, or ask for less.")
+    }
+
+    pub fn over_rate() -> Self {
+        Self::new(Reason::RateLimited, "A rate limit allows no more for now; retry after the time given.")
+    }
+
+    pub fn no_books() -> Self {
+        Self::new(Reason::StoreUnavailable, "The gate cannot read its shared state; retry, or tell the operator.")
+    }
+
+    pub fn retry_in(self, retry_in: Micros) -> Self {
+        Self { retry_in, ..self }
+    }
+}

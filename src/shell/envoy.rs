@@ -1,0 +1,73 @@
+//! Envoy as the core's `Host`.
+
+use std::cell::RefCell;
+use std::time::UNIX_EPOCH;
+
+use hashbrown::HashMap;
+use proxy_wasm::hostcalls;
+use proxy_wasm::types::MetricType;
+
+use super::abi;
+use crate::clock::Micros;
+use crate::host::{Host, MetricKind};
+
+/// Envoy takes any version for a missing key, and zero means no check. So this one means "only if absent".
+const ABSENT: u32 = u32::MAX;
+
+#[derive(Default)]
+pub struct Envoy {
+    /// A queue keeps its number for as long as the shared data lives.
+    queues: RefCell<HashMap<String, u32>>,
+}
+
+impl Host for Envoy {
+    fn now(&self) -> Micros {
+        abi::monotonic_time()
+    }
+
+    fn unix_ms(&self) -> u64 {
+        let since_1970 = hostcalls::get_current_time().ok().and_then(|now| now.duration_since(UNIX_EPOCH).ok());
+        since_1970.map_or(0, |span| span.as_millis() as u64)
+    }
+
+    fn load(&self, key: &str) -> Option<(Vec<u8>, u32)> {
+        let (value, version) = hostcalls::get_shared_data(key).ok()?;
+        Some((value.unwrap_or_default(), version?))
+    }
+
+    fn swap(&self, key: &str, value: &[u8], expected: Option<u32>) -> bool {
+        hostcalls::set_shared_data(key, Some(value), Some(expected.unwrap_or(ABSENT))).is_ok()
+    }
+
+    fn listen(&self, name: &str) {
+        _ = hostcalls::register_shared_queue(name);
+    }
+
+    fn wake(&self, name: &str) {
+        let mut queues = self.queues.borrow_mut();
+        if !queues.contains_key(name) {
+            // An empty `vm_id` means this one.
+            queues
+                .extend(hostcalls::resolve_shared_queue("", name).ok().flatten().map(|queue| (name.to_owned(), queue)));
+        }
+        if let Some(queue) = queues.get(name) {
+            _ = hostcalls::enqueue_shared_queue(*queue, Some(b"!"));
+        }
+    }
+
+    fn define_metric(&self, kind: MetricKind, name: &str) -> Option<u32> {
+        let kind = match kind {
+            MetricKind::Counter => MetricType::Counter,
+            MetricKind::Gauge => MetricType::Gauge,
+        };
+        hostcalls::define_metric(kind, name).ok()
+    }
+
+    fn add_to_counter(&self, metric: u32, amount: u64) {
+        _ = hostcalls::increment_metric(metric, i64::try_from(amount).unwrap_or(i64::MAX));
+    }
+
+    fn set_gauge(&self, metric: u32, value: u64) {
+        _ = hostcalls::record_metric(metric, value);
+    }
+}

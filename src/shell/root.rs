@@ -1,0 +1,75 @@
+//! One loaded policy on one thread. Envoy makes a new root for each change of configuration.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use proxy_wasm::hostcalls;
+use proxy_wasm::traits::{Context, HttpContext, RootContext};
+use proxy_wasm::types::{BufferType, ContextType};
+
+use super::abi;
+use super::envoy::Envoy;
+use super::stream::Stream;
+use super::worker::Worker;
+use crate::gate::Gate;
+use crate::policy::Policy;
+
+pub struct Root {
+    id: u32,
+    worker: Option<Rc<RefCell<Worker>>>,
+}
+
+impl Root {
+    pub fn new(id: u32) -> Root {
+        Root { id, worker: None }
+    }
+
+    fn poll(&self, is_tick: bool) {
+        if let Some(worker) = &self.worker {
+            worker.borrow_mut().poll(self.id, is_tick);
+        }
+    }
+}
+
+impl Context for Root {
+    fn on_done(&mut self) -> bool {
+        if let Some(worker) = self.worker.take() {
+            worker.borrow_mut().gate.close();
+        }
+        true
+    }
+}
+
+impl RootContext for Root {
+    fn on_configure(&mut self, size: usize) -> bool {
+        let name = abi::property(&["plugin_name"]).unwrap_or_default();
+        let gate =
+            Policy::from_configuration(&abi::read(BufferType::PluginConfiguration, 0, size)).and_then(|policy| {
+                Gate::new(Envoy::default(), &String::from_utf8_lossy(&name), policy, abi::variable, abi::random_seed())
+            });
+        // Envoy's own error does not say why.
+        let gate = gate.inspect_err(|error| log::error!("weirgate: the policy is rejected: {error}"));
+        self.worker = gate.ok().map(|gate| Rc::new(RefCell::new(Worker::new(gate))));
+        self.worker.is_some()
+    }
+
+    fn on_tick(&mut self) {
+        self.poll(true);
+    }
+
+    fn on_queue_ready(&mut self, queue: u32) {
+        // There is a callback for each wake-up, but one poll serves all that have come.
+        let wake_ups = std::iter::from_fn(|| hostcalls::dequeue_shared_queue(queue).ok().flatten()).count();
+        if wake_ups > 0 {
+            self.poll(false);
+        }
+    }
+
+    fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
+        Some(Box::new(Stream::new(id, self.worker.clone()?)))
+    }
+
+    fn get_type(&self) -> Option<ContextType> {
+        Some(ContextType::HttpContext)
+    }
+}

@@ -1,0 +1,136 @@
+//! The callbacks of one HTTP request.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use proxy_wasm::traits::{Context, HttpContext};
+use proxy_wasm::types::{Action as Flow, BufferType, MapType};
+
+use super::abi;
+use super::worker::{self, Worker};
+use crate::books::RequestId;
+use crate::gate::{Action, ReplyPiece, ReplyStart};
+
+pub struct Stream {
+    id: RequestId,
+    worker: Rc<RefCell<Worker>>,
+    body_size: usize,
+    is_forwarded: bool,
+}
+
+fn details() -> String {
+    String::from_utf8_lossy(&abi::property(&["response", "code_details"]).unwrap_or_default()).into_owned()
+}
+
+impl Stream {
+    pub fn new(id: RequestId, worker: Rc<RefCell<Worker>>) -> Stream {
+        Stream { id, worker, body_size: 0, is_forwarded: false }
+    }
+
+    fn with_worker<T>(&self, event: impl FnOnce(&mut Worker) -> T) -> T {
+        let worker = &mut *self.worker.borrow_mut();
+        let result = event(worker);
+        worker.arm();
+        result
+    }
+
+    /// To go on from its own callback a request must return `Continue`; a resume there loses the body on HTTP/2.
+    fn follow(&mut self, action: Option<Action>) -> Flow {
+        self.is_forwarded |= action.is_some_and(worker::carry_out);
+        if self.is_forwarded { Flow::Continue } else { Flow::Pause }
+    }
+
+    fn finish_request(&mut self) -> Flow {
+        let action = self.with_worker(|Worker { gate, .. }| {
+            let body = gate.wants_body(self.id).then(|| abi::read(BufferType::HttpRequestBody, 0, self.body_size))?;
+            gate.on_request_body(self.id, &body)
+        });
+        self.follow(action)
+    }
+}
+
+impl Context for Stream {
+    /// Comes once for every request, however it ended.
+    fn on_done(&mut self) -> bool {
+        self.with_worker(|worker| {
+            worker.held.remove(&self.id);
+            worker.gate.on_end(self.id, details);
+        });
+        true
+    }
+}
+
+impl HttpContext for Stream {
+    fn on_http_request_headers(&mut self, _: usize, is_last: bool) -> Flow {
+        let headers = abi::headers(MapType::HttpRequestHeaders);
+        #[cfg(feature = "crash-on-request")]
+        assert!(headers.get("x-weirgate-crash").is_none(), "a test asked for this crash");
+        match self.with_worker(|worker| worker.gate.on_request_headers(self.id, headers, abi::property)) {
+            None if is_last => self.finish_request(),
+            action => self.follow(action),
+        }
+    }
+
+    fn on_http_request_body(&mut self, size: usize, is_last: bool) -> Flow {
+        if self.is_forwarded {
+            return Flow::Continue;
+        }
+        self.body_size = size;
+        match self.with_worker(|worker| worker.gate.on_request_size(self.id, size)) {
+            None if is_last => self.finish_request(),
+            action => self.follow(action),
+        }
+    }
+
+    fn on_http_request_trailers(&mut self, _: usize) -> Flow {
+        self.finish_request()
+    }
+
+    fn on_http_response_headers(&mut self, _: usize, is_last: bool) -> Flow {
+        let start = self.with_worker(|Worker { gate, .. }| {
+            let headers = gate.watches(self.id).then(|| abi::headers(MapType::HttpResponseHeaders))?;
+            let start = gate.on_response_headers(self.id, &headers, details);
+            if is_last {
+                gate.on_response_body(self.id, &[], true);
+            }
+            start
+        });
+        match start {
+            Some(ReplyStart::Pass(edit)) => worker::edit_headers(MapType::HttpResponseHeaders, &edit),
+            Some(ReplyStart::Replace(reply)) => {
+                worker::send(&reply);
+                return Flow::Pause;
+            }
+            None => {}
+        }
+        Flow::Continue
+    }
+
+    fn on_http_response_body(&mut self, size: usize, is_last: bool) -> Flow {
+        const BODY: BufferType = BufferType::HttpResponseBody;
+        let Worker { gate, held, .. } = &mut *self.worker.borrow_mut();
+        if !gate.watches(self.id) {
+            return Flow::Continue;
+        }
+        let seen = held.get(&self.id).map_or(0, |seen| size.min(*seen));
+        let ReplyPiece { replacement, is_held } =
+            gate.on_response_body(self.id, &abi::read(BODY, seen, size - seen), is_last);
+        if let Some(bytes) = &replacement {
+            abi::replace_start(BODY, size, &[&abi::read(BODY, 0, seen)[..], bytes].concat());
+        }
+        if !is_held {
+            return Flow::Continue;
+        }
+        held.insert(self.id, replacement.map_or(size, |bytes| seen + bytes.len()));
+        Flow::Pause
+    }
+
+    fn on_http_response_trailers(&mut self, _: usize) -> Flow {
+        let piece = self.with_worker(|worker| worker.gate.on_response_body(self.id, &[], true));
+        if piece.is_held {
+            self.worker.borrow_mut().held.entry(self.id).or_default();
+            return Flow::Pause;
+        }
+        Flow::Continue
+    }
+}

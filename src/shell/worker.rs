@@ -1,0 +1,98 @@
+//! What a root and its streams share: the gate, its timer, and the carrying out of its actions.
+
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use proxy_wasm::hostcalls;
+use proxy_wasm::types::{BufferType, MapType};
+
+use super::abi;
+use super::envoy::Envoy;
+use crate::books::RequestId;
+use crate::clock::{MILLISECOND, Micros};
+use crate::gate::{Action, Gate, HeaderEdit, Reply};
+
+pub struct Worker {
+    pub gate: Gate<Envoy>,
+    /// How many bytes of each reply Envoy is holding. It shows them again with the next piece.
+    pub held: HashMap<RequestId, usize>,
+    armed_for: Micros,
+}
+
+impl Worker {
+    pub fn new(gate: Gate<Envoy>) -> Worker {
+        let mut worker = Worker { gate, held: HashMap::new(), armed_for: Micros::MAX };
+        worker.arm();
+        worker
+    }
+
+    /// A root has one timer, so it is set for whatever comes first.
+    pub fn arm(&mut self) {
+        let due = self.gate.next_poll();
+        if due < self.armed_for {
+            let delay = due.saturating_sub(abi::monotonic_time()).div_ceil(MILLISECOND).max(1);
+            _ = hostcalls::set_tick_period(Duration::from_millis(delay));
+            self.armed_for = due;
+        }
+    }
+
+    /// Only a root's callback may act on requests: a reply sent from another request's callback hangs that one.
+    pub fn poll(&mut self, root: u32, is_tick: bool) {
+        for (id, action) in self.gate.poll() {
+            if hostcalls::set_effective_context(id).is_err() {
+                continue;
+            }
+            match action {
+                Action::Flush(bytes) => self.flush(id, &bytes),
+                action => {
+                    if carry_out(action) {
+                        _ = hostcalls::resume_http_request();
+                    }
+                }
+            }
+        }
+        _ = hostcalls::set_effective_context(root);
+        if is_tick {
+            self.armed_for = Micros::MAX;
+        }
+        self.arm();
+    }
+
+    fn flush(&mut self, id: RequestId, bytes: &str) {
+        if !bytes.is_empty() {
+            abi::append(BufferType::HttpResponseBody, bytes.as_bytes());
+        }
+        if self.held.remove(&id).is_some() || !bytes.is_empty() {
+            _ = hostcalls::resume_http_response();
+        }
+    }
+}
+
+/// Acts on the current request. Returns whether it should now go on to the router.
+pub fn carry_out(action: Action) -> bool {
+    match action {
+        Action::Forward { headers, body } => {
+            edit_headers(MapType::HttpRequestHeaders, &headers);
+            if !body.is_empty() {
+                let start = abi::read(BufferType::HttpRequestBody, 0, body.reach());
+                abi::replace_start(BufferType::HttpRequestBody, start.len(), &body.apply(&start));
+            }
+            return true;
+        }
+        Action::Reply(reply) => send(&reply),
+        Action::Reset => _ = hostcalls::reset_http_response(),
+        Action::Flush(_) => {}
+    }
+    false
+}
+
+pub fn edit_headers(map: MapType, edit: &HeaderEdit) {
+    let is_set = |name: &str| edit.set.iter().any(|(other, _)| other == name);
+    edit.remove.iter().filter(|name| !is_set(name)).for_each(|name| abi::remove_header(map, name));
+    edit.set.iter().for_each(|(name, value)| abi::set_header(map, name, value));
+}
+
+pub fn send(reply: &Reply) {
+    let headers = reply.headers.iter().map(|(name, value)| (&**name, value.as_str())).collect();
+    _ = hostcalls::send_http_response(reply.status.into(), headers, Some(reply.body.as_bytes()));
+}
