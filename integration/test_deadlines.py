@@ -94,6 +94,7 @@ def test_a_request_that_has_waited_gets_only_what_is_left(gate, main):
     assert int(main.last.headers["x-weirgate-deadline"]) / 1000 <= latest_deadline
 
 
-def test_envoys_default_route_timeout_gives_way_to_the_deadline(gate, main):
-    assert gate.call(chat()).outcome == SERVED
-    assert int(main.last.headers["x-envoy-expected-rq-timeout-ms"]) > 50_000
+def test_a_stream_may_outlast_envoys_default_timeout_of_15_seconds(gate, main):
+    main.script = mid_stream(Pause(15.5))
+    reply = gate.call(chat(stream=True))
+    assert (reply.outcome, reply.whole) == (SERVED, True)

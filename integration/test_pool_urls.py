@@ -27,15 +27,8 @@ def authority():
 
 @pytest.fixture
 def trust(authority, tmp_path):
-    """Swaps the system's roots for the test's own, and leaves the rest as rendered."""
     authority.cert_pem.write_to_path(tmp_path / "roots.pem")
-
-    def edit(config):
-        (cluster,) = config["static_resources"]["clusters"]
-        tls = cluster["transport_socket"]["typed_config"]["common_tls_context"]
-        tls["validation_context"]["trusted_ca"]["filename"] = str(tmp_path / "roots.pem")
-
-    return edit
+    return {"SSL_CERT_FILE": str(tmp_path / "roots.pem")}
 
 
 @pytest.mark.parametrize("prefix", ["/team/llm", "/team/llm/"])
@@ -47,18 +40,23 @@ def test_the_urls_path_goes_before_the_requests(lab, prefix):
         assert lab.main.last.headers["host"] == f"127.0.0.1:{lab.main.port}"
 
 
+def test_a_base_url_that_ends_in_v1_does_not_double_it(lab):
+    start(lab, lab.main.url + "/openai/v1").call(chat())
+    assert lab.main.last.path == "/openai/v1/chat/completions"
+
+
 def test_https_sends_the_pools_name_as_sni_and_host(lab, authority, trust):
     provider = tls_provider(lab, authority, "localhost")
-    reply = start(lab, provider.url, edit=trust).call(chat(stream=True))
+    reply = start(lab, provider.url, env=trust).call(chat(stream=True))
 
     assert (reply.outcome, reply.body) == (SERVED, provider.last.sent)
     assert provider.last.server_name == "localhost"
     assert provider.last.headers["host"] == f"localhost:{provider.port}"
 
 
-def test_a_certificate_from_an_unknown_authority_gets_no_request(lab, authority):
-    provider = tls_provider(lab, authority, "localhost")
-    gate = start(lab, provider.url)
+def test_a_certificate_from_an_unknown_authority_gets_no_request(lab, trust):
+    provider = tls_provider(lab, trustme.CA(), "localhost")
+    gate = start(lab, provider.url, env=trust)
     assert gate.call(chat()).outcome == UNAVAILABLE
     assert gate.envoy_stats("main.ssl.fail_verify_error") == {
         "cluster.main.ssl.fail_verify_error": 1
@@ -68,7 +66,7 @@ def test_a_certificate_from_an_unknown_authority_gets_no_request(lab, authority)
 
 def test_a_certificate_for_another_name_gets_no_request(lab, authority, trust):
     provider = tls_provider(lab, authority, "elsewhere.test")
-    gate = start(lab, provider.url, edit=trust)
+    gate = start(lab, provider.url, env=trust)
     assert gate.call(chat()).outcome == UNAVAILABLE
     assert gate.envoy_stats("main.ssl.fail_verify_san") == {"cluster.main.ssl.fail_verify_san": 1}
     assert provider.seen == []

@@ -1,10 +1,13 @@
 """`weirgate serve`, as a user runs it."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
 from contextlib import suppress
+from itertools import islice
+from urllib.parse import urlsplit
 
 import pytest
 import requests
@@ -14,14 +17,15 @@ from harness.programs import WEIRGATE
 from harness.waiting import PATIENCE, wait_for
 
 
-def free_ports():
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        return a.getsockname()[1], b.getsockname()[1]
+def addresses(process):
+    """The URLs of the gate and of its admin pages, which it prints once it is ready."""
+    printed = (re.search(r"http://127.0.0.1:\d+", line) for line in process.stdout)
+    return [found[0] for found in islice(filter(None, printed), 2)]
 
 
-def is_listening(port):
+def is_listening(url):
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex(("127.0.0.1", urlsplit(url).port)) == 0
 
 
 @pytest.fixture
@@ -33,9 +37,9 @@ def session():
 
 @pytest.fixture
 def serve(lab, tmp_path, envoy):
-    def serve(text, port, admin_port, **env):
+    def serve(text, port=0, **env):
         (tmp_path / "my policy.yaml").write_text(yaml.safe_dump(lab.policy(text)))
-        flags = ["--port", str(port), "--admin-port", str(admin_port), "--workers", "3"]
+        flags = ["--port", str(port), "--admin-port", "0", "--workers", "3"]
         process = subprocess.Popen(
             [WEIRGATE, "serve", "my policy.yaml", *flags],
             cwd=tmp_path,
@@ -58,33 +62,32 @@ def serve(lab, tmp_path, envoy):
 
 @pytest.mark.both_envoys
 def test_it_serves_a_policy_on_loopback_with_a_key_from_the_environment(lab, serve, session):
-    port, admin_port = free_ports()
     policy = "pools: {main: {max_active: 2, credential: {env: MAIN_KEY}}}"
-    serve(policy, port, admin_port, MAIN_KEY="sk-main-secret")
-    wait_for(lambda: is_listening(port), True, "the listener")
+    url, admin_url = addresses(serve(policy, MAIN_KEY="sk-main-secret"))
 
-    reply = session.post(f"http://127.0.0.1:{port}{chat().path}", data=chat().body)
+    reply = session.post(url + chat().path, data=chat().body)
     assert (reply.status_code, reply.headers["x-weirgate-action"]) == (200, "served")
     assert lab.main.last.headers["authorization"] == "Bearer sk-main-secret"
 
     def admin(path):
-        return session.get(f"http://127.0.0.1:{admin_port}/{path}")
+        return session.get(f"{admin_url}/{path}")
 
     assert admin("server_info").json()["command_line_options"]["concurrency"] == 3
-    assert f"::127.0.0.1:{port}" in admin("listeners").text
-    assert 'weirgate_active{pool="main"}' in admin("stats/prometheus").text
+    wait_for(
+        lambda: 'weirgate_active{pool="main"}' in admin("stats/prometheus").text, True, "metrics"
+    )
     assert "sk-main-secret" not in admin("config_dump").text
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM], ids=lambda s: s.name)
 def test_a_signal_stops_envoy_too(serve, ending):
-    port, admin_port = free_ports()
-    process = serve("pools: {main: {max_active: 2}}", port, admin_port)
-    wait_for(lambda: is_listening(port), True, "the listener")
+    process = serve("pools: {main: {max_active: 2}}")
+    url, _ = addresses(process)
+    assert is_listening(url)
 
     process.send_signal(ending)
-    process.wait(PATIENCE)
-    wait_for(lambda: is_listening(port), False, "the listener")
+    assert process.wait(PATIENCE) == 0
+    assert not is_listening(url)
 
 
 @pytest.mark.parametrize(
@@ -96,14 +99,14 @@ def test_a_signal_stops_envoy_too(serve, ending):
     ids=["bad-policy", "missing-key"],
 )
 def test_it_exits_with_the_cause_if_it_cannot_serve(serve, policy, cause):
-    process = serve(policy, *free_ports())
+    process = serve(policy)
     output, _ = process.communicate(timeout=PATIENCE)
     assert process.returncode == 1
     assert cause in output
 
 
 def test_it_names_a_port_that_is_taken(lab, serve):
-    process = serve("pools: {main: {max_active: 2}}", lab.spare.port, free_ports()[0])
+    process = serve("pools: {main: {max_active: 2}}", lab.spare.port)
     output, _ = process.communicate(timeout=PATIENCE)
     assert process.returncode == 1
     assert str(lab.spare.port) in output

@@ -1,0 +1,40 @@
+"""The files in envoy/, which users copy."""
+
+import pytest
+import yaml
+from harness.apis import chat
+from harness.client import SERVED
+from harness.config import listener, prepare_for_tests, weirgate_filter
+from harness.programs import ROOT
+from harness.scripts import held
+
+
+@pytest.mark.both_envoys
+def test_the_hand_written_envoy_yaml_runs_the_filter(lab):
+    def use_the_example(config):
+        config.clear()
+        config |= yaml.safe_load((ROOT / "envoy/envoy.yaml").read_bytes())
+        prepare_for_tests(config)
+        vm = weirgate_filter(listener(config))["typed_config"]["config"]["vm_config"]
+        vm["code"]["local"]["filename"] = str(ROOT / vm["code"]["local"]["filename"])
+        (cluster,) = config["static_resources"]["clusters"]
+        (server,) = cluster["load_assignment"]["endpoints"][0]["lb_endpoints"]
+        server["endpoint"]["address"]["socket_address"]["port_value"] = lab.main.port
+
+    gate = lab.start("pools: {main: {max_active: 1}}", edit=use_the_example)
+    assert gate.call(chat()).actions == {"served"}
+    assert "x-weirgate-cluster" not in lab.main.last.headers
+
+    lab.main.script = held()
+    assert gate.call(chat(timeout="300ms")).outcome == (504, "deadline_exceeded")
+
+
+def test_the_example_policy_serves_and_classifies(lab):
+    example = (ROOT / "envoy/policy.yaml").read_text()
+    example = example.replace("http://127.0.0.1:8000", lab.main.url)
+    gate = lab.start(example.replace("http://127.0.0.1:8001", lab.spare.url))
+
+    for request in [chat(tenant="oncall"), chat(), chat(app="nightly-etl"), chat(model="small")]:
+        assert gate.call(request).outcome == SERVED
+    classes = [seen.headers["x-weirgate-class"] for seen in lab.main.seen]
+    assert (classes, len(lab.spare.seen)) == (["critical", "interactive", "background"], 1)
