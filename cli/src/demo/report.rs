@@ -7,9 +7,11 @@ use crate::table::table;
 use crate::traffic::{Call, Ending, Outcome};
 
 const LEGEND: &str = "\
-served: answered at once        queued: answered after a wait
-rerouted: answered by the spare  refused: told why, and when to retry
-failed: met the outage before Weirgate had left the provider";
+served    answered with no wait
+queued    answered after a wait
+rerouted  answered by the spare provider
+refused   told why, and when to retry
+failed    met the outage before the breaker opened";
 
 #[derive(Default)]
 struct Tally {
