@@ -47,8 +47,8 @@ impl Gate {
             Self::None => bare_envoy(provider).await,
             Self::OneQueue => stock_envoy(provider, json!({"main": [slots, LONG_QUEUE]})).await,
             Self::FixedSplit => {
-                // The foreground queue is about as long as can drain in time.
-                let lanes = json!({"background": [slots / 4, LONG_QUEUE], "main": [slots - slots / 4, slots / 2]});
+                // A short foreground queue, so that what waits in it can still be on time.
+                let lanes = json!({"background": [slots / 4, LONG_QUEUE], "main": [slots - slots / 4, slots / 4]});
                 stock_envoy(provider, lanes).await
             }
             Self::Haproxy => return haproxy(provider, slots),
