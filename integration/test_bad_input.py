@@ -69,7 +69,8 @@ def test_a_malformed_request_neither_waits_for_a_slot_nor_spends_the_rate(lab):
     assert [running.result().outcome, gate.call(chat()).outcome] == [SERVED, SERVED]
 
 
-def test_deep_nesting_does_not_overflow_the_stack(gate):
+def test_deep_nesting_does_not_overflow_the_stack(gate, main):
+    main.script = play(*document(200, b"{}"))
     nested = b'{"a":[' * 100_000 + b"]}" * 100_000
     body = b'{"model":"big","messages":[{"content":%b}],"tools":%b}' % (nested, nested)
     assert gate.call(chat().with_body(body)).outcome in (SERVED, INVALID)

@@ -2,7 +2,7 @@
 
 import pytest
 from harness.apis import chat
-from harness.client import SERVED
+from harness.client import SERVED, Http1
 from harness.programs import CRASHING_MODULE
 from harness.scripts import held
 from harness.waiting import wait_for
@@ -27,16 +27,19 @@ def start_full(lab, workers):
     return gate
 
 
-def crash_a_worker(gate):
+def crash_workers(gate, count):
     gate.expects_panic = True
-    assert gate.call(chat(crash="1")).status == 503
+    # A crash closes its connection, so connect first, or one worker would be dealt them all.
+    for connection in [gate.connect() for _ in range(count)]:
+        with connection:
+            assert Http1(connection, chat(crash="1")).result().status == 503
 
 
 def test_a_dead_workers_slot_goes_to_a_waiter_and_the_others_are_kept(lab):
     gate = start_full(lab, workers=4)
     for _ in range(4):
         gate.enqueue(chat())
-    crash_a_worker(gate)
+    crash_workers(gate, 1)
 
     # One running request and one waiter died with the worker.
     lab.main.wait_for(5)
@@ -51,8 +54,7 @@ def test_a_dead_workers_slot_goes_to_a_waiter_and_the_others_are_kept(lab):
 @pytest.mark.parametrize("workers", [1, 4])
 def test_every_slot_comes_back_when_every_worker_dies(lab, workers):
     gate = start_full(lab, workers)
-    for _ in range(workers):
-        crash_a_worker(gate)
+    crash_workers(gate, workers)
     gate.wait_until_idle()
 
     # Envoy gives a worker a fresh VM on its next request, after a short back-off.

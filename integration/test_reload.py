@@ -124,13 +124,13 @@ def test_a_bad_update_is_rejected_and_the_old_policy_keeps_serving(lab, discover
 def test_a_policy_can_be_written_by_hand_in_envoys_yaml(lab, form):
     policy = lab.policy("""
         pools: {main: {cluster: main, max_active: 3, breaker: {failure_rate: 50%}}}
-        classes: {bulk: {priority: 9, max_output_tokens: 3000000000, max_queued_bytes: 5000000000}}
+        classes: {bulk: {priority: 9, max_output_tokens: 300, max_queued_bytes: 5000000000}}
         default_class: bulk
     """)
     gate = lab.start(limit(1), edit=with_configuration(form(policy)))
     assert gate.call(chat()).outcome == SERVED
     assert lab.main.last.headers["x-weirgate-priority"] == "9"
-    assert lab.main.last.json["max_completion_tokens"] == 3_000_000_000
+    assert lab.main.last.json["max_completion_tokens"] == 300
 
 
 @both_forms
@@ -138,7 +138,7 @@ def test_a_policy_can_be_written_by_hand_in_envoys_yaml(lab, form):
     ("text", "path", "fix"),
     [
         ("pools: {main: {max_actve: 1}}", "pools.main", "max_active"),
-        ("pools: {main: {max_active: 0}}", "pools.main.max_active", "at least 1"),
+        ("pools: {main: {max_active: 0}}", "pools.main.max_active", "from 1"),
         (
             "{pools: {main: {max_active: 1}}, models: {big: {pool: mian}}}",
             "models.big.pool",

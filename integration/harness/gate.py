@@ -61,12 +61,16 @@ class Gate:
     def log(self) -> str:
         return self._log.read_text(errors="replace")
 
+    def connect(self) -> socket.socket:
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
+
     def send(
         self, request: Request, http: type[Call] = Http1, tls: ssl.SSLContext | None = None
     ) -> Call:
         """Returns once the request is sent. Read the reply from the call."""
-        connection = socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection = self.connect()
         if tls:
             connection = tls.wrap_socket(connection, server_hostname="localhost")
         self._calls.append(call := http(connection, request))
