@@ -14,7 +14,7 @@ async def install(spec: str, prefix: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("spec", help="a conda match spec, such as 'rust-src ==1.95.0'")
+    parser.add_argument("spec", help="a conda match spec, such as 'llama.cpp ==9222'")
     parser.add_argument("prefix", help="the folder to install into")
     args = parser.parse_args()
     asyncio.run(install(args.spec, args.prefix))

@@ -5,7 +5,7 @@ TOOLS=$PWD/.tools
 VENV=$TOOLS/venv
 # Tools run as `$PYTHON -m NAME`, because the venv's own scripts break when the project is moved.
 PYTHON=$VENV/bin/python
-WASM_TARGET=wasm32-unknown-unknown
+WASM_TARGET=wasm32-wasip1
 DOWNLOAD_SECONDS=90
 
 # Bash ignores `set -e` inside $(...), so steps that can run there end in `|| die`.
@@ -84,27 +84,9 @@ tool() {
     esac
 }
 
-# build_wasm_std SYSROOT: compiles the standard library, for machines where rustup cannot fetch it.
-build_wasm_std() {
-    local source libs=$1.partial/lib/rustlib/$WASM_TARGET/lib build=$CARGO_TARGET_DIR/wasm-std
-    source=$(conda_package rust-src "$(rustc --version | cut -d ' ' -f 2)")
-    RUSTC_BOOTSTRAP=1 RUSTFLAGS='-Zforce-unstable-if-unmarked -Cembed-bitcode=yes -Cpanic=abort' \
-        cargo build --locked --release --target "$WASM_TARGET" --target-dir "$build" \
-        --manifest-path "$source/lib/rustlib/src/rust/library/Cargo.toml" -p std -p panic_abort
-    mkdir -p "$libs"
-    cp "$build/$WASM_TARGET"/release/deps/*.{rlib,rmeta} "$libs"
-    mv "$1.partial" "$1"
-}
-
 # cargo_wasm SUBCOMMAND [ARGS]: runs cargo on the module, for the wasm target.
 cargo_wasm() {
-    local cargo=(cargo "$1" --locked -p weirgate --target "$WASM_TARGET") sysroot
-    sysroot=$TOOLS/wasm-std-$(rustc --version | cut -d ' ' -f 2)
-    if [[ ! -d $(rustc --print target-libdir --target "$WASM_TARGET") && ! -d $sysroot ]]; then
-        with_time_limit rustup target add "$WASM_TARGET" || build_wasm_std "$sysroot"
-    fi
-    if [[ -d $sysroot ]]; then
-        cargo+=(--config "target.$WASM_TARGET.rustflags = ['--sysroot', '''$sysroot''']")
-    fi
-    "${cargo[@]}" "${@:2}"
+    [[ -d $(rustc --print target-libdir --target "$WASM_TARGET") ]] || rustup target add "$WASM_TARGET" ||
+        die "cannot add Rust's $WASM_TARGET target; install it, or install Rust with rustup"
+    cargo "$1" --locked -p weirgate --target "$WASM_TARGET" "${@:2}"
 }

@@ -11,6 +11,8 @@ use crate::refusal::{Reason, Refusal};
 
 /// A forecast can be off by this factor, so a request is refused early only if it would miss `max_wait` by more.
 const FORECAST_ERROR: Micros = 2;
+/// Behind fewer waiters than this, luck matters more than the forecast.
+const LONG_QUEUE: u32 = 8;
 
 #[derive(Debug)]
 pub enum Verdict {
@@ -51,7 +53,7 @@ impl Ledger {
             return Verdict::Refuse(Refusal::over_rate().retry_in(forecast.wait()));
         }
         let misses_deadline = now.at + forecast.for_turn + first_output > claim.deadline;
-        let misses_wait = forecast.ahead > 0 && forecast.for_turn / FORECAST_ERROR > may_wait;
+        let misses_wait = forecast.ahead >= LONG_QUEUE && forecast.for_turn / FORECAST_ERROR > may_wait;
         let is_late =
             forecast.is_measured && (misses_deadline || misses_wait) && pool.victim_for(queue, now.at).is_none();
         let is_too_large = u64::from(claim.bytes) > queue.terms.max_queued_bytes;

@@ -56,7 +56,7 @@ pub struct Lanes {
     by_bytes: BTreeSet<(u64, Id)>,
     waiting: u32,
     waiting_weight: f64,
-    /// The work that busy tenants have really had so far. A returning tenant starts here: idleness earns nothing.
+    /// The work that busy tenants have finished so far. A returning tenant starts here: idleness earns nothing.
     level: Work,
 }
 
@@ -116,8 +116,7 @@ impl Lanes {
             if lane.waiters.is_empty() {
                 lane.weight = claim.weight.into();
             }
-            // On average, running requests are half done.
-            level = level.max(lane.served - lane.prepaid / 2.0);
+            level = level.max(lane.served - lane.prepaid);
             lane.active += 1;
             lane.served += charge;
             lane.prepaid += charge;

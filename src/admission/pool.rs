@@ -115,8 +115,7 @@ impl Pool {
     }
 
     fn credit_bound(&self, queue: &Queue, work: Work, now: Micros) -> Work {
-        let limit = f64::from(self.limit(now));
-        let slots = (queue.terms.min_share * limit).ceil();
+        let (limit, slots) = (f64::from(self.limit(now)), self.share_of_slots(queue, now).ceil());
         CREDIT_REQUESTS * work.max(slots * self.usual_hold(queue) / limit)
     }
 
@@ -125,12 +124,13 @@ impl Pool {
         let (queue, demand) = (self.queue(claim.class)?, Demand::of(claim.tokens));
         let work = self.work(demand, self.expected_hold(queue, claim), now);
         let bound = self.credit_bound(queue, work, now);
+        let is_stoppable = queue.terms.preemptible && !self.is_owed(queue, claim, now);
         let queue = self.queue_mut(claim.class)?;
         queue.active += 1;
         queue.lanes.start(claim, work);
         queue.traffic.start(demand, entry == Entry::Waits, now);
         queue.spend_credit(work, bound, now);
-        if queue.terms.preemptible {
+        if is_stoppable {
             queue.stoppable.insert((now, ticket));
         }
         self.active += 1;

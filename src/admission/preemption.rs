@@ -17,8 +17,9 @@ impl Pool {
     /// The newest request of the lowest class loses least. No class is pushed below its `min_share`.
     pub fn victim_for(&self, queue: &Queue, now: Micros) -> Option<TicketId> {
         let below = self.queues.iter().rev().take_while(|other| other.terms.priority > queue.terms.priority);
-        let mut above_share =
-            below.filter(|other| other.stoppable.len() as f64 > self.share_of_slots(other, now).floor());
+        let mut above_share = below.filter(|other| {
+            f64::from(other.active.saturating_sub(self.stopping)) > self.share_of_slots(other, now).floor()
+        });
         above_share.find_map(|other| other.stoppable.last()).map(|(_, ticket)| *ticket)
     }
 

@@ -12,8 +12,9 @@ use crate::clock::Micros;
 use crate::id::Id;
 use crate::policy::terms::ClassTerms;
 
-/// Slots are whole and estimates lag, so credit grows a little faster than the share that it must at least give.
-const SHARE_MARGIN: f64 = 1.15;
+/// A share is a least, yet slots pass from one request to the next with gaps. So a class is given a little
+/// more: this factor, but at most this much.
+const SHARE_MARGIN: (f64, f64) = (1.15, 0.02);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Queue {
@@ -61,9 +62,13 @@ impl Queue {
         self.active == 0 && self.waiting() == 0
     }
 
+    pub fn min_share(&self) -> f64 {
+        (self.terms.min_share * SHARE_MARGIN.0).min(self.terms.min_share + SHARE_MARGIN.1)
+    }
+
     pub fn credit(&self, now: Micros) -> Work {
         let waited = if self.waiting() > 0 { now.saturating_sub(self.credit_at) } else { 0 };
-        self.credit + waited as f64 * self.terms.min_share * SHARE_MARGIN
+        self.credit + waited as f64 * self.min_share()
     }
 
     /// `bound` keeps a long wait from buying a flood, and a spell of plenty from being paid back in famine.

@@ -10,6 +10,9 @@ use crate::clock::Micros;
 
 /// A wait is harmless if it is within both this part of the class's `max_wait` and this part of its own running time.
 const HARMLESS_WAIT: (f64, f64) = (0.1, 0.25);
+/// A busy spell tends to last, and so does a lull. So what is kept moves by this part of a slot, for each slot
+/// that the protected classes use above or below half of their reserves.
+const FLEX: f64 = 0.2;
 /// Keeps a share such as 10% of 30 from rounding up to 4.
 const ROUNDING: f64 = 1e-9;
 
@@ -39,28 +42,32 @@ impl Pool {
         above.filter(|other| other.class != queue.class && other.terms.reserve > 0.0)
     }
 
-    /// Each reserve is rounded up to whole slots, but together they keep no more than their sum.
+    /// No class has more slots kept free than its reserve, rounded up. Together, the slots that they use and
+    /// those kept for them come to about the sum of their reserves.
     fn slots_kept_from(&self, queue: &Queue, now: Micros) -> u32 {
         let limit = f64::from(self.limit(now));
         let (mut reserved, mut active, mut wanted, mut kept) = (0.0, 0.0, 0.0, 0.0_f64);
         for other in self.guarded_against(queue) {
-            let reserve = other.terms.reserve * limit;
+            let (reserve, turnover) = (other.terms.reserve * limit, self.harmless_turnover(other));
             reserved += reserve;
             active += f64::from(other.active);
-            wanted += (self.slots_wanted(other, now).min(reserve - ROUNDING).ceil() - f64::from(other.active)).max(0.0);
-            kept = kept.max(wanted.min(reserved.round().max(1.0) - active));
+            if !other.is_empty() || !other.traffic.has_gone(now) {
+                let missing = other.traffic.burst(now) - f64::from(other.active);
+                wanted += (missing.min((reserve - ROUNDING).ceil()) - turnover).ceil().max(0.0);
+            }
+            // A reserve of less than a slot still keeps one, if slots come free only slowly.
+            let least = (1.0 - turnover).round();
+            let flexed = reserved + FLEX * (active - reserved / 2.0);
+            kept = kept.max(wanted.min(flexed.round().max(least) - active));
         }
         kept.min(limit - 1.0) as u32
     }
 
-    /// Enough for the class's bursts, less the slots that come free anyway while it waits harmlessly.
-    fn slots_wanted(&self, queue: &Queue, now: Micros) -> f64 {
-        if queue.is_empty() && queue.traffic.has_gone(now) {
-            return 0.0;
-        }
+    /// The slots that come free anyway while the class waits harmlessly. Those need not be kept.
+    fn harmless_turnover(&self, queue: &Queue) -> f64 {
         let harmless = (queue.terms.max_wait as f64 * HARMLESS_WAIT.0).min(self.usual_hold(queue) * HARMLESS_WAIT.1);
         let ending = |other: &Queue| Some(f64::from(other.active) * harmless / other.traffic.holds.mean()?.max(1.0));
-        queue.traffic.burst() - self.queues.iter().filter_map(ending).sum::<f64>()
+        self.queues.iter().filter_map(ending).sum()
     }
 
     /// What is left in a bucket is not lost, so this can be generous: as much as the class has drawn lately.
@@ -79,7 +86,7 @@ impl Pool {
 
     /// The slots that the class's `min_share` comes to.
     pub fn share_of_slots(&self, queue: &Queue, now: Micros) -> f64 {
-        queue.terms.min_share * f64::from(self.limit(now))
+        queue.min_share() * f64::from(self.limit(now))
     }
 
     /// Whole slots of its share are the class's at once. A part of a slot, or of a rate, is earned by waiting.
@@ -89,6 +96,10 @@ impl Pool {
             return false;
         }
         let (on_slots, on_rates) = self.work_by_kind(Demand::of(claim.tokens), self.expected_hold(queue, claim), now);
-        (active + 1.0 <= share + ROUNDING && on_slots >= on_rates) || queue.credit(now) >= on_slots.max(on_rates)
+        if on_rates > on_slots {
+            return queue.credit(now) >= on_rates;
+        }
+        let borrowed = active + 1.0 - share;
+        borrowed <= ROUNDING || queue.credit(now) >= on_slots * borrowed
     }
 }

@@ -7,9 +7,13 @@ use crate::average::{Average, ENOUGH_SAMPLES, fading, freshness};
 use crate::clock::{Micros, SECOND};
 
 /// A class is idle after this many of its usual gaps between arrivals.
-const IDLE_GAPS: f64 = 10.0;
+const IDLE_GAPS: f64 = 20.0;
 /// Whatever its gaps, that time lies within these multiples of how long its requests last.
 const IDLE_HOLDS: (f64, f64) = (4.0, 100.0);
+/// The same, while its gaps are not yet known.
+const IDLE_HOLDS_AT_FIRST: f64 = 40.0;
+/// A burst fades from memory over this many of the class's requests, end to end.
+const BURST_HOLDS: f64 = 50.0;
 /// The span over which a class's draw on rate limits is summed.
 pub const DRAW_SPAN: Micros = 10 * SECOND;
 /// About how many starts the drain rate remembers.
@@ -23,8 +27,8 @@ pub struct Traffic {
     pub holds: Average,
     /// The time to first output: for plain replies, and for streams.
     first_outputs: [Average; 2],
-    /// How many of its requests each arrival found there, itself included. This shows bursts, as a mean over time would not.
-    crowds: Average,
+    /// The most requests that it has had at once lately, as of its last arrival. A mean would hide its bursts.
+    peak: f64,
     gaps: Average,
     last_arrival: Option<Micros>,
     last_end: Micros,
@@ -60,10 +64,10 @@ impl Traffic {
     }
 
     pub fn arrive(&mut self, crowd: u32, now: Micros) {
+        self.peak = self.peak(now).max(crowd.into());
         if let Some(last) = self.last_arrival.replace(now) {
             self.gaps.add(now.saturating_sub(last) as f64, now);
         }
-        self.crowds.add(crowd.into(), now);
     }
 
     pub fn start(&mut self, demand: Demand, has_waited: bool, now: Micros) {
@@ -97,16 +101,23 @@ impl Traffic {
         self.drawn * fading(now.saturating_sub(self.last_start), DRAW_SPAN)
     }
 
-    /// How many requests it has at once in a burst.
-    pub fn burst(&self) -> f64 {
-        self.crowds.high()
+    /// How many requests it may soon have at once. While it is new, its peak may still be rising.
+    pub fn burst(&self, now: Micros) -> f64 {
+        let peak = self.peak(now);
+        peak + if self.holds.trusted(now).is_some() { 1.0 } else { peak.max(1.0) }
+    }
+
+    fn peak(&self, now: Micros) -> f64 {
+        let elapsed = now.saturating_sub(self.last_arrival.unwrap_or(now));
+        self.peak * self.holds.mean().map_or(1.0, |hold| fading(elapsed, (hold * BURST_HOLDS) as Micros))
     }
 
     /// Whether it has been away for longer than its own rhythm explains.
     pub fn has_gone(&self, now: Micros) -> bool {
         let hold = self.holds.mean().unwrap_or(0.0);
         let rhythm = self.gaps.mean().map_or(0.0, |gap| gap * IDLE_GAPS);
-        let patience = rhythm.min(hold * IDLE_HOLDS.1).max(hold * IDLE_HOLDS.0);
+        let least = if self.gaps.trusted(now).is_some() { IDLE_HOLDS.0 } else { IDLE_HOLDS_AT_FIRST };
+        let patience = rhythm.min(hold * IDLE_HOLDS.1).max(hold * least);
         self.last_arrival.is_none_or(|arrival| now.saturating_sub(arrival.max(self.last_end)) as f64 > patience)
     }
 

@@ -82,27 +82,8 @@ pub fn property(path: &[&str]) -> Option<Vec<u8>> {
     receive(|data, size| unsafe { get_property(path.as_ptr(), path.len(), data, size) })
 }
 
-// Envoy serves these WASI calls to any module. The standard library for this target does not use them.
-
+/// An `Instant` will not give its number, and workers must compare theirs.
 pub fn monotonic_time() -> Micros {
     // SAFETY: it takes no pointer of ours.
     unsafe { wasip1::clock_time_get(wasip1::CLOCKID_MONOTONIC, 0) }.unwrap_or(0) / 1000
-}
-
-pub fn random_seed() -> u64 {
-    let mut seed = [0; 8];
-    // SAFETY: `seed` has room for that many bytes.
-    _ = unsafe { wasip1::random_get(seed.as_mut_ptr(), seed.len()) };
-    u64::from_le_bytes(seed)
-}
-
-pub fn variable(name: &str) -> Option<String> {
-    // SAFETY: it takes no pointer of ours.
-    let (count, size) = unsafe { wasip1::environ_sizes_get() }.ok()?;
-    let (mut starts, mut text) = (vec![std::ptr::null_mut(); count], vec![0; size]);
-    // SAFETY: both buffers have the sizes that the host asked for.
-    unsafe { wasip1::environ_get(starts.as_mut_ptr(), text.as_mut_ptr()) }.ok()?;
-    String::from_utf8_lossy(&text)
-        .split('\0')
-        .find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
 }

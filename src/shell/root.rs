@@ -1,6 +1,7 @@
 //! One loaded policy on one thread. Envoy makes a new root for each change of configuration.
 
 use std::cell::RefCell;
+use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
 use proxy_wasm::hostcalls;
@@ -45,7 +46,8 @@ impl RootContext for Root {
         let name = abi::property(&["plugin_name"]).unwrap_or_default();
         let gate =
             Policy::from_configuration(&abi::read(BufferType::PluginConfiguration, 0, size)).and_then(|policy| {
-                Gate::new(Envoy::default(), &String::from_utf8_lossy(&name), policy, abi::variable, abi::random_seed())
+                let (name, seed) = (String::from_utf8_lossy(&name), RandomState::new().hash_one(self.id));
+                Gate::new(Envoy::default(), &name, policy, |variable| std::env::var(variable).ok(), seed)
             });
         // Envoy's own error does not say why.
         let gate = gate.inspect_err(|error| log::error!("weirgate: the policy is rejected: {error}"));

@@ -1,0 +1,12 @@
+//! The real core, on several workers and a fake clock.
+
+mod breaker;
+mod budgets;
+mod fairness;
+mod incidents;
+mod journal;
+mod policy;
+mod rates;
+mod scheduler;
+mod simulation;
+mod world;

@@ -1,0 +1,223 @@
+//! Random policies, traffic and mishaps, with the design's promises checked at every step.
+//!
+//! `WEIRGATE_SEEDS=0..10000 cargo test --release simulation` runs more seeds, or the one that failed.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use fastrand::Rng;
+
+use crate::world::{Answer, Call, Chaos, Ending, MAX_WAKE_DELAY, MINUTE, MS, Record, SECOND, World, call, find};
+
+const QUICK_SEEDS: &str = "0..150";
+const CLASSES: [&str; 3] = ["critical", "interactive", "background"];
+const TENANTS: [&str; 4] = ["limited", "heavy", "a", "b"];
+const DEADLINE: u64 = 6 * SECOND;
+/// Timers fire on whole milliseconds, and a cut stream is given a few more for its error event.
+const SLACK: u64 = 20 * MS;
+/// After this long a silent worker may be taken for dead, and its slots given to others.
+const SUSPICION: u64 = 2 * SECOND;
+
+#[derive(Debug)]
+struct Plan {
+    main: usize,
+    spare: usize,
+    /// With none of the following, a free slot and a waiter may never exist together.
+    is_plain: bool,
+    tenant_slots: usize,
+    per_minute: u64,
+    burst: u64,
+    /// In tokens, each of which costs one unit.
+    budget: u64,
+    policy: String,
+}
+
+fn plan(random: &mut Rng) -> Plan {
+    let (main, spare, is_plain) = (random.usize(1..8), random.usize(1..4), random.u8(..3) == 0);
+    let (tenant_slots, per_minute, burst, budget) =
+        (random.usize(1..4), random.u64(60..1200), random.u64(1..10), random.u64(500..20_000));
+    let mut maybe = |text: &str| if !is_plain && random.bool() { text.to_owned() } else { String::new() };
+    let pool = [maybe("adaptive: {min_active: 1},"), maybe("tokens_per_minute: 30000,")].concat();
+    let (reserve, share, preemptible) = (maybe("reserve: 30%,"), maybe("min_share: 20%,"), maybe("preemptible: true,"));
+    let (rate, limited) = match is_plain {
+        true => (String::new(), String::new()),
+        false => (
+            format!("requests_per_minute: {per_minute}, burst: {burst},"),
+            format!(
+                "max_active: {tenant_slots}, budget: {{amount: {budget}, per: month}}, {}",
+                maybe("requests_per_minute: 120,")
+            ),
+        ),
+    };
+    let (price, queue) = ("price: {input: 1000000, output: 1000000}", random.u32(0..40));
+    let policy = format!(
+        "pools:
+  main: {{{pool} {rate} max_active: {main}, trusted_for: [secret], breaker: {{min_samples: 4, cooldown: 1s, ramp: 2s}}}}
+  spare: {{max_active: {spare}, credential: {{env: SPARE}}}}
+models: {{big: {{pool: main, {price}}}, small: {{pool: spare, {price}}}}}
+classes:
+  critical: {{{reserve} deadline: 6s, max_wait: 2s, max_queue: {queue}}}
+  interactive: {{{reserve} deadline: 6s, max_wait: 500ms, max_queue: {queue}, fallback: [{{from: big, to: small, workloads: [chat]}}]}}
+  background: {{{share} {preemptible} deadline: 6s, max_wait: 5s, max_queue: {queue}, max_queued_bytes: 5000}}
+tenants: {{limited: {{{limited} weight: 1}}, heavy: {{weight: 3}}}}"
+    );
+    Plan { main, spare, is_plain, tenant_slots, per_minute, burst, budget, policy }
+}
+
+fn random_call(random: &mut Rng) -> Call {
+    let mut it = call(CLASSES[random.usize(..3)]).of(TENANTS[random.usize(..4)]).capped(random.u64(1..300));
+    // Whole tenths of a second, so that many events fall together and race.
+    it = it
+        .at(random.u64(..100) * 100 * MS)
+        .lasting(random.u64(1..20) * 100 * MS - MS)
+        .tokens(random.u64(1..100), random.u64(1..300));
+    it.worker = Some(random.usize(..8));
+    it.hangs_up_after = (random.u8(..6) == 0).then(|| random.u64(..15) * 100 * MS);
+    for (header, value) in
+        [("x-weirgate-workload", "chat"), ("x-weirgate-sensitivity", "secret"), ("x-weirgate-timeout", "700ms")]
+    {
+        if random.u8(..3) == 0 {
+            it = it.with(header, value);
+        }
+    }
+    it
+}
+
+/// Which promises a run's mishaps leave intact.
+#[derive(Default)]
+struct Mishaps {
+    longest_stall: u64,
+    has_deaths: bool,
+}
+
+fn simulate(seed: u64, planted: Chaos) {
+    let mut random = Rng::with_seed(seed);
+    let (plan, workers) = (plan(&mut random), random.usize(1..6));
+    let mut world = World::seeded(&plan.policy, workers, seed);
+    world.set_chaos(Chaos { interleavings: random.f64() * 0.5, lost_swaps: random.f64() * 0.3, ..planted });
+    let (mut dice, outage) = (random.fork(), random.u64(..10 * SECOND));
+    let fails = if plan.is_plain { 0..0 } else { outage..outage + 3 * SECOND };
+    world.set_provider(move |visit| match dice.u8(..8) {
+        _ if visit.pool == "spare" || !fails.contains(&visit.now) => Answer { first_output: 0, ..Answer::ok() },
+        0 => Answer::error(429).with("retry-after", 1),
+        1 => Answer { ending: Ending::Reset, ..Answer::ok() },
+        2 => Answer { ending: Ending::Error(r#"{"type":"overloaded_error"}"#), ..Answer::ok() },
+        3 => Answer { first_output: MINUTE, ..Answer::ok() },
+        4 => Answer::error(400),
+        _ => Answer::error(503),
+    });
+    world.send_all((0..random.usize(20..200)).map(|_| random_call(&mut random)).collect::<Vec<_>>());
+
+    let (mut mishaps, mut idle_since) = (Mishaps::default(), None);
+    for tenth in 1..=200 {
+        match random.u8(..100) {
+            0 if !plan.is_plain => {
+                world.kill(random.usize(..workers));
+                mishaps.has_deaths = true;
+            }
+            1 if !plan.is_plain => {
+                let span = if random.bool() { random.u64(..500 * MS) } else { random.u64(..5 * SECOND) };
+                world.stall(random.usize(..workers), span);
+                mishaps.longest_stall += span;
+            }
+            2 => world.reload(&plan.policy),
+            3 => world.step_wall_clock(random.i64(-3_600_000..3_600_000)),
+            _ => {}
+        }
+        while world.step(tenth * 100 * MS) {
+            check_step(&world, &plan, &mishaps, &mut idle_since);
+        }
+    }
+    world.finish();
+    check_outcome(&world, &plan, &mishaps);
+}
+
+fn check_step(world: &World, plan: &Plan, mishaps: &Mishaps, idle_since: &mut Option<u64>) {
+    let records = world.records();
+    if mishaps.longest_stall < SUSPICION {
+        assert!(
+            world.in_flight("main") <= plan.main && world.in_flight("spare") <= plan.spare,
+            "a pool is over its limit"
+        );
+        let is_running = |it: &&Record| it.sent.is_some() && it.ended.is_none() && it.call.tenant == "limited";
+        assert!(
+            plan.is_plain || records.iter().filter(is_running).count() <= plan.tenant_slots,
+            "a tenant is over its limit"
+        );
+    }
+    let is_waiting = |it: &Record| it.call.at < world.now() && it.sent.is_none() && it.ended.is_none();
+    let is_wasteful = plan.is_plain && world.in_flight("main") < plan.main && records.iter().any(is_waiting);
+    if let Some(since) = *idle_since {
+        assert!(world.now() - since < SLACK + MAX_WAKE_DELAY, "a waiter was not woken for a free slot");
+    }
+    *idle_since = is_wasteful.then(|| idle_since.unwrap_or(world.now()));
+}
+
+fn check_outcome(world: &World, plan: &Plan, mishaps: &Mishaps) {
+    let records = world.records();
+    let late = SLACK + mishaps.longest_stall;
+    for it in records.iter() {
+        let sent = |name| it.call.headers.iter().any(|(other, _)| *other == name);
+        let deadline = if sent("x-weirgate-timeout") { 700 * MS } else { DEADLINE };
+        assert!(it.ended.unwrap() <= it.call.at + deadline + late, "it outlived its deadline: {it:?}");
+        assert!(it.status != 0 || it.call.hangs_up_after.is_some() || mishaps.has_deaths, "it got no answer: {it:?}");
+        assert!(!(it.is_whole && it.body.contains("error")), "a cut stream looks whole: {it:?}");
+        let is_rerouted = it.pool.as_deref() == Some("spare");
+        let is_approved =
+            it.call.class == "interactive" && sent("x-weirgate-workload") && !sent("x-weirgate-sensitivity");
+        assert!(is_approved || !is_rerouted, "it went to a model that is not approved: {it:?}");
+        assert_eq!(find(&it.sent_headers, "authorization").is_some(), is_rerouted, "the wrong key travelled: {it:?}");
+        if it.status == 200 {
+            assert_eq!(it.header("x-weirgate-action").unwrap().contains("rerouted"), is_rerouted, "{it:?}");
+        }
+    }
+    if !mishaps.has_deaths {
+        assert_eq!(world.metric("requests_total", &[]), records.len() as u64, "each request is counted once");
+    }
+    if plan.is_plain || mishaps.longest_stall >= SUSPICION {
+        return;
+    }
+    let mut starts: Vec<_> =
+        records.iter().filter(|it| it.pool.as_deref() == Some("main")).filter_map(|it| it.sent).collect();
+    starts.sort_unstable();
+    for (first, last) in (0..starts.len()).flat_map(|last| (0..last).map(move |first| (first, last))) {
+        let allowed = plan.burst + (starts[last] - starts[first] + late) * plan.per_minute / MINUTE;
+        assert!(((last - first) as u64) < allowed, "the rate limit was passed at {}", starts[last]);
+    }
+    let mut spent: HashMap<&str, u64> = HashMap::new();
+    records
+        .iter()
+        .filter(|it| it.is_whole)
+        .for_each(|it| *spent.entry(&it.call.tenant).or_default() += it.call.input + it.output());
+    assert!(spent.get("limited").is_none_or(|spent| *spent <= plan.budget), "the budget was passed: {spent:?}");
+}
+
+/// The first seed that fails, with its message.
+fn first_failure(seeds: &str, planted: Chaos) -> Option<(u64, String)> {
+    let (from, to) = seeds.split_once("..").expect("seeds are given as FROM..TO");
+    (from.parse().unwrap()..to.parse().unwrap()).find_map(|seed| {
+        let panic = catch_unwind(AssertUnwindSafe(|| simulate(seed, planted))).err()?;
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Some((seed, message.unwrap_or_default().to_owned()))
+    })
+}
+
+#[test]
+fn every_promise_holds() {
+    let seeds = std::env::var("WEIRGATE_SEEDS").unwrap_or(QUICK_SEEDS.into());
+    if let Some((seed, message)) = first_failure(&seeds, Chaos::default()) {
+        panic!("WEIRGATE_SEEDS={seed}..{} fails: {message}\n{}", seed + 1, plan(&mut Rng::with_seed(seed)).policy);
+    }
+}
+
+#[test]
+fn a_planted_double_release_is_caught() {
+    let (_, message) = first_failure(QUICK_SEEDS, Chaos { double_releases: 0.05, ..Chaos::default() }).unwrap();
+    assert!(message.contains("over its limit"), "{message}");
+}
+
+#[test]
+fn a_planted_lost_wake_up_is_caught() {
+    let (_, message) = first_failure(QUICK_SEEDS, Chaos { lost_wakes: 0.05, ..Chaos::default() }).unwrap();
+    assert!(message.contains("was not woken"), "{message}");
+}

@@ -1,0 +1,183 @@
+//! One request: what its caller sends, how the provider treats it, and what became of it.
+
+use serde_json::json;
+use weirgate::unstable::{Headers, Micros};
+
+use super::{MS, SECOND};
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub at: Micros,
+    pub worker: Option<usize>,
+    pub class: &'static str,
+    pub tenant: String,
+    pub model: String,
+    pub headers: Vec<(&'static str, String)>,
+    pub input: u64,
+    pub output: u64,
+    pub cap: Option<u64>,
+    /// From its start at the provider to its last token.
+    pub lasts: Micros,
+    /// The caller hangs up if it has no output by then.
+    pub patience: Option<Micros>,
+    /// The caller hangs up then, whatever it has.
+    pub hangs_up_after: Option<Micros>,
+}
+
+pub fn call(class: &'static str) -> Call {
+    Call {
+        at: 0,
+        worker: None,
+        class,
+        tenant: "anyone".into(),
+        model: "big".into(),
+        headers: Vec::new(),
+        input: 20,
+        output: 100,
+        cap: None,
+        lasts: SECOND,
+        patience: None,
+        hangs_up_after: None,
+    }
+}
+
+impl Call {
+    pub fn at(self, at: Micros) -> Call {
+        Call { at, ..self }
+    }
+
+    pub fn of(self, tenant: &str) -> Call {
+        Call { tenant: tenant.into(), ..self }
+    }
+
+    pub fn lasting(self, lasts: Micros) -> Call {
+        Call { lasts, ..self }
+    }
+
+    pub fn tokens(self, input: u64, output: u64) -> Call {
+        Call { input, output, ..self }
+    }
+
+    pub fn capped(self, cap: u64) -> Call {
+        Call { cap: Some(cap), ..self }
+    }
+
+    pub fn with(mut self, header: &'static str, value: impl ToString) -> Call {
+        self.headers.push((header, value.to_string()));
+        self
+    }
+
+    pub(super) fn head(&self, method: &str, path: &str) -> Headers {
+        let usual = [(":method", method), (":path", path), ("authorization", "Bearer own-key")];
+        let control = [("x-weirgate-class", self.class), ("x-weirgate-tenant", &self.tenant)];
+        usual.into_iter().chain(control).chain(self.headers.iter().map(|(name, value)| (*name, &**value))).collect()
+    }
+
+    pub(super) fn body(&self) -> Vec<u8> {
+        // With its quotes, the text comes to four bytes for each token.
+        let text = "x".repeat((self.input as usize * 4).saturating_sub(2));
+        let body =
+            json!({"model": self.model, "stream": true, "max_tokens": self.cap, "messages": [{"content": text}]});
+        body.to_string().into_bytes()
+    }
+}
+
+/// What the provider does with one request.
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub status: u16,
+    pub headers: Vec<(&'static str, String)>,
+    pub first_output: Micros,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    Whole,
+    Reset,
+    /// An error object, as the body or as the last event.
+    Error(&'static str),
+}
+
+impl Answer {
+    pub fn ok() -> Answer {
+        Answer { status: 200, headers: Vec::new(), first_output: 50 * MS, ending: Ending::Whole }
+    }
+
+    pub fn error(status: u16) -> Answer {
+        Answer { status, ending: Ending::Error("{}"), ..Answer::ok() }
+    }
+
+    pub fn with(mut self, header: &'static str, value: impl ToString) -> Answer {
+        self.headers.push((header, value.to_string()));
+        self
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub call: Call,
+    pub worker: usize,
+    /// The pool that it reached, with the headers that the gate set and removed.
+    pub pool: Option<String>,
+    pub sent_headers: Vec<(String, String)>,
+    pub removed_headers: Vec<String>,
+    pub sent_cap: Option<u64>,
+    pub sent: Option<Micros>,
+    pub first_output: Option<Micros>,
+    pub ended: Option<Micros>,
+    pub status: u16,
+    pub headers: Vec<(String, String)>,
+    pub body: String,
+    pub is_whole: bool,
+}
+
+pub fn find<'a>(headers: &'a [(String, String)], name: &str) -> Option<&'a str> {
+    headers.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_str())
+}
+
+impl Record {
+    pub(super) fn new(call: Call, worker: usize) -> Record {
+        Record {
+            call,
+            worker,
+            pool: None,
+            sent_headers: Vec::new(),
+            removed_headers: Vec::new(),
+            sent_cap: None,
+            sent: None,
+            first_output: None,
+            ended: None,
+            status: 0,
+            headers: Vec::new(),
+            body: String::new(),
+            is_whole: false,
+        }
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        find(&self.headers, name)
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        self.header("x-weirgate-reason")
+    }
+
+    pub fn retry_after(&self) -> Micros {
+        self.header("retry-after-ms").unwrap().parse::<u64>().unwrap() * MS
+    }
+
+    pub fn waited(&self) -> Option<Micros> {
+        Some(self.sent? - self.call.at)
+    }
+
+    /// The provider obeys the cap that it was sent.
+    pub fn output(&self) -> u64 {
+        self.call.output.min(self.sent_cap.unwrap_or(u64::MAX))
+    }
+
+    /// Its time in a slot between `from` and `to`.
+    pub fn slot_time(&self, from: Micros, to: Micros) -> Micros {
+        self.sent.map_or(0, |sent| self.ended.unwrap_or(to).min(to).saturating_sub(sent.max(from)))
+    }
+}

@@ -1,0 +1,346 @@
+//! A pretend Envoy: several workers on the real core, with callers on one side and providers on the other.
+
+mod call;
+mod host;
+mod worker;
+
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use serde_json::Value;
+use weirgate::Policy;
+use weirgate::unstable::{Action, Micros};
+
+pub use self::call::{Answer, Call, Ending, Record, call, find};
+use self::worker::Worker;
+
+pub const MS: Micros = 1_000;
+pub const SECOND: Micros = 1_000_000;
+pub const MINUTE: Micros = 60 * SECOND;
+pub const MAX_WAKE_DELAY: Micros = 500;
+/// 2026-03-10T12:00Z.
+const START_UNIX_MS: u64 = 1_773_144_000_000;
+
+/// The chance of each mishap, whenever it could happen.
+#[derive(Clone, Copy, Default)]
+pub struct Chaos {
+    /// Another worker runs in the middle of a callback.
+    pub interleavings: f64,
+    pub lost_swaps: f64,
+    /// Planted faults, which a correct Envoy and shell never commit.
+    pub lost_wakes: f64,
+    pub double_releases: f64,
+}
+
+/// A request at the provider's door.
+pub struct Visit<'a> {
+    pub now: Micros,
+    pub pool: &'a str,
+    /// The requests that the pool already has.
+    pub active: usize,
+    pub record: &'a Record,
+}
+
+type Provider = Box<dyn FnMut(Visit) -> Answer>;
+
+#[derive(Debug)]
+enum Event {
+    Arrive(usize),
+    Headers(usize, Answer),
+    Output(usize),
+    Finish(usize, Ending),
+    HangUp { call: usize, unless_served: bool },
+    Wake,
+    Timer,
+    Die,
+}
+
+struct Inner {
+    now: Cell<Micros>,
+    wall_step_ms: Cell<i64>,
+    random: RefCell<fastrand::Rng>,
+    chaos: Cell<Chaos>,
+    store: RefCell<HashMap<String, (Vec<u8>, u32)>>,
+    swapped_bytes: Cell<usize>,
+    listeners: RefCell<HashMap<String, usize>>,
+    metrics: RefCell<Vec<(String, u64)>>,
+    events: RefCell<BTreeMap<(Micros, u64), (usize, Event)>>,
+    scheduled: Cell<u64>,
+    workers: RefCell<Vec<Rc<Worker>>>,
+    /// The workers that get new requests.
+    serving: RefCell<Vec<usize>>,
+    records: RefCell<Vec<Record>>,
+    in_flight: RefCell<HashMap<String, usize>>,
+    provider: RefCell<Provider>,
+}
+
+impl Inner {
+    fn unix_ms(&self) -> u64 {
+        (START_UNIX_MS + self.now.get() / MS).saturating_add_signed(self.wall_step_ms.get())
+    }
+
+    fn happens(&self, chance: f64) -> bool {
+        chance > 0.0 && self.random.borrow_mut().f64() < chance
+    }
+
+    fn wake_delay(&self) -> Micros {
+        self.random.borrow_mut().u64(0..=MAX_WAKE_DELAY)
+    }
+
+    fn schedule(&self, delay: Micros, worker: usize, event: Event) {
+        let order = self.scheduled.replace(self.scheduled.get() + 1);
+        self.events.borrow_mut().insert((self.now.get() + delay, order), (worker, event));
+    }
+
+    fn worker(&self, at: usize) -> Rc<Worker> {
+        self.workers.borrow()[at].clone()
+    }
+
+    /// Runs the next event up to `until`, unless its worker is in the middle of another.
+    fn step(&self, until: Micros) -> bool {
+        let is_ready = |(worker, event): &(usize, Event)| match event {
+            Event::Arrive(_) => self.serving.borrow().iter().all(|worker| !self.worker(*worker).is_busy()),
+            _ => matches!(event, Event::Die) || !self.worker(*worker).is_busy(),
+        };
+        let mut events = self.events.borrow_mut();
+        let Some(next) = events.first_entry().filter(|next| next.key().0 <= until && is_ready(next.get())) else {
+            return false;
+        };
+        let ((at, _), (mut worker, event)) = next.remove_entry();
+        drop(events);
+        self.now.set(at.max(self.now.get()));
+        if let Event::Arrive(call) = event {
+            let serving = self.serving.borrow();
+            worker = serving[worker % serving.len()];
+            self.records.borrow_mut()[call].worker = worker;
+        }
+        self.worker(worker).handle(self, event);
+        true
+    }
+
+    fn maybe_interleave(&self) {
+        if self.happens(self.chaos.get().interleavings) {
+            self.step(self.now.get() + MAX_WAKE_DELAY);
+        }
+    }
+}
+
+pub struct World {
+    inner: Rc<Inner>,
+    policy: Value,
+}
+
+/// Fills in `version` and the tenant header, and lets every tenant that lists no classes use them all.
+pub fn policy(yaml: &str) -> Value {
+    let mut policy: Value = serde_saphyr::from_str(yaml).unwrap();
+    policy["version"] = 1.into();
+    policy["identity"] = serde_json::json!({"tenant": {"header": "x-weirgate-tenant"}});
+    if policy["classes"].is_null() {
+        policy["classes"] = serde_json::json!({"only": {"deadline": "1h", "max_wait": "1h", "max_queue": 100_000}});
+    }
+    let classes: Vec<_> = policy["classes"].as_object().unwrap().keys().cloned().collect();
+    policy["default_class"] = classes[0].clone().into();
+    let unlisted = &mut policy["tenants"]["*"];
+    *unlisted = if unlisted.is_null() { serde_json::json!({}) } else { unlisted.take() };
+    for tenant in policy["tenants"].as_object_mut().unwrap().values_mut() {
+        tenant.as_object_mut().unwrap().entry("classes").or_insert(classes.clone().into());
+    }
+    policy
+}
+
+impl World {
+    pub fn new(yaml: &str) -> World {
+        World::seeded(yaml, 4, 1)
+    }
+
+    pub fn seeded(yaml: &str, workers: usize, seed: u64) -> World {
+        let inner = Inner {
+            now: Cell::new(0),
+            wall_step_ms: Cell::new(0),
+            random: fastrand::Rng::with_seed(seed).into(),
+            chaos: Cell::default(),
+            store: RefCell::default(),
+            swapped_bytes: Cell::new(0),
+            listeners: RefCell::default(),
+            metrics: RefCell::default(),
+            events: RefCell::default(),
+            scheduled: Cell::new(0),
+            workers: RefCell::default(),
+            serving: RefCell::default(),
+            records: RefCell::default(),
+            in_flight: RefCell::default(),
+            provider: RefCell::new(Box::new(|_| Answer::ok())),
+        };
+        let world = World { inner: Rc::new(inner), policy: policy(yaml) };
+        let serving = (0..workers).map(|_| world.add_worker()).collect();
+        world.inner.serving.replace(serving);
+        // Like the copy on Envoy's main thread, this one ticks but never serves.
+        world.add_worker();
+        world
+    }
+
+    fn add_worker(&self) -> usize {
+        let at = self.inner.workers.borrow().len();
+        let worker = Worker::new(&self.inner, at, Policy::from_value(self.policy.clone()).unwrap());
+        self.inner.workers.borrow_mut().push(Rc::new(worker));
+        self.inner.schedule(0, at, Event::Wake);
+        at
+    }
+
+    pub fn now(&self) -> Micros {
+        self.inner.now.get()
+    }
+
+    pub fn unix_ms(&self) -> u64 {
+        self.inner.unix_ms()
+    }
+
+    pub fn set_chaos(&self, chaos: Chaos) {
+        self.inner.chaos.set(chaos);
+    }
+
+    pub fn set_provider(&self, provider: impl FnMut(Visit) -> Answer + 'static) {
+        *self.inner.provider.borrow_mut() = Box::new(provider);
+    }
+
+    /// A call whose time has passed is sent now. Returns its number.
+    pub fn send(&self, call: Call) -> usize {
+        let (mut records, at) = (self.inner.records.borrow_mut(), call.at.max(self.now()));
+        let worker = call.worker.unwrap_or(records.len());
+        self.inner.schedule(at - self.now(), worker, Event::Arrive(records.len()));
+        records.push(Record::new(call.at(at), worker));
+        records.len() - 1
+    }
+
+    pub fn send_all(&self, calls: impl IntoIterator<Item = Call>) -> Vec<usize> {
+        calls.into_iter().map(|call| self.send(call)).collect()
+    }
+
+    /// Runs one event, if any comes by `until`.
+    pub fn step(&self, until: Micros) -> bool {
+        self.inner.step(until)
+    }
+
+    pub fn run_until(&self, until: Micros) {
+        while self.step(until) {}
+        self.inner.now.set(until.max(self.now()));
+    }
+
+    pub fn run_for(&self, span: Micros) {
+        self.run_until(self.now() + span);
+    }
+
+    /// Sends a call, and runs until it has ended.
+    pub fn ask(&self, call: Call) -> Record {
+        let call = self.send(call);
+        while self.records()[call].ended.is_none() {
+            self.step(Micros::MAX);
+        }
+        self.record(call)
+    }
+
+    /// Runs until every call has ended, and checks that nothing is still held.
+    pub fn finish(&self) {
+        for call in 0..self.records().len() {
+            while self.records()[call].ended.is_none() {
+                assert!(self.now() < self.records()[call].call.at + 24 * 60 * MINUTE, "call {call} never ends");
+                self.step(Micros::MAX);
+            }
+        }
+        // Long enough for a dead worker to be found.
+        self.run_for(10 * SECOND);
+        for worker in self.inner.workers.borrow().iter() {
+            assert!(worker.is_at_rest(), "worker {} still holds something", worker.at);
+        }
+        assert_eq!((self.metric("active", &[]), self.metric("queued", &[])), (0, 0));
+    }
+
+    pub fn records(&self) -> Ref<'_, Vec<Record>> {
+        self.inner.records.borrow()
+    }
+
+    pub fn record(&self, call: usize) -> Record {
+        self.records()[call].clone()
+    }
+
+    pub fn in_flight(&self, pool: &str) -> usize {
+        self.inner.in_flight.borrow().get(pool).copied().unwrap_or(0)
+    }
+
+    /// The sum of the series of one metric that carry all of `labels`.
+    pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> u64 {
+        let has_labels = |full: &str| labels.iter().all(|(label, value)| full.contains(&format!("{label}=.={value};")));
+        let metrics = self.inner.metrics.borrow();
+        metrics.iter().filter(|(full, _)| full.ends_with(&format!(";{name}")) && has_labels(full)).map(|it| it.1).sum()
+    }
+
+    pub fn series(&self) -> usize {
+        self.inner.metrics.borrow().len()
+    }
+
+    pub fn swapped_bytes(&self) -> usize {
+        self.inner.swapped_bytes.get()
+    }
+
+    pub fn shared_data(&self) -> &RefCell<HashMap<String, (Vec<u8>, u32)>> {
+        &self.inner.store
+    }
+
+    /// The `wait` route's answer to a caller like `call`.
+    pub fn expected_wait(&self, call: &Call) -> Value {
+        let worker = self.inner.worker(self.inner.serving.borrow()[0]);
+        match worker.ask_route(call.head("GET", &format!("/weirgate/v1/wait?model={}", call.model))) {
+            Some(Action::Reply(reply)) => serde_json::from_str(&reply.body).unwrap(),
+            other => panic!("not an answer: {other:?}"),
+        }
+    }
+
+    /// The worker crashes within the next moments, perhaps in the middle of a callback, and a new one takes its place.
+    pub fn kill(&self, place: usize) {
+        let replacement = self.add_worker();
+        let old = std::mem::replace(&mut self.inner.serving.borrow_mut()[place], replacement);
+        self.inner.schedule(self.inner.wake_delay(), old, Event::Die);
+    }
+
+    pub fn stall(&self, place: usize, span: Micros) {
+        self.inner.worker(self.inner.serving.borrow()[place]).stall_until(self.now() + span);
+    }
+
+    /// New requests meet the new policy, while the old filters finish theirs.
+    pub fn reload(&mut self, yaml: &str) {
+        self.policy = policy(yaml);
+        let places = self.inner.serving.borrow().len();
+        for old in self.inner.serving.replace((0..places).map(|_| self.add_worker()).collect()) {
+            self.inner.worker(old).retire();
+        }
+    }
+
+    pub fn step_wall_clock(&self, by_ms: i64) {
+        self.inner.wall_step_ms.set(self.inner.wall_step_ms.get() + by_ms);
+    }
+}
+
+/// `count` calls, `gap` apart from `first.at` on.
+pub fn every(gap: Micros, count: u64, first: Call) -> impl Iterator<Item = Call> {
+    (0..count).map(move |at| first.clone().at(first.at + at * gap))
+}
+
+pub fn normal(random: &mut fastrand::Rng) -> f64 {
+    (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
+}
+
+/// Calls that keep `load` slots busy until `until`: log-normal lengths around `like.lasts`, in bursts.
+pub fn traffic(random: &mut fastrand::Rng, like: &Call, load: f64, until: Micros) -> Vec<Call> {
+    const SIGMA: f64 = 0.6;
+    let mean_gap = (Answer::ok().first_output as f64 + like.lasts as f64 * (SIGMA * SIGMA / 2.0).exp()) / load;
+    let mut at = like.at;
+    let next = || {
+        // The square of a normal is gamma-distributed with shape one half.
+        at += (mean_gap * normal(random).powi(2)) as Micros;
+        let scale = (SIGMA * normal(random)).exp();
+        let (lasts, output) = ((like.lasts as f64 * scale) as Micros, (like.output as f64 * scale) as u64);
+        (at < until).then(|| Call { at, lasts, output, ..like.clone() })
+    };
+    std::iter::from_fn(next).collect()
+}
