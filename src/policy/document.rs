@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
 
 use super::terms::Period;
 use super::values::*;
@@ -37,6 +38,7 @@ pub struct TenantSource {
     pub jwt_claim: Option<Text>,
     pub jwt_payload: Option<Text>,
     pub mtls: Option<MtlsField>,
+    #[serde(default, deserialize_with = "unquoted_hashes")]
     pub api_keys: Option<BTreeMap<String, List<KeyHash>>>,
 }
 
@@ -65,13 +67,20 @@ pub struct Credential {
     pub header: Option<HeaderName>,
 }
 
-/// Serde would quote a key written in place of the map, and errors reach Envoy's log.
-fn unquoted_credential<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Credential>, D::Error> {
-    use serde::de::Error;
+/// Serde would quote a key written in place of a map, and errors reach Envoy's log.
+fn unquoted<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D, fix: &str) -> Result<T, D::Error> {
     match serde_json::Value::deserialize(input)? {
-        serde_json::Value::String(_) => Err(D::Error::custom("name a variable, as in {env: MAIN_KEY}, not the key")),
-        other => Option::deserialize(other).map_err(D::Error::custom),
+        serde_json::Value::String(_) => Err(D::Error::custom(fix)),
+        other => T::deserialize(other).map_err(D::Error::custom),
     }
+}
+
+fn unquoted_credential<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Credential>, D::Error> {
+    unquoted(input, "name a variable, as in {env: MAIN_KEY}, not the key")
+}
+
+fn unquoted_hashes<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Result<T, D::Error> {
+    unquoted(input, "list each tenant's hashes, as in {acme: [SHA256]}, not the keys")
 }
 
 #[derive(Deserialize)]

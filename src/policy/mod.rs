@@ -88,7 +88,9 @@ impl Policy {
             let key = variable(env).map(|key| key.trim().to_owned());
             key.filter(|key| !key.is_empty() && !key.contains(char::is_control)).ok_or_else(|| {
                 let fix = "set it for Envoy, and list it under `vm_config.environment_variables.host_env_keys`";
-                PolicyError::new(format!("pools.{}.credential.env", pool.name), format!("`{env}` holds no key; {fix}"))
+                // Some keys pass for the name of a variable, but none is in capitals.
+                let name = if env.contains(char::is_lowercase) { "the variable".into() } else { format!("`{env}`") };
+                PolicyError::new(format!("pools.{}.credential.env", pool.name), format!("{name} holds no key; {fix}"))
             })
         };
         self.pools
@@ -215,4 +217,18 @@ pub(crate) struct Tenant {
     pub is_confined: bool,
     pub weight: f32,
     pub limits: Option<TenantLimits>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unset_variable_is_named_unless_it_may_be_a_key() {
+        for (env, is_named) in [("MAIN_KEY", true), ("AIzaSy4f9a", false)] {
+            let pool = serde_json::json!({"max_active": 1, "credential": {"env": env}});
+            let policy = Policy::from_value(serde_json::json!({"version": 1, "pools": {"main": pool}})).unwrap();
+            assert_eq!(policy.keys(|_| None).unwrap_err().to_string().contains(env), is_named);
+        }
+    }
 }

@@ -18,7 +18,10 @@ fn read<'de, D: Deserializer<'de>, T>(
         Value::Number(number) => parse(&number.to_string()),
         _ => None,
     };
-    parsed.ok_or_else(|| D::Error::custom(format!("expected {expected}, found {value}")))
+    // Errors reach Envoy's log, and a URL or a header line may hold a key.
+    let shown = value.to_string();
+    let found = if shown.contains([':', '@', '?', '=', ' ']) { String::new() } else { format!(", found {shown}") };
+    parsed.ok_or_else(|| D::Error::custom(format!("expected {expected}{found}")))
 }
 
 macro_rules! value {
