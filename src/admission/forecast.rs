@@ -1,5 +1,7 @@
 //! How long a request would wait. Early refusals, `Retry-After` and the `wait` route all use this.
 
+use std::ops::Add;
+
 use super::Ledger;
 use super::accounts::Restraint;
 use super::demand::Demand;
@@ -29,6 +31,11 @@ impl Forecast {
     }
 }
 
+/// About how many requests from above can start while `min_share` gives the class `starts` of its own.
+fn most_that_pass(queue: &Queue, starts: f64) -> f64 {
+    if queue.min_share() > 0.0 { starts * (1.0 / queue.min_share() - 1.0).max(0.0) } else { f64::INFINITY }
+}
+
 impl Ledger {
     pub(super) fn forecast_at(&self, pool: &Pool, queue: &Queue, claim: &Claim, moment: Moment) -> Forecast {
         let (now, priority, demand) = (moment.at, queue.terms.priority, Demand::of(claim.tokens));
@@ -37,17 +44,22 @@ impl Ledger {
             queue.lanes.ahead_of(claim, |hold| pool.work(demand, hold.unwrap_or(usual_hold).max(1.0), now));
         let in_class = own + others;
         let above = || pool.queues.iter().filter(|it| it.terms.priority <= priority && it.class != queue.class);
-        let waiting_above = f64::from(above().map(Queue::waiting).sum::<u32>());
+        let waiting_above = f64::from(above().map(|other| other.lanes.contending()).sum::<u32>());
+        let passing = waiting_above.min(most_that_pass(queue, in_class + 1.0));
         let account = self.accounts.get(claim);
 
         let gap_at_full_speed = pool.holds.mean().unwrap_or(usual_hold) / f64::from(pool.limit(now));
-        let (gap, is_measured) = queue.traffic.drain_gap(gap_at_full_speed, queue.waiting() > 0, now);
+        let (gap, is_measured) = match queue.traffic.drain_gap(gap_at_full_speed, queue.waiting() > 0, now) {
+            measured if queue.lanes.contending() == queue.waiting() => measured,
+            // Waiters held by their tenant's own limits make the queue look slower than it is for others.
+            (gap, _) => (gap.min(gap_at_full_speed), false),
+        };
         let lacks_slot = pool.shortage(queue, claim, false, now) == Some(Shortage::Slots);
         let for_pool = match (lacks_slot, is_measured) {
             (false, _) => 0.0,
             // The measured rate already allows for the classes above.
             (true, true) => (in_class + 1.0) * gap,
-            (true, false) => (in_class + 1.0) * gap + waiting_above * gap_at_full_speed,
+            (true, false) => (in_class + 1.0) * gap + passing * gap_at_full_speed,
         };
         let for_tenant =
             account.map_or(0.0, |account| match account.restraint(claim, priority, self.next_ticket, moment) {
@@ -57,15 +69,17 @@ impl Ledger {
                 _ => 0.0,
             });
 
-        let share_ahead = in_class / f64::from(queue.waiting().max(1));
-        let demand_ahead = above().fold(queue.waiting_demand * share_ahead, |sum, other| sum + other.waiting_demand);
+        let demand_of = |queue: &Queue, count: f64| queue.waiting_demand * (count / f64::from(queue.waiting().max(1)));
+        let demand_above =
+            |other: &Queue| demand_of(other, f64::from(other.lanes.contending()) * passing / waiting_above.max(1.0));
+        let demand_ahead = above().map(demand_above).fold(demand_of(queue, in_class), Add::add);
         let for_rates = |hopes| {
             let at_pool = pool.meters.served_at(demand, demand_ahead, hopes, now);
             let at_tenant = account.map(|it| it.meters.served_at(demand, it.demand_ahead(priority), hopes, now));
             at_pool.max(at_tenant.max(pool.health.rests_until(now)).unwrap_or(now)) - now
         };
         Forecast {
-            ahead: (in_class + waiting_above) as u32,
+            ahead: (in_class + passing) as u32,
             for_turn: for_pool.max(for_tenant) as Micros,
             is_measured: is_measured && for_pool >= for_tenant,
             for_rates: for_rates(false),

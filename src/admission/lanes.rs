@@ -34,6 +34,10 @@ struct Lane {
 }
 
 impl Lane {
+    fn parked(&self) -> u32 {
+        if self.is_parked { self.waiters.len() as u32 } else { 0 }
+    }
+
     fn turn(&self, tenant: Id) -> Option<(u64, TicketId, Id)> {
         // The bits of a float that is not negative sort as the float does.
         let served = if self.served > 0.0 { self.served.to_bits() } else { 0 };
@@ -55,6 +59,8 @@ pub struct Lanes {
     by_length: BTreeSet<(u64, Id)>,
     by_bytes: BTreeSet<(u64, Id)>,
     waiting: u32,
+    /// The waiters in parked lanes.
+    parked: u32,
     waiting_weight: f64,
     /// The work that busy tenants have finished so far. A returning tenant starts here: idleness earns nothing.
     level: Work,
@@ -63,6 +69,11 @@ pub struct Lanes {
 impl Lanes {
     pub fn waiting(&self) -> u32 {
         self.waiting
+    }
+
+    /// The waiters that their tenants' own limits do not hold back.
+    pub fn contending(&self) -> u32 {
+        self.waiting.saturating_sub(self.parked)
     }
 
     /// The waiter whose turn it is.
@@ -167,11 +178,11 @@ impl Lanes {
         let its_turn = served + own_ahead * work(own.and_then(|lane| lane.holds.mean())) / f64::from(claim.weight);
 
         let mut others_ahead = 0.0;
-        let mut unseen = f64::from(self.waiting) - own_waiting as f64;
+        let mut unseen = f64::from(self.contending() + own.map_or(0, Lane::parked)) - own_waiting as f64;
         let mut unseen_weight = self.waiting_weight - own.filter(|_| own_waiting > 0).map_or(0.0, |lane| lane.weight);
         let longest = self.by_length.iter().rev().filter(|(_, tenant)| *tenant != claim.tenant).take(FORECAST_DEPTH);
         for lane in longest.filter_map(|(_, tenant)| self.lanes.get(tenant)) {
-            let length = lane.waiters.len() as f64;
+            let length = lane.waiters.len() as f64 - f64::from(lane.parked());
             let starts = (its_turn - lane.served) * lane.weight / work(lane.holds.mean());
             others_ahead += (starts.floor() + 1.0).max(0.0).min(length);
             (unseen, unseen_weight) = (unseen - length, unseen_weight - lane.weight);
@@ -189,7 +200,9 @@ impl Lanes {
             self.by_bytes.remove(&(lane.bytes, tenant));
             self.waiting_weight = (self.waiting_weight - lane.weight).max(0.0);
         }
+        self.parked = self.parked.saturating_sub(lane.parked());
         change(lane);
+        self.parked += lane.parked();
         if !lane.waiters.is_empty() {
             self.turns.extend(lane.turn(tenant));
             self.by_length.insert((lane.waiters.len() as u64, tenant));
