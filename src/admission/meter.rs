@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::demand::Demand;
-use crate::clock::{MINUTE, Micros};
+use crate::clock::{MINUTE, Micros, SECOND};
 use crate::policy::terms::Rate;
 use crate::protocol::reply::limits::{Allowance, MAX_REST, Measure};
 
@@ -11,8 +11,10 @@ use crate::protocol::reply::limits::{Allowance, MAX_REST, Measure};
 const PROVIDER_MARGIN: f64 = 0.05;
 /// A provider's limit is believed for this long after its bucket should be full again.
 const PROVIDER_MEMORY: Micros = MINUTE;
-/// A reset that comes this much sooner than steady refilling would is the end of a fixed window.
+/// A reset that differs by this factor from steady refilling is the end of a fixed window.
 const WINDOW_SIGN: f64 = 0.8;
+/// Providers round their resets by up to this much.
+const RESET_ERROR: Micros = SECOND;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Meter {
@@ -38,17 +40,22 @@ impl Meter {
         Meter { measure, rate, debt: 0.0, at: 0, report: None }
     }
 
-    fn reported(allowance: &Allowance, as_of: Micros, now: Micros) -> Meter {
+    /// `known_end` is that of the window which earlier reports showed.
+    fn reported(allowance: &Allowance, known_end: Option<Micros>, as_of: Micros, now: Micros) -> Meter {
         let limit = allowance.limit.unwrap_or((2.0 * allowance.remaining).max(1.0));
         let debt = limit - allowance.remaining;
         let steady_refill = debt / limit * MINUTE as f64;
         let resets_in = allowance.resets_in.unwrap_or(steady_refill as Micros);
-        let is_window = allowance.limit.is_none() || (resets_in as f64) < steady_refill * WINDOW_SIGN;
+        let is_early = (resets_in as f64) < steady_refill * WINDOW_SIGN;
+        let is_late = ((steady_refill / WINDOW_SIGN) as Micros + RESET_ERROR..=MINUTE).contains(&resets_in);
+        // On its way from late to early a window looks steady, but for its end, which stays where it was.
+        let window_end = (allowance.limit.is_none() || is_early || is_late)
+            .then_some(now + resets_in)
+            .or(known_end.filter(|end| end.abs_diff(now + resets_in) <= RESET_ERROR));
         // Some limits are by the hour or the day, and refill more slowly. Resets are rounded, so small ones tell little.
         let slowness = if resets_in > MINUTE { (steady_refill / resets_in as f64).max(0.01) } else { 1.0 };
         let memory = if allowance.limit.is_some() { PROVIDER_MEMORY } else { 0 };
-        let report =
-            Report { as_of, window_end: is_window.then_some(now + resets_in), expires: now + resets_in + memory };
+        let report = Report { as_of, window_end, expires: now + resets_in + memory };
         let rate = Rate { per_minute: limit * slowness, burst: limit };
         Meter { measure: allowance.measure, rate, debt, at: as_of, report: Some(report) }
     }
@@ -82,12 +89,14 @@ impl Meter {
     pub fn served_at(&self, amount: f64, now: Micros) -> Micros {
         let short = self.debt(now) + amount - self.rate.burst;
         let refilled = |from: Micros, short: f64| from.saturating_add(self.span(short.max(0.0)).ceil() as Micros);
-        match self.window_end() {
+        let served = match self.window_end() {
             // Rounding must not make a caller wait again at the time that it was promised.
             _ if short <= 1e-6 => now,
             Some(end) if now < end => refilled(end, amount - self.rate.burst),
             _ => refilled(now, short),
-        }
+        };
+        // A report says nothing of the time after it is forgotten, however slow a rate it claims.
+        self.report.map_or(served, |report| served.min(report.expires.max(now + MAX_REST)))
     }
 
     /// When `amount` can be taken at once. More than the bucket holds needs it full, and leaves it in debt.
@@ -133,8 +142,9 @@ impl Meters {
         if self.all.iter().any(|meter| is_it(meter) && meter.report.is_some_and(|report| report.as_of > as_of)) {
             return;
         }
+        let known_end = self.all.iter().find(|meter| is_it(meter)).and_then(Meter::window_end);
         self.all.retain(|meter| !is_it(meter));
-        let mut meter = Meter::reported(allowance, as_of, now);
+        let mut meter = Meter::reported(allowance, known_end, as_of, now);
         meter.take((self.drawn - mark).amount(allowance.measure), as_of);
         self.all.push(meter);
     }
