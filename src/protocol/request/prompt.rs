@@ -54,7 +54,7 @@ impl Prompt {
 
     fn add_field(&mut self, key: &str, raw: &str, rescans: u8) {
         match key {
-            "content" | "parts" | "output" => self.add_content(raw, rescans),
+            "content" | "parts" | "output" | "functionResponse" | "function_response" => self.add_content(raw, rescans),
             _ if raw == "null" => {}
             "image_url" => self.media_tokens += IMAGE_TOKENS,
             "input_audio" | "file" | "file_data" | "fileData" | "file_id" | "file_url" => self.add_long_media(raw),
