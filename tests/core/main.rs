@@ -1,8 +1,10 @@
 //! The real core, on several workers and a fake clock.
 
+mod adaptive;
 mod breaker;
 mod budgets;
 mod fairness;
+mod forecast;
 mod incidents;
 mod journal;
 mod policy;

@@ -1,1 +1,185 @@
+//! Reading a policy: what is accepted, and what an author is told.
 
+use std::time::Duration;
+
+use prost::Message;
+use prost_types::value::Kind;
+use serde_json::Value;
+use weirgate::{Policy, PolicyError};
+
+const KEY: &str = "sk-live-4f9a";
+const FULL: &str = "other_requests: deny
+max_body_bytes: 2MiB
+identity: {tenant: {header: X-Team}}
+pools:
+  main: {url: 'https://llm.example/v1', credential: {env: MAIN_KEY}, max_active: 16, adaptive: {min_active: 4}}
+  spare: {cluster: other, max_active: 8, requests_per_minute: 0.5, stream_usage: false, trusted_for: [restricted]}
+models: {big: {pool: main, price: {input: 0.3, output: 15}}, 'small*': {pool: spare, price: {input: 1}}}
+classes:
+  interactive: {deadline: 30s, reserve: 50%, fallback: [{from: big, to: small-1, workloads: classify}]}
+  background: {deadline: 10m, min_share: 10%, preemptible: true}
+rules: [{match: {app: etl*}, class: background, sensitivity: restricted}]
+tenants: {etl: {weight: 2, budget: {amount: 50, per: day}}, '*': null}";
+
+/// The smallest policy, with the top-level keys of `yaml` put over it.
+fn document(yaml: &str) -> Value {
+    let mut all = serde_json::json!({"version": 1, "pools": {"main": {"max_active": 4}}});
+    all.as_object_mut().unwrap().extend(serde_saphyr::from_str::<serde_json::Map<_, _>>(yaml).unwrap());
+    all
+}
+
+fn read(yaml: &str) -> Result<Policy, PolicyError> {
+    Policy::from_value(document(yaml))
+}
+
+fn pool(keys: &str) -> String {
+    format!("pools: {{main: {{max_active: 4, {keys}}}}}")
+}
+
+#[track_caller]
+fn is_refused(yaml: &str, path: &str, words: &str) {
+    let error = read(yaml).map(|_| yaml).unwrap_err();
+    assert!(error.path() == path && error.to_string().contains(words), "{yaml} gave: {error}");
+}
+
+/// As Envoy hands over inline YAML. With `as_text`, numbers arrive as strings.
+fn inline(value: &Value, as_text: bool) -> prost_types::Value {
+    let kind = match value {
+        Value::Null => Kind::NullValue(0),
+        Value::Bool(flag) => Kind::BoolValue(*flag),
+        Value::Number(number) if as_text => Kind::StringValue(number.to_string()),
+        Value::Number(number) => Kind::NumberValue(number.as_f64().unwrap()),
+        Value::String(text) => Kind::StringValue(text.clone()),
+        Value::Array(items) => {
+            Kind::ListValue(prost_types::ListValue { values: items.iter().map(|it| inline(it, as_text)).collect() })
+        }
+        Value::Object(_) => Kind::StructValue(inline_fields(value, as_text)),
+    };
+    prost_types::Value { kind: Some(kind) }
+}
+
+fn inline_fields(object: &Value, as_text: bool) -> prost_types::Struct {
+    let fields = object.as_object().unwrap().iter().map(|(key, value)| (key.clone(), inline(value, as_text)));
+    prost_types::Struct { fields: fields.collect() }
+}
+
+#[test]
+fn a_policy_tells_envoy_what_it_needs() {
+    let policy = read(FULL).unwrap();
+    let upstreams: Vec<_> = policy.upstreams().map(|it| (it.cluster, it.url.is_some(), it.credential_env)).collect();
+    assert_eq!(upstreams, [("main", true, Some("MAIN_KEY")), ("other", false, None)]);
+    assert_eq!((policy.max_body_bytes(), policy.longest_deadline()), (2 << 20, Duration::from_secs(600)));
+}
+
+#[test]
+fn json_and_inline_yaml_read_alike_also_with_numbers_as_text() {
+    let (written, expected) = (document(FULL), format!("{:?}", read(FULL).unwrap()));
+    let [numbers, texts] = [false, true].map(|as_text| inline_fields(&written, as_text).encode_to_vec());
+    for bytes in [written.to_string().into_bytes(), format!("\n{written:#}\r\n").into_bytes(), numbers, texts] {
+        assert_eq!(format!("{:?}", Policy::from_configuration(&bytes).unwrap()), expected);
+    }
+}
+
+#[test]
+fn a_configuration_that_is_no_policy_says_why() {
+    for (bytes, words) in [("", "`version` is missing"), ("version: 1", "not JSON"), ("\"text\"", "a map with")] {
+        let error = Policy::from_configuration(bytes.as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}
+
+#[test]
+fn a_misspelt_key_or_name_gets_the_nearest_one() {
+    for (yaml, path, nearest) in [
+        ("clases: {}", "clases", "classes"),
+        (&pool("max_actve: 1"), "pools.main.max_actve", "max_active"),
+        ("other_requests: denny", "other_requests", "deny"),
+        ("models: {big: {pool: mian}}", "models.big.pool", "main"),
+        ("default_class: Critical", "default_class", "critical"),
+        ("rules: [{match: {app: a}, class: backgrond}]", "rules[0].class", "background"),
+        ("tenants: {a: {classes: [interactiv]}}", "tenants.a.classes", "interactive"),
+        ("models: {small: {}}\nclasses: {a: {fallback: [{from: smal, to: x}]}}", "classes.a.fallback[0].from", "small"),
+    ] {
+        is_refused(yaml, path, &format!("did you mean `{nearest}`?"));
+    }
+}
+
+#[test]
+fn an_impossible_value_gets_its_path_and_a_fix() {
+    for (yaml, path, fix) in [
+        ("version: 2", "version", "write `version: 1`"),
+        ("pools: {}", "pools", "such as"),
+        ("pools: {main: {}}", "pools.main", "`max_active` is missing"),
+        ("pools: {main: {max_active: 0}}", "pools.main.max_active", "from 1"),
+        ("pools: {main: {max_active: 1.5}}", "pools.main.max_active", "whole number"),
+        ("pools: {a: {max_active: 1}, b: {max_active: 1}}", "models", "say which"),
+        (&pool("burst: 5"), "pools.main.burst", "add `requests_per_minute`"),
+        (&pool("tokens_per_minute: NaN"), "pools.main.tokens_per_minute", "a number from"),
+        (&pool("adaptive: {min_active: 5}"), "pools.main.adaptive.min_active", "at most 4"),
+        (&pool("breaker: {failure_rate: 0%}"), "pools.main.breaker.failure_rate", "try 50%"),
+        (&pool("url: llm.example"), "pools.main.url", "http://"),
+        ("max_body_bytes: 1GiB", "max_body_bytes", "at most 256MiB"),
+        ("classes: {a: {deadline: 30}}", "classes.a.deadline", "with a unit"),
+        ("classes: {a: {reserve: 0.5}}", "classes.a.reserve", "such as 10%"),
+        ("classes: {a: {}, b: {}}", "classes.a", "`priority` is missing"),
+        ("classes: {interactive: {reserve: 70%}, background: {min_share: 40%}}", "classes", "110%"),
+        ("models: {'a*b': {}}", "models.a*b", "only come last"),
+        ("tenants: {'team-*': {}}", "tenants.team-*", "list each tenant"),
+        ("tenants: {a: {weight: -1}}", "tenants.a.weight", "from 0.001"),
+        ("tenants: {a: {budget: {amount: 5, per: day}}}", "models.*.price", "add a price"),
+        ("identity: {tenant: {header: a, jwt_claim: sub}}", "identity.tenant", "exactly one"),
+    ] {
+        is_refused(yaml, path, fix);
+    }
+}
+
+#[test]
+fn keys_of_later_versions_are_refused_not_ignored() {
+    let top = ["mode", "escalations", "operators", "fleet", "store"].map(|key| (format!("{key}: 1"), key.to_owned()));
+    let of_class = ["retry", "reduce", "cache", "batch", "defer", "first_output_timeout", "stall_timeout"]
+        .map(|key| (format!("classes: {{a: {{{key}: 1}}}}"), format!("classes.a.{key}")));
+    let of_model =
+        ["context", "supports"].map(|key| (format!("models: {{a: {{{key}: 1}}}}"), format!("models.a.{key}")));
+    let of_pool = (pool("slowdown: 1"), "pools.main.slowdown".to_owned());
+    for (yaml, path) in top.into_iter().chain(of_class).chain(of_model).chain([of_pool]) {
+        is_refused(&yaml, &path, "not available in this version");
+    }
+}
+
+#[test]
+fn a_key_pasted_in_the_wrong_place_is_never_echoed() {
+    let in_pool = [
+        "credential: KEY",
+        "credential: {env: KEY}",
+        "credential: {value: KEY}",
+        "credential: {env: MAIN, header: 'Authorization: Bearer KEY'}",
+        "api_key: KEY",
+        "url: 'https://user:KEY@llm.example'",
+        "url: 'https://llm.example/v1?key=KEY'",
+    ];
+    let as_hash = ["KEY", "[KEY]", "{acme: KEY}", "{acme: [KEY]}"];
+    let as_hash = as_hash.map(|keys| format!("identity: {{tenant: {{api_keys: {keys}}}}}"));
+    for yaml in in_pool.map(pool).into_iter().chain(as_hash) {
+        let error = read(&yaml.replace("KEY", KEY)).unwrap_err().to_string();
+        assert!(!error.contains(KEY), "{error}");
+    }
+}
+
+#[test]
+fn what_is_legal_but_unwise_gets_one_warning() {
+    let two_pools = "pools: {main: {max_active: 1}, idle: {max_active: 1}}\nmodels: {big: {pool: main}}";
+    for (yaml, path) in [
+        (two_pools, "pools.idle:"),
+        (&pool("credential: {env: MAIN}"), "other_requests:"),
+        ("tenants: {acme: {weight: 2}}", "tenants:"),
+        ("classes: {a: {deadline: 1s, max_wait: 2s}}", "classes.a.max_wait:"),
+        ("classes: {a: {preemptible: true}}", "classes.a.preemptible:"),
+        ("classes: {a: {fallback: [{from: big, to: small}]}}", "classes.a.fallback[0]:"),
+        ("rules: [{match: {app: pager}, class: critical}]", "rules[0]:"),
+        ("rules: [{match: {app: hr}, sensitivity: secret}]", "rules[0].sensitivity:"),
+    ] {
+        let warnings = read(yaml).unwrap().warnings();
+        assert!(matches!(&warnings[..], [only] if only.starts_with(path)), "{yaml} gave {warnings:?}");
+    }
+    assert_eq!([read("{}").unwrap().warnings(), read(FULL).unwrap().warnings()].concat(), [""; 0]);
+}

@@ -50,6 +50,10 @@ impl Call {
         Call { tenant: tenant.into(), ..self }
     }
 
+    pub fn on(self, worker: usize) -> Call {
+        Call { worker: Some(worker), ..self }
+    }
+
     pub fn lasting(self, lasts: Micros) -> Call {
         Call { lasts, ..self }
     }

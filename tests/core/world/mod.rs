@@ -2,6 +2,7 @@
 
 mod call;
 mod host;
+mod measure;
 mod worker;
 
 use std::cell::{Cell, Ref, RefCell};
@@ -13,6 +14,7 @@ use weirgate::Policy;
 use weirgate::unstable::{Action, Micros};
 
 pub use self::call::{Answer, Call, Ending, Record, call, find};
+pub use self::measure::assert_within;
 use self::worker::Worker;
 
 pub const MS: Micros = 1_000;
@@ -242,7 +244,8 @@ impl World {
 
     /// Runs until every call has ended, and checks that nothing is still held.
     pub fn finish(&self) {
-        for call in 0..self.records().len() {
+        let calls = self.records().len();
+        for call in 0..calls {
             while self.records()[call].ended.is_none() {
                 assert!(self.now() < self.records()[call].call.at + 24 * 60 * MINUTE, "call {call} never ends");
                 self.step(Micros::MAX);
