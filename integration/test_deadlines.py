@@ -18,13 +18,6 @@ classes:
 EXCEEDED = (504, "deadline_exceeded")
 
 
-def last_event(reply):
-    """The data of a stream's last event, which must stand alone between blank lines."""
-    *_, event, rest = reply.body.replace(b"\r\n", b"\n").split(b"\n\n")
-    assert rest == b""
-    return json.loads(event.removeprefix(b"event: error\n").removeprefix(b"data: "))
-
-
 def test_a_deadline_already_past_never_reaches_the_provider(gate, main):
     assert gate.call(chat(deadline="1000")).outcome == EXCEEDED
     assert main.seen == []
@@ -52,7 +45,7 @@ def test_a_stalled_stream_ends_in_an_error_event_and_a_reset(gate, main, api, ht
     reply = gate.call(api(stream=True, timeout="700ms"), http)
 
     assert reply.body.startswith(main.last.sent)
-    assert "deadline_exceeded" in json.dumps(last_event(reply)["error"])
+    assert "deadline_exceeded" in json.dumps(reply.last_event["error"])
     assert not reply.whole
     main.last.wait_for_hang_up()
 
@@ -60,14 +53,14 @@ def test_a_stalled_stream_ends_in_an_error_event_and_a_reset(gate, main, api, ht
 def test_a_flowing_stream_is_cut_too(gate, main, http):
     main.script = mid_stream(*[Pause(0.005), b'data: {"choices": []}\n\n'] * 4000)
     reply = gate.call(chat(stream=True, timeout="700ms"), http)
-    assert "deadline_exceeded" in json.dumps(last_event(reply)["error"])
+    assert "deadline_exceeded" in json.dumps(reply.last_event["error"])
     assert not reply.whole
 
 
 def test_the_error_event_is_readable_after_half_an_event(gate, main):
     main.script = play(EVENT_STREAM, b'data: {"choices": [{"del', HOLD, b"")
     reply = gate.call(chat(stream=True, timeout="700ms"))
-    assert "deadline_exceeded" in json.dumps(last_event(reply)["error"])
+    assert "deadline_exceeded" in json.dumps(reply.last_event["error"])
 
 
 def test_half_a_document_never_looks_whole(gate, main, http):

@@ -3,7 +3,16 @@
 from dataclasses import replace
 
 import pytest
-from harness.apis import ALL_APIS, CALLER_KEY, STREAMING_APIS, Request, chat, gemini, messages
+from harness.apis import (
+    ALL_APIS,
+    CALLER_KEY,
+    STREAMING_APIS,
+    VERTEX_APIS,
+    Request,
+    chat,
+    gemini,
+    messages,
+)
 from harness.client import SERVED
 from harness.scripts import fail
 
@@ -58,7 +67,13 @@ def test_a_pools_credential_replaces_the_callers_key(lab):
     gate = start(lab)
     for api in ALL_APIS:
         gate.call(with_every_key(api()))
-        assert keys(lab.main.last) == api.credential(KEYS["MAIN_KEY"]), api
+        # Vertex in express mode takes a key in Gemini's header.
+        owner = gemini if api in VERTEX_APIS else api
+        assert keys(lab.main.last) == owner.credential(KEYS["MAIN_KEY"]), api
+
+    for api in VERTEX_APIS:
+        gate.call(api())
+        assert keys(lab.main.last) == {"authorization": f"Bearer {KEYS['MAIN_KEY']}"}, api
 
     gate.call(key_in_query())
     assert lab.main.last.path == gemini(stream=True).path

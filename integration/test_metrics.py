@@ -20,6 +20,7 @@ def test_requests_are_counted_across_workers_with_every_label(lab):
     for _ in range(5):
         gate.call(chat(model=MODEL, tenant="acme.eu"))
     gate.call(chat(model="small", class_="background"))
+    # Refused before its body, and so its model, is read.
     gate.call(chat(model="small", deadline="1000"))
 
     gate.wait_for("requests_total", 7)
@@ -32,7 +33,7 @@ def test_requests_are_counted_across_workers_with_every_label(lab):
     assert counted == {
         ("interactive", "acme.eu", MODEL, "served", "none"): 5,
         ("background", "anonymous", "small", "capped", "none"): 1,
-        ("interactive", "anonymous", "small", "refused", "deadline_exceeded"): 1,
+        ("interactive", "anonymous", "none", "refused", "deadline_exceeded"): 1,
     }
 
 

@@ -97,6 +97,22 @@ def test_a_reload_does_not_refill_a_bucket(lab, discovery):
     assert gate.call(chat()).outcome == (429, "rate_limited")
 
 
+def test_spend_outlives_a_reload_that_changes_the_budget(lab, discovery):
+    def budget(amount):
+        return f"""{limit(2)}
+        models: {{big: {{price: {{input: 0, output: 1000000}}}}}}
+        tenants: {{"*": {{budget: {{amount: {amount}, per: month}}}}}}
+        """
+
+    costs_three = chat().with_fields(max_tokens=3)
+    gate = lab.start(budget(7), edit=discovery.install)
+    assert [gate.call(costs_three).status for _ in range(3)] == [200, 200, 429]
+
+    reload(lab, gate, discovery, budget(10))
+    assert gate.call(costs_three).outcome == SERVED
+    assert gate.call(costs_three).outcome == (429, "budget_exhausted")
+
+
 def test_a_reload_does_not_close_a_breaker(lab, discovery):
     breaker = "breaker: {min_samples: 2, cooldown: 10m}"
     gate = lab.start(limit(2, breaker), edit=discovery.install)
@@ -150,12 +166,24 @@ def test_a_policy_can_be_written_by_hand_in_envoys_yaml(lab, form):
             r"\d+m?s",
         ),
         (
+            "{pools: {main: {max_active: 1}}, tenants: {etl: {budget: {amount: 5, per: day}}}}",
+            "models.*.price",
+            "input",
+        ),
+        (
             "pools: {main: {max_active: 1, credential: {env: WEIRGATE_TEST_UNSET}}}",
             "pools.main.credential",
             "WEIRGATE_TEST_UNSET",
         ),
     ],
-    ids=["unknown-key", "impossible-number", "dangling-name", "no-unit", "missing-variable"],
+    ids=[
+        "unknown-key",
+        "impossible-number",
+        "dangling-name",
+        "no-unit",
+        "no-price",
+        "missing-variable",
+    ],
 )
 def test_a_bad_policy_stops_the_start_with_its_path_and_the_fix(lab, form, text, path, fix):
     with pytest.raises(EnvoyExited) as stopped:

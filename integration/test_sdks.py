@@ -1,12 +1,10 @@
 """The providers' own SDKs work with only the base URL changed."""
 
-import anthropic
-import openai
 import pytest
-from google import genai
-from harness.apis import CALLER_KEY, PROMPT, chat
+from harness.apis import PROMPT, chat
 from harness.replies import TEXT, VECTOR, WORDS
 from harness.scripts import HOLD, document, held, mid_stream, play
+from harness.sdks import Anthropic, AzureChat, Gemini, OpenAiChat, OpenAiResponses
 
 POLICY = """
 pools:
@@ -18,81 +16,6 @@ models:
 classes:
   interactive: {max_queue: 0}
 """
-MESSAGES = [{"role": "user", "content": PROMPT}]
-
-
-class OpenAiChat:
-    denied = openai.PermissionDeniedError
-    rate_limited = openai.RateLimitError
-    cut_short = openai.APIError
-
-    def __init__(self, url, headers=None):
-        self.client = openai.OpenAI(
-            base_url=f"{url}/v1", api_key=CALLER_KEY, default_headers=headers
-        )
-
-    def call(self, model):
-        reply = self.client.chat.completions.create(model=model, messages=MESSAGES)
-        return reply.choices[0].message.content
-
-    def stream(self, model):
-        chunks = self.client.chat.completions.create(model=model, messages=MESSAGES, stream=True)
-        return filter(None, (chunk.choices[0].delta.content for chunk in chunks))
-
-
-class AzureChat(OpenAiChat):
-    def __init__(self, url, headers=None):
-        self.client = openai.AzureOpenAI(
-            azure_endpoint=url,
-            api_key=CALLER_KEY,
-            api_version="2024-10-21",
-            default_headers=headers,
-        )
-
-
-class OpenAiResponses(OpenAiChat):
-    def call(self, model):
-        return self.client.responses.create(model=model, input=PROMPT).output_text
-
-    def stream(self, model):
-        events = self.client.responses.create(model=model, input=PROMPT, stream=True)
-        return (event.delta for event in events if event.type == "response.output_text.delta")
-
-
-class Anthropic:
-    denied = anthropic.PermissionDeniedError
-    rate_limited = anthropic.RateLimitError
-    cut_short = anthropic.APIStatusError
-
-    def __init__(self, url, headers=None):
-        self.client = anthropic.Anthropic(base_url=url, api_key=CALLER_KEY, default_headers=headers)
-
-    def call(self, model):
-        reply = self.client.messages.create(model=model, messages=MESSAGES, max_tokens=64)
-        return reply.content[0].text
-
-    def stream(self, model):
-        with self.client.messages.stream(model=model, messages=MESSAGES, max_tokens=64) as stream:
-            yield from stream.text_stream
-
-
-class Gemini:
-    denied = genai.errors.ClientError
-    rate_limited = genai.errors.ClientError
-    cut_short = genai.errors.ServerError
-
-    def __init__(self, url, headers=None):
-        options = {"base_url": url, "headers": headers}
-        self.client = genai.Client(vertexai=False, api_key=CALLER_KEY, http_options=options)
-
-    def call(self, model):
-        return self.client.models.generate_content(model=model, contents=PROMPT).text
-
-    def stream(self, model):
-        chunks = self.client.models.generate_content_stream(model=model, contents=PROMPT)
-        return filter(None, (chunk.text for chunk in chunks))
-
-
 every_sdk = pytest.mark.parametrize(
     "sdk", [OpenAiChat, AzureChat, OpenAiResponses, Anthropic, Gemini]
 )

@@ -8,6 +8,8 @@ Protocol = Literal["chat", "responses", "embeddings", "messages", "gemini"]
 
 CALLER_KEY = "sk-caller-secret"
 PROMPT = "a confidential prompt"
+# What the filter estimates for a Chat request with that prompt.
+PROMPT_TOKENS = 8
 # Names a request at the provider. The filter has no reason to touch it.
 LABEL_HEADER = "x-test-label"
 
@@ -33,6 +35,10 @@ class Request:
 
     def with_fields(self, **fields: Any) -> "Request":
         return self.with_body(json.dumps(json.loads(self.body) | fields).encode())
+
+    def without_field(self, name: str) -> "Request":
+        kept = {key: value for key, value in json.loads(self.body).items() if key != name}
+        return self.with_body(json.dumps(kept).encode())
 
     def chunked(self) -> "Request":
         return replace(self, declare_length=False)
@@ -120,5 +126,6 @@ vertex_claude = Api(
 
 # One API for each format of stream.
 STREAM_FORMATS = [chat, responses, messages, gemini]
-STREAMING_APIS = [*STREAM_FORMATS, azure_chat, azure_responses, vertex_gemini, vertex_claude]
+VERTEX_APIS = [vertex_gemini, vertex_claude]
+STREAMING_APIS = [*STREAM_FORMATS, azure_chat, azure_responses, *VERTEX_APIS]
 ALL_APIS = [*STREAMING_APIS, embeddings, azure_embeddings]

@@ -22,12 +22,20 @@ class Reply:
     status: int = 0
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes = b""
+    trailers: dict[str, str] = field(default_factory=dict)
     # False if the stream was reset or the connection cut before the reply's end.
     whole: bool = False
 
     @property
     def json(self) -> Any:
         return json.loads(self.body)
+
+    @property
+    def last_event(self) -> Any:
+        """The data of a stream's last event, which must stand alone between blank lines."""
+        *_, event, rest = self.body.replace(b"\r\n", b"\n").split(b"\n\n")
+        assert rest == b""
+        return json.loads(event.removeprefix(b"event: error\n").removeprefix(b"data: "))
 
     @property
     def actions(self) -> set[str]:
@@ -155,6 +163,8 @@ class Http2(Call):
             elif isinstance(event, h2.events.DataReceived):
                 self._reply.body += event.data
                 self._http.acknowledge_received_data(event.flow_controlled_length, self._STREAM)
+            elif isinstance(event, h2.events.TrailersReceived):
+                self._reply.trailers = {key.decode(): text.decode() for key, text in event.headers}
             elif isinstance(event, h2.events.StreamEnded):
                 self._reply.whole = self._ended = True
             elif isinstance(event, h2.events.StreamReset):

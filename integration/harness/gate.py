@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import time
 from contextlib import closing
+from dataclasses import asdict
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlencode
@@ -18,6 +19,7 @@ from prometheus_client.samples import Sample
 from harness.apis import CALLER_KEY, PROMPT, Request
 from harness.client import Call, Http1, Reply
 from harness.config import Config
+from harness.replies import NO_TOKENS, Usage
 from harness.waiting import PATIENCE, wait_for
 
 # The filter refreshes its gauges every 100 ms.
@@ -90,13 +92,23 @@ class Gate:
 
     def samples(self, name: str) -> list[Sample]:
         text = self._admin("/stats/prometheus", filter="weirgate")
-        families = text_string_to_metric_families(text)
+        # Parsing is slow, and a gate with many pools has many lines.
+        lines = (line for line in text.split("\n") if line.startswith(f"weirgate_{name}"))
+        families = text_string_to_metric_families("\n".join(lines))
         return [s for family in families for s in family.samples if s.name == f"weirgate_{name}"]
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of `weirgate_NAME` over the series that have these labels."""
         wanted = {label.rstrip("_"): value for label, value in labels.items()}
         return sum(s.value for s in self.samples(name) if wanted.items() <= s.labels.items())
+
+    def tokens(self, name: str, **labels: str) -> Usage:
+        """A token metric, by kind."""
+        counts = asdict(NO_TOKENS)
+        for sample in self.samples(name):
+            if labels.items() <= sample.labels.items():
+                counts[sample.labels["kind"]] += int(sample.value)
+        return Usage(**counts)
 
     def wait_for(self, name: str, value: float, **labels: str) -> None:
         wait_for(lambda: self.metric(name, **labels), value, f"weirgate_{name}{labels or ''}")

@@ -59,6 +59,9 @@ class Usage:
                 }
 
 
+NO_TOKENS = Usage(0, 0, 0, 0)
+
+
 @dataclass(frozen=True)
 class Stream:
     opening: list[bytes]
@@ -68,6 +71,10 @@ class Stream:
     @property
     def events(self) -> list[bytes]:
         return self.opening + self.output + self.closing
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self.events)
 
 
 def whole(protocol: Protocol, usage: Usage) -> Json:
