@@ -1,7 +1,7 @@
 //! Fixed-size names for shared state.
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use siphasher::sip::SipHasher24;
 
 /// The digest of a name, so that every worker and every version of a policy agrees on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -15,7 +15,6 @@ impl Id {
     pub const NONE: Id = Id(1);
 
     pub fn of(name: &str) -> Id {
-        let digest = Sha256::digest(name);
-        Id(digest.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes)))
+        Id(SipHasher24::new().hash(name.as_bytes()))
     }
 }

@@ -30,7 +30,7 @@ fn outcome(class: &Class, call: &Call, flight: &Flight, details: impl Fn() -> St
             // Only the policy's own deadline can show a pool to be silent; a caller's shorter one, or a long wait, cannot.
             let had_ample_time =
                 call.profile.timeout == class.deadline && call.deadline() - flight.sent >= class.deadline / 2;
-            if had_ample_time && flight.first_output.is_none() { Outcome::Silent } else { Outcome::OutOfTime }
+            if had_ample_time && !seen.is_some_and(Seen::has_output) { Outcome::Silent } else { Outcome::OutOfTime }
         }
         // SDKs hang up as soon as they have read the last event.
         (None, None) if flight.is_complete || seen.is_some_and(|seen| seen.is_finished) => Outcome::Success,
@@ -73,7 +73,9 @@ impl<H: Host> Gate<H> {
         let is_success = outcome == Outcome::Success;
         let settlement = Settlement {
             outcome,
-            first_output: flight.first_output.filter(|_| !never_ran),
+            first_output: flight
+                .first_output
+                .or((is_success && !call.streams()).then(|| self.books.now() - flight.sent)),
             input: narrow(usage.total() - usage.output),
             output: narrow(usage.output),
             cost,

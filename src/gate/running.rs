@@ -26,6 +26,7 @@ pub(super) struct Flight {
     waited: Micros,
     hides_usage: bool,
     pub watch: Option<Watch>,
+    /// Of a stream. A plain reply comes all at once, at its end.
     pub first_output: Option<Micros>,
     /// The pool has sent its last byte.
     pub is_complete: bool,
@@ -193,7 +194,7 @@ impl<H: Host> Gate<H> {
         }
         let replacement = watch.feed(piece, is_last);
         flight.is_complete = is_last;
-        if flight.first_output.is_none() && (watch.seen().has_output() || is_last && !call.streams()) {
+        if flight.first_output.is_none() && call.streams() && watch.seen().has_output() {
             flight.first_output = Some(self.books.read_clock() - flight.sent);
         }
         let may_be_cut = self.policy.classes[call.profile.class].terms.preemptible

@@ -40,7 +40,7 @@ impl Endpoint {
         let target = String::from_utf8_lossy(headers.get(":path").unwrap_or_default()).into_owned();
         let path = tidy(target.split('?').next().unwrap_or_default());
         let lower = path.to_ascii_lowercase();
-        let cloud = match lower.contains("/publishers/") || lower.contains("/locations/") {
+        let cloud = match lower.split('/').any(|segment| matches!(segment, "publishers" | "locations")) {
             true => Some(Cloud::Vertex),
             false => lower.starts_with("/openai/").then_some(Cloud::Azure),
         };

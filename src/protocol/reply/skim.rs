@@ -139,21 +139,25 @@ impl Skimmer {
             self.string_length = self.string_length.saturating_add(1);
             return 1;
         }
-        let end = memchr2(b'"', b'\\', input).unwrap_or(input.len());
-        let room = self.prefix.iter_mut().skip(self.string_length);
-        room.zip(input.iter().take(end)).for_each(|(kept, byte)| *kept = *byte);
-        self.string_length = self.string_length.saturating_add(end);
-        match input.get(end) {
-            Some(b'"') => self.end_string(reader),
-            Some(_) => self.is_escaped = true,
-            None => return end,
+        let (text, rest) = input.split_at(memchr2(b'"', b'\\', input).unwrap_or(input.len()));
+        let before = self.string_length;
+        self.string_length = before.saturating_add(text.len());
+        let is_closed = rest.first() == Some(&b'"');
+        if is_closed && before == 0 {
+            self.end_string(text.get(..PREFIX_BYTES).unwrap_or(text), reader);
+        } else {
+            self.prefix.iter_mut().skip(before).zip(text).for_each(|(kept, byte)| *kept = *byte);
+            self.is_escaped = !is_closed && !rest.is_empty();
+            if is_closed {
+                let prefix = self.prefix;
+                self.end_string(prefix.get(..self.string_length).unwrap_or(&prefix), reader);
+            }
         }
-        end + 1
+        input.len().min(text.len() + 1)
     }
 
-    fn end_string(&mut self, reader: &mut impl Reader) {
+    fn end_string(&mut self, prefix: &[u8], reader: &mut impl Reader) {
         self.is_in_string = false;
-        let prefix = self.prefix.get(..self.string_length).unwrap_or(&self.prefix);
         if !std::mem::take(&mut self.expects_key) {
             reader.string(self.path(), prefix, self.string_length);
         } else if let Some(key) = self.path.get_mut(self.depth.wrapping_sub(1)) {
