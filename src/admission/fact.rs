@@ -53,6 +53,8 @@ pub enum Fact {
         rest: Option<Micros>,
         allowances: Vec<Allowance>,
     },
+    /// A probe has streamed for long enough to pass.
+    Proved(TicketId),
     /// Only a ticket's owner ends it. Whatever the ticket holds comes back.
     Ended(TicketId, Settlement),
     /// A name that the policy does not list now has its own metric label.

@@ -8,12 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::fact::{Claim, TicketId};
-use crate::average::Average;
+use crate::average::{Average, ENOUGH_SAMPLES};
 use crate::clock::Micros;
 use crate::id::Id;
 
 /// A forecast looks at this many of the longest lanes one by one, and at this many waiters in the caller's own.
 const FORECAST_DEPTH: usize = 16;
+/// A lane is steadily backlogged once it has started this many times its length without a break.
+const STEADY_FILLINGS: f64 = 2.0;
 
 /// The time for which a request would fill the pool's scarcest resource by itself, in microseconds.
 pub type Work = f64;
@@ -29,6 +31,8 @@ struct Lane {
     /// The part of `served` that is an estimate for requests still running.
     prepaid: Work,
     holds: Average,
+    /// Its starts since it last had no waiters.
+    streak: u32,
     /// The tenant's own limits stop it, so the scheduler passes it by.
     is_parked: bool,
 }
@@ -96,6 +100,7 @@ impl Lanes {
             if lane.waiters.is_empty() {
                 (lane.served, lane.weight, lane.is_parked) = (lane.served.max(level), claim.weight.into(), false);
             }
+            lane.streak = if lane.waiters.is_empty() { 0 } else { lane.streak };
             lane.waiters.insert((claim.rank, ticket));
             lane.bytes += u64::from(claim.bytes);
         });
@@ -129,6 +134,7 @@ impl Lanes {
             }
             level = level.max(lane.served - lane.prepaid);
             lane.active += 1;
+            lane.streak = lane.streak.saturating_add(1);
             lane.served += charge;
             lane.prepaid += charge;
         });
@@ -184,7 +190,9 @@ impl Lanes {
         for lane in longest.filter_map(|(_, tenant)| self.lanes.get(tenant)) {
             let length = lane.waiters.len() as f64 - f64::from(lane.parked());
             let starts = (its_turn - lane.served) * lane.weight / work(lane.holds.mean());
-            others_ahead += (starts.floor() + 1.0).max(0.0).min(length);
+            // A lane that has outlasted several fillings will refill again, and its later arrivals go first too.
+            let refills = !lane.is_parked && f64::from(lane.streak) > STEADY_FILLINGS * length.max(ENOUGH_SAMPLES);
+            others_ahead += (starts.floor() + 1.0).max(0.0).min(if refills { f64::from(lane.streak) } else { length });
             (unseen, unseen_weight) = (unseen - length, unseen_weight - lane.weight);
         }
         let unseen_ahead = (own_ahead + 1.0) * unseen_weight / f64::from(claim.weight);

@@ -97,13 +97,23 @@ impl Ledger {
             Fact::Ended(ticket, settlement) => self.end(ticket, &settlement)?,
             Fact::Labelled(label, name) => _ = self.labels.entry(label).or_default().insert(name),
             Fact::Advised { ticket, rest, allowances } => {
-                let Ticket { claim, state: State::Running(run), .. } = self.tickets.get(&ticket)? else { return None };
-                let pool = self.pools.get_mut(&claim.pool)?;
+                let (pool, run) = self.running(ticket)?;
                 pool.health.rest(rest.map_or(0, |rest| now.at + rest));
                 allowances.iter().for_each(|allowance| pool.meters.advise(allowance, run.since, run.mark, now.at));
             }
+            Fact::Proved(ticket) => {
+                let (pool, run) = self.running(ticket)?;
+                if std::mem::take(&mut run.is_probe) {
+                    pool.health.pass_probe(&pool.terms, run.since, now.at);
+                }
+            }
         }
         None
+    }
+
+    fn running(&mut self, ticket: TicketId) -> Option<(&mut Pool, &mut Run)> {
+        let Ticket { claim, state: State::Running(run), .. } = self.tickets.get_mut(&ticket)? else { return None };
+        Some((self.pools.get_mut(&claim.pool)?, run))
     }
 
     fn configure(&mut self, loaded_at: Micros, pools: &[(Id, PoolTerms)], classes: &[(Id, ClassTerms)]) {

@@ -17,7 +17,7 @@ use crate::protocol::reply::limits::Measure;
 /// How long a request is taken to last before any has ended.
 const FIRST_GUESS: Micros = SECOND;
 /// A class may be this many requests ahead of its `min_share`, or behind it, for each slot of that share.
-const CREDIT_REQUESTS: f64 = 2.0;
+const CREDIT_REQUESTS: f64 = 3.0;
 
 /// What a running request was charged.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub struct Run {
     work: Work,
     /// The reading of the pool's meters at its start.
     pub mark: Demand,
-    is_probe: bool,
+    pub is_probe: bool,
     pub is_preempted: bool,
 }
 
@@ -167,7 +167,9 @@ impl Pool {
         queue.stoppable.remove(&(run.since, ticket));
         queue.lanes.end(claim, run.work, work, did_work.then_some(held), now);
         queue.traffic.end(did_work.then_some(held), settlement.first_output, claim.streams, now);
-        queue.spend_credit(work - run.work, bound, now);
+        // Work that was thrown away is no part of the class's `min_share`.
+        let kept = if settlement.outcome == Outcome::Preempted { 0.0 } else { work };
+        queue.spend_credit(kept - run.work, bound, now);
         if did_work {
             self.holds.add(held as f64, now);
         }
@@ -182,7 +184,7 @@ impl Pool {
             others: self.active,
             has_waiters: self.has_waiters(),
         };
-        self.health.end(&self.terms, &sample, now);
+        self.health.end(&self.terms, sample, now);
         self.health.rest(settlement.rest.map_or(0, |rest| now + rest));
         Some(())
     }

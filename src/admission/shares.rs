@@ -55,8 +55,9 @@ impl Pool {
                 let missing = other.traffic.burst(now) - f64::from(other.active);
                 wanted += (missing.min((reserve - ROUNDING).ceil()) - turnover).ceil().max(0.0);
             }
-            // A reserve of less than a slot still keeps one, if slots come free only slowly.
-            let least = (1.0 - turnover).round();
+            // A reserve of less than a slot still keeps one if slots come free slowly, but not out of another reserve.
+            let least =
+                if f64::from(queue.active) < queue.terms.reserve * limit { 0.0 } else { (1.0 - turnover).round() };
             let flexed = reserved + FLEX * (active - reserved / 2.0);
             kept = kept.max(wanted.min(flexed.round().max(least) - active));
         }

@@ -9,6 +9,7 @@ use super::{Gate, Stage, Step};
 use crate::books::RequestId;
 use crate::clock::{MILLISECOND, Micros};
 use crate::headers::Headers;
+use crate::health::Phase;
 use crate::host::Host;
 use crate::policy::{Identity, Policy};
 use crate::protocol::endpoint::Endpoint;
@@ -110,7 +111,8 @@ impl<H: Host> Gate<H> {
         if call.departure.accepts_encodings {
             headers.set("accept-encoding", "identity");
         }
-        let (deadline, flight) = (call.deadline(), Box::new(Flight::new(now, waited, asks_for_usage)));
+        let is_probe = self.books.ledger().phase(route.pool(&self.policy).id, now) == Phase::Probing;
+        let (deadline, flight) = (call.deadline(), Box::new(Flight::new(now, waited, asks_for_usage, is_probe)));
         Step {
             next: Some((Stage::Running(call, attempt, flight), deadline)),
             action: Some(Action::Forward { headers, body }),

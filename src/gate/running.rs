@@ -3,7 +3,7 @@
 use super::action::{Action, HeaderEdit, Reply, ReplyPiece, ReplyStart, jittered};
 use super::waiting::{Attempt, Call};
 use super::{Gate, Stage, Step};
-use crate::admission::fact::Fact;
+use crate::admission::fact::{Fact, TicketId};
 use crate::admission::{Availability, Standing};
 use crate::books::RequestId;
 use crate::clock::{MILLISECOND, Micros, SECOND};
@@ -18,6 +18,8 @@ use crate::refusal::{Reason, Refusal};
 const HOLD_BEFORE_DEADLINE: Micros = 5 * SECOND;
 /// A reset that follows its error event at once can overtake it.
 const RESET_DELAY: Micros = 5 * MILLISECOND;
+/// A probe passes once it has streamed for this long. Streams can last minutes, and the pool would wait for them.
+const PROBE_SPAN: Micros = 5 * SECOND;
 /// For a failure at a pool that has not been shut.
 const RETRY_AFTER_FAILURE: Micros = 500 * MILLISECOND;
 
@@ -25,6 +27,7 @@ pub(super) struct Flight {
     pub sent: Micros,
     waited: Micros,
     hides_usage: bool,
+    is_probe: bool,
     pub watch: Option<Watch>,
     /// Of a stream. A plain reply comes all at once, at its end.
     pub first_output: Option<Micros>,
@@ -50,11 +53,12 @@ pub(super) enum Stop {
 }
 
 impl Flight {
-    pub fn new(sent: Micros, waited: Micros, hides_usage: bool) -> Flight {
+    pub fn new(sent: Micros, waited: Micros, hides_usage: bool, is_probe: bool) -> Flight {
         Flight {
             sent,
             waited,
             hides_usage,
+            is_probe,
             watch: None,
             first_output: None,
             is_complete: false,
@@ -152,13 +156,16 @@ impl<H: Host> Gate<H> {
         let rest = asks_for_pause.then(|| limits::retry_after(headers, self.books.host.unix_ms())).flatten();
         let allowances = limits::allowances(headers, self.books.unix_ms());
         if rest.is_some() || !allowances.is_empty() {
-            self.books.read_clock();
-            let written =
-                self.books.report(id, |ticket| Fact::Advised { ticket, rest, allowances: allowances.clone() });
-            self.note(written);
-            self.follow_up();
+            self.report(id, |ticket| Fact::Advised { ticket, rest, allowances: allowances.clone() });
         }
         rest
+    }
+
+    fn report(&mut self, id: RequestId, fact: impl Fn(TicketId) -> Fact) {
+        self.books.read_clock();
+        let written = self.books.report(id, fact);
+        self.note(written);
+        self.follow_up();
     }
 
     fn pause_after_failure(&self, attempt: &Attempt) -> Micros {
@@ -200,11 +207,16 @@ impl<H: Host> Gate<H> {
         let may_be_cut = self.policy.classes[call.profile.class].terms.preemptible
             || self.books.now() + HOLD_BEFORE_DEADLINE >= call.deadline();
         flight.is_holding |= may_be_cut && !is_last && watch.event_break().is_some();
-        if flight.is_holding {
+        let is_held = flight.is_holding;
+        let has_streamed = flight.first_output.is_some_and(|took| self.books.now() >= flight.sent + took + PROBE_SPAN);
+        if has_streamed && watch.seen().fault().is_none() && std::mem::take(&mut flight.is_probe) {
+            self.report(id, Fact::Proved);
+        }
+        if is_held {
             self.unflushed.push_back(id);
             self.books.wake_self();
         }
-        ReplyPiece { replacement, is_held: flight.is_holding }
+        ReplyPiece { replacement, is_held }
     }
 
     /// The slot stays held until Envoy reports the end, since only then has the pool been told to stop.

@@ -64,6 +64,7 @@ pub struct Health {
     adaptive: Adaptive,
     /// The provider's own `Retry-After`.
     rests_until: Micros,
+    last_success: Micros,
 }
 
 impl Health {
@@ -93,7 +94,27 @@ impl Health {
         self.breaker.start(&terms.breaker, now)
     }
 
-    pub fn end(&mut self, terms: &PoolTerms, sample: &Sample, now: Micros) {
+    /// A probe that has streamed well for a while counts before it ends.
+    pub fn pass_probe(&mut self, terms: &PoolTerms, started: Micros, now: Micros) {
+        let sample = Sample {
+            outcome: Outcome::Success,
+            started,
+            is_probe: true,
+            first_output: None,
+            others: 0,
+            has_waiters: false,
+        };
+        self.breaker.end(&terms.breaker, &sample, false, now);
+    }
+
+    pub fn end(&mut self, terms: &PoolTerms, mut sample: Sample, now: Micros) {
+        match sample.outcome {
+            Outcome::Success => self.last_success = now,
+            // The pool answered others meanwhile, so this was only a long request.
+            Outcome::Silent if self.last_success > sample.started => sample.outcome = Outcome::OutOfTime,
+            _ => {}
+        }
+        let sample = &sample;
         // While the limit can still fall, a 429 only says where it lies.
         let is_absorbed = self.adaptive.learn(terms, sample, now) && !sample.is_probe;
         self.breaker.end(&terms.breaker, sample, is_absorbed, now);

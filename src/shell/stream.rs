@@ -127,6 +127,10 @@ impl HttpContext for Stream {
 
     fn on_http_response_trailers(&mut self, _: usize) -> Flow {
         let piece = self.with_worker(|worker| worker.gate.on_response_body(self.id, &[], true));
+        // Envoy takes this only while it holds the body. Otherwise it is half an event, which clients discard too.
+        if let Some(unfinished) = &piece.replacement {
+            abi::append(BufferType::HttpResponseBody, unfinished);
+        }
         if piece.is_held {
             self.worker.borrow_mut().held.entry(self.id).or_default();
             return Flow::Pause;

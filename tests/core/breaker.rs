@@ -188,3 +188,26 @@ fn the_pool_rests_until_the_latest_retry_after() {
     assert_eq!(world.ask(approved()).pool.unwrap(), "spare");
     assert_within(world.ask(call("only")).sent.unwrap(), 8 * SECOND..8010 * MS);
 }
+
+#[test]
+fn long_calls_that_time_out_beside_good_ones_do_not_open_it() {
+    let world = World::new(POLICY);
+    world.set_provider(|visit| Answer {
+        first_output: if visit.record.call.tenant == "slow" { 10 * MINUTE } else { MS },
+        ..Answer::ok()
+    });
+    world.send_all(every(MS, 8, call("only").of("slow")).chain([call("only").at(SECOND)]));
+    world.run_until(MINUTE);
+    assert_eq!(stage(&world), NORMAL);
+}
+
+#[test]
+fn a_probe_that_streams_well_passes_before_it_ends() {
+    let world = opened();
+    answer_with(&world, Answer { output_gap: Some(SECOND), ..Answer::ok() });
+    world.send_all(every(MS, 2, call("only").at(16 * SECOND).lasting(50 * SECOND)));
+    world.run_until(20 * SECOND);
+    assert_eq!(stage(&world), PROBING);
+    world.run_until(23 * SECOND);
+    assert_eq!((stage(&world), world.in_flight("main")), (RAMPING, 2));
+}

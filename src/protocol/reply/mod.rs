@@ -139,7 +139,7 @@ impl Watch {
         }
         let hider = self.hider.as_mut()?;
         let tail = chunk.get(passing.decided..).unwrap_or_default();
-        if is_last || hider.is_released || hider.held.len() + tail.len() > MAX_HELD_BYTES {
+        if is_last || splitter.is_at_done() || hider.is_released || hider.held.len() + tail.len() > MAX_HELD_BYTES {
             hider.is_released = splitter.is_in_event();
             passing.decide(&mut hider.held, chunk.len(), true);
         } else if !tail.is_empty() {

@@ -33,6 +33,11 @@ impl Splitter {
         self.is_in_event
     }
 
+    /// Whether the line so far is `data: [DONE]`, which some servers never close.
+    pub fn is_at_done(&self) -> bool {
+        matches!(self.head.get(..self.line_length), Some(b"data: [DONE]" | b"data:[DONE]"))
+    }
+
     /// Takes the next piece from the front of `input`.
     pub fn next<'a>(&mut self, input: &mut &'a [u8]) -> Option<Piece<'a>> {
         let (&first, rest) = input.split_first()?;
@@ -56,13 +61,13 @@ impl Splitter {
     }
 
     fn end_line(&mut self) -> Piece<'static> {
-        let head = std::mem::take(&mut self.head);
+        let (is_done, head) = (self.is_at_done(), std::mem::take(&mut self.head));
         match head.get(..std::mem::take(&mut self.line_length)) {
             Some(b"") => {
                 self.is_in_event = false;
                 Piece::EventEnd
             }
-            Some(b"data: [DONE]" | b"data:[DONE]") => Piece::Done,
+            _ if is_done => Piece::Done,
             Some(b"event: error" | b"event:error") => Piece::ErrorName,
             _ => Piece::Other,
         }

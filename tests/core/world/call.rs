@@ -92,6 +92,8 @@ pub struct Answer {
     pub status: u16,
     pub headers: Vec<(&'static str, String)>,
     pub first_output: Micros,
+    /// Set if more output follows the first, this far apart.
+    pub output_gap: Option<Micros>,
     pub ending: Ending,
 }
 
@@ -105,7 +107,7 @@ pub enum Ending {
 
 impl Answer {
     pub fn ok() -> Answer {
-        Answer { status: 200, headers: Vec::new(), first_output: 50 * MS, ending: Ending::Whole }
+        Answer { status: 200, headers: Vec::new(), first_output: 50 * MS, output_gap: None, ending: Ending::Whole }
     }
 
     pub fn error(status: u16) -> Answer {

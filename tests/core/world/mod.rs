@@ -50,7 +50,7 @@ type Provider = Box<dyn FnMut(Visit) -> Answer>;
 enum Event {
     Arrive(usize),
     Headers(usize, Answer),
-    Output(usize),
+    Output(usize, Option<Micros>),
     Finish(usize, Ending),
     HangUp { call: usize, unless_served: bool },
     Wake,

@@ -82,8 +82,9 @@ impl Worker {
         match event {
             Event::Arrive(call) => self.arrive(world, gate, call),
             Event::Headers(call, answer) if is_open(call) => self.start_reply(world, gate, call, answer),
-            Event::Output(call) if is_open(call) => {
-                record(world, call).first_output = Some(now);
+            Event::Output(call, gap) if is_open(call) => {
+                record(world, call).first_output.get_or_insert(now);
+                gap.into_iter().for_each(|next| world.schedule(next, self.at, Event::Output(call, gap)));
                 pass(world, gate, call, "data: {\"choices\":[{\"delta\":{\"content\":\"word\"}}]}\n\n", false);
                 if world.happens(world.chaos.get().double_releases) {
                     gate.on_end(call as RequestId, String::new);
@@ -176,7 +177,7 @@ impl Worker {
             return self.finish_reply(world, gate, call, answer.ending);
         }
         pass(world, gate, call, "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\"}}]}\n\n", false);
-        world.schedule(answer.first_output, self.at, Event::Output(call));
+        world.schedule(answer.first_output, self.at, Event::Output(call, answer.output_gap));
         world.schedule(
             answer.first_output + record(world, call).call.lasts,
             self.at,
