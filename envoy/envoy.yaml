@@ -1,6 +1,6 @@
 # Weirgate in front of one model server on port 8000. From the project's root:
 #   ./build.sh && func-e run -c envoy/envoy.yaml
-# `weirgate envoy POLICY` prints a fuller file, with TLS, credentials and metric labels.
+# `weirgate envoy POLICY` prints a fuller file, with TLS and credentials.
 admin:
   address: {socket_address: {address: 127.0.0.1, port_value: 9901}}
 
@@ -16,7 +16,7 @@ static_resources:
           "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: weirgate
           http2_protocol_options: {initial_stream_window_size: 50331648} # the same, for HTTP/2
-          stream_idle_timeout: 900s # runs while a request waits, so keep it above the longest deadline
+          stream_idle_timeout: 1900s # runs while a request waits, so keep it above the longest deadline
           delayed_close_timeout: 0s # or an HTTP/1.1 caller learns of a cut stream a second late
           normalize_path: true
           merge_slashes: true
@@ -56,3 +56,14 @@ static_resources:
       endpoints:
       - lb_endpoints:
         - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 8000}}}
+
+stats_config:
+  stats_tags: # turn the parts of the filter's metric names into labels
+  - {tag_name: action, regex: '(action=\.=(.*?);\.;)'}
+  - {tag_name: class, regex: '(class=\.=(.*?);\.;)'}
+  - {tag_name: kind, regex: '(kind=\.=(.*?);\.;)'}
+  - {tag_name: model, regex: '(model=\.=(.*?);\.;)'}
+  - {tag_name: outcome, regex: '(outcome=\.=(.*?);\.;)'}
+  - {tag_name: pool, regex: '(pool=\.=(.*?);\.;)'}
+  - {tag_name: reason, regex: '(reason=\.=(.*?);\.;)'}
+  - {tag_name: tenant, regex: '(tenant=\.=(.*?);\.;)'}

@@ -30,11 +30,13 @@ classes:
     deadline: 60s # covers the wait and the whole reply
     max_wait: 5s
     max_queue: 50
+    reserve: 7% # kept free while the class is busy, and lent while it is not
   interactive:
     priority: 1
     deadline: 30s
     max_wait: 400ms
     max_queue: 200
+    reserve: 50%
     max_output_tokens: 4096
     fallback: [{from: "*", to: small, workloads: [classify]}] # while main's breaker is open
   background:
@@ -42,6 +44,7 @@ classes:
     deadline: 10m
     max_wait: 60s
     max_queue: 1000
+    min_share: 10% # keeps it moving under any load from above
 default_class: interactive
 
 # For callers that send no x-weirgate-class header. The first match wins.

@@ -17,7 +17,7 @@ use crate::protocol::reply::limits::Measure;
 /// How long a request is taken to last before any has ended.
 const FIRST_GUESS: Micros = SECOND;
 /// A class may be this many requests ahead of its `min_share`, or behind it, for each slot of that share.
-const CREDIT_REQUESTS: f64 = 3.0;
+const CREDIT_REQUESTS: f64 = 2.0;
 
 /// What a running request was charged.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
