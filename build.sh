@@ -12,7 +12,8 @@ Usage: ./build.sh [COMMAND]
   test [PYTEST-ARGS]    Run every check
   lint                  Run only the format, lint and type checks
   integration [ARGS]    Run only the integration tests; ARGS go to pytest
-  bench [NAME] [FLAGS]  Run the benchmarks: overhead, stream, incidents, or all three
+  bench [NAME] [FLAGS]  Run one benchmark or all: overhead, stream, incidents, fairness, adaptive, wait
+  bench traces FILE...  Replay recorded traffic against a token limit; give absolute paths
   real-server           Try the filter in front of a real llama.cpp server
   tool NAME             Install envoy, envoy-oldest, python or llama-server, and print its path
 EOF

@@ -13,6 +13,7 @@ use weirgate_cli::table::table;
 use weirgate_cli::traffic::{Call, Caller, Driver, Ending, Pace, Provider};
 
 use crate::gate;
+use crate::report::{quartiles, verdict};
 
 const CONNECTIONS: usize = 16;
 /// More than the connections, so that nothing waits.
@@ -81,7 +82,7 @@ impl Rig {
             (envoy, driver)
         });
         let caller = Caller { streams, ..Caller::new("interactive", "chat") };
-        let call = Call { id: 0, at: Duration::ZERO, caller: caller.into(), output_tokens };
+        let call = Call::new(caller, output_tokens);
         Ok(Self { sides, call, _provider: provider })
     }
 
@@ -161,15 +162,9 @@ impl Comparison {
     }
 
     fn verdict(&self, target: f64) -> String {
-        let verdict = if self.ratio_quartiles[1] <= target { "met" } else { "MISSED" };
+        let verdict = verdict(self.ratio_quartiles[1] <= target);
         format!("The target of at most {target} times bare Envoy's CPU is {verdict}.")
     }
-}
-
-fn quartiles(figures: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut sorted: Vec<_> = figures.collect();
-    sorted.sort_by(f64::total_cmp);
-    [1, 2, 3].map(|quarter| sorted[sorted.len() * quarter / 4])
 }
 
 fn micros(time: Duration) -> f64 {

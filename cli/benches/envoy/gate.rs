@@ -17,7 +17,9 @@ use weirgate_cli::policy_file::PolicyFile;
 use weirgate_cli::traffic::Provider;
 
 const MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../dist/weirgate.wasm");
-const WEIRGATE_WORKERS: u16 = 4;
+pub const WEIRGATE_WORKERS: u16 = 4;
+/// Queue lengths, here and in policy.yaml, are for this many slots.
+const USUAL_SLOTS: usize = 16;
 const LONG_QUEUE: usize = 1000;
 const UNLIMITED: usize = 1_000_000;
 
@@ -43,12 +45,13 @@ pub enum Running {
 
 impl Gate {
     pub async fn start(self, provider: &Provider, slots: usize) -> Result<Running> {
+        let long_queue = LONG_QUEUE * slots / USUAL_SLOTS;
         let envoy = match self {
             Self::None => bare_envoy(provider).await,
-            Self::OneQueue => stock_envoy(provider, json!({"main": [slots, LONG_QUEUE]})).await,
+            Self::OneQueue => stock_envoy(provider, json!({"main": [slots, long_queue]})).await,
             Self::FixedSplit => {
                 // A short foreground queue, so that what waits in it can still be on time.
-                let lanes = json!({"background": [slots / 4, LONG_QUEUE], "main": [slots - slots / 4, slots / 4]});
+                let lanes = json!({"background": [slots / 4, long_queue], "main": [slots - slots / 4, slots / 4]});
                 stock_envoy(provider, lanes).await
             }
             Self::Haproxy => return haproxy(provider, slots),
@@ -82,7 +85,13 @@ impl Running {
 
 pub fn policy(provider: &Provider, slots: usize) -> Result<PolicyFile> {
     let pool = json!({"url": provider.url(), "max_active": slots});
-    PolicyFile::parse(include_bytes!("policy.yaml"))?.edit(|policy| policy["pools"]["main"] = pool)
+    PolicyFile::parse(include_bytes!("policy.yaml"))?.edit(|policy| {
+        policy["pools"]["main"] = pool;
+        for class in ["critical", "interactive", "background"] {
+            let queue = &mut policy["classes"][class]["max_queue"];
+            *queue = queue.as_u64().map(|length| length as usize * slots / USUAL_SLOTS).into();
+        }
+    })
 }
 
 pub async fn weirgate(policy: PolicyFile, workers: u16) -> Result<Envoy> {

@@ -2,12 +2,29 @@
 
 use std::time::Duration;
 
-use clap::ValueEnum;
+use clap::{Args, ValueEnum, value_parser};
 use weirgate_cli::traffic::{Caller, Flow};
 
-const FOREGROUND_TOKENS: f64 = 100.0;
-const BACKGROUND_TOKENS: f64 = 800.0;
+use crate::factor;
+
 const FOREGROUND_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The size and the mix at which incidents are played.
+#[derive(Args, Clone, Copy, Debug)]
+pub struct Shape {
+    /// The provider's capacity. The load, and every gate's limits and queues, follow it
+    #[arg(long, default_value_t = 16, value_parser = value_parser!(u16).range(4..=1000))]
+    pub slots: u16,
+    /// Multiplies the load of critical and interactive callers
+    #[arg(long, default_value_t = 1.0, value_parser = factor)]
+    pub foreground_load: f64,
+    /// The median length of critical and interactive answers
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(10..=10_000))]
+    pub foreground_tokens: u32,
+    /// The median length of background answers
+    #[arg(long, default_value_t = 800, value_parser = value_parser!(u32).range(10..=10_000))]
+    pub background_tokens: u32,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Incident {
@@ -47,16 +64,16 @@ impl Incident {
         }
     }
 
-    pub fn flows(self, slots: usize) -> Vec<Flow> {
+    pub fn flows(self, shape: Shape) -> Vec<Flow> {
         let flow = |&(class, tenant, load): &(&str, &str, f64)| {
-            let (median_tokens, patience) = match class {
-                "background" => (BACKGROUND_TOKENS, None),
-                _ => (FOREGROUND_TOKENS, Some(FOREGROUND_PATIENCE)),
+            let (load, median_tokens, patience) = match class {
+                "background" => (load, shape.background_tokens, None),
+                _ => (load * shape.foreground_load, shape.foreground_tokens, Some(FOREGROUND_PATIENCE)),
             };
             Flow {
                 caller: Caller { patience, ..Caller::new(class, tenant) },
-                slots: load * slots as f64,
-                median_tokens,
+                slots: load * f64::from(shape.slots),
+                median_tokens: median_tokens.into(),
             }
         };
         self.loads().iter().map(flow).collect()

@@ -5,23 +5,24 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::{Args, ValueEnum};
+use clap::{Parser, ValueEnum};
 use futures_util::future::try_join_all;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 use weirgate_cli::table::table;
 use weirgate_cli::traffic::{Driver, Pace, Provider, Record, Score, schedule};
 
 use crate::gate::{Gate, Running};
-use crate::incident::Incident;
+use crate::incident::{Incident, Shape};
+use crate::lag::Lag;
 
 /// Calls arrive from the start, but the time in which the queues fill is not counted.
 const COUNTED: Range<Duration> = Duration::from_secs(6)..Duration::from_secs(40);
-/// Lets the last foreground calls end.
-const DRAIN: Duration = Duration::from_secs(6);
-const LAG_PROBE: Duration = Duration::from_millis(20);
+/// The last foreground calls get time to end: enough for this many median answers.
+const DRAIN_ANSWERS: u32 = 12;
+/// By default, runs with this many slots in all are played at once.
+const SLOTS_AT_ONCE: usize = 128;
 
-#[derive(Args)]
-#[group(skip)]
+#[derive(Parser)]
 pub struct Options {
     /// The gates to compare [default: all; haproxy only if it is installed]
     #[arg(long, value_enum, value_delimiter = ',')]
@@ -31,12 +32,11 @@ pub struct Options {
     /// Each seed gives one schedule of calls, the same for every gate
     #[arg(long, value_delimiter = ',', default_values_t = [1, 2, 3])]
     seeds: Vec<u64>,
-    /// The provider's capacity. The load and every gate's limits follow it
-    #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u16).range(4..=1000))]
-    slots: u16,
-    /// How many runs to play at once
-    #[arg(long, default_value = "8")]
-    jobs: NonZeroUsize,
+    #[command(flatten)]
+    shape: Shape,
+    /// How many runs to play at once [default: 8, and fewer above 16 slots]
+    #[arg(long)]
+    jobs: Option<NonZeroUsize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +47,8 @@ struct Run {
 }
 
 pub async fn run(options: &Options) -> Result<()> {
-    let slots = usize::from(options.slots);
+    let (shape, slots) = (options.shape, usize::from(options.shape.slots));
+    let length = COUNTED.end + Pace::TYPICAL.duration(shape.foreground_tokens.max(100) * DRAIN_ANSWERS);
     let gates = if options.gates.is_empty() { installed_gates() } else { options.gates.clone() };
     let mut runs = Vec::new();
     for &incident in &options.incidents {
@@ -56,17 +57,13 @@ pub async fn run(options: &Options) -> Result<()> {
         }
     }
 
-    let (mut scores, mut lags) = (Vec::new(), Vec::new());
-    let waves = runs.chunks(options.jobs.get());
+    let (mut scores, mut lag) = (Vec::new(), Lag::default());
+    let waves = runs.chunks(options.jobs.map_or((SLOTS_AT_ONCE / slots).clamp(1, 8), NonZeroUsize::get));
     for (wave, number) in waves.clone().zip(1..) {
-        eprintln!("Incidents: round {number} of {}, which takes {:?}", waves.len(), COUNTED.end + DRAIN);
+        eprintln!("Incidents: round {number} of {}, which takes {length:?}", waves.len());
         // Compiling the module is heavy, so no run begins until all of this round's gates are up.
         let rigs = try_join_all(wave.iter().map(|run| run.set_up(slots))).await?;
-        let playing = try_join_all(wave.iter().zip(rigs).map(|(run, rig)| run.play(rig, slots)));
-        tokio::select! {
-            played = playing => scores.extend(played?),
-            () = measure_lag(&mut lags) => {}
-        }
+        scores.extend(lag.during(wave.iter().zip(rigs).map(|(run, rig)| run.play(rig, shape, length))).await?);
     }
 
     let seeds = options.seeds.len();
@@ -76,10 +73,7 @@ pub async fn run(options: &Options) -> Result<()> {
         let header = [&name(incident), "protected on time", "useful capacity", "background", "thrown away"];
         println!("\n{}", table(&header, rows.map(|(runs, scores)| row(runs[0].gate, scores))));
     }
-    lags.sort();
-    if let Some(lag) = lags.get(lags.len() * 99 / 100) {
-        println!("\nThe driver's timers ran {lag:.1?} late at the 99th percentile. Above 20ms, lower --jobs.\n");
-    }
+    lag.print();
     Ok(())
 }
 
@@ -90,13 +84,13 @@ impl Run {
         Ok((provider, gate))
     }
 
-    async fn play(self, (provider, mut gate): (Provider, Running), slots: usize) -> Result<Score> {
-        let calls = schedule(&self.incident.flows(slots), Pace::TYPICAL, COUNTED.end, self.seed)?;
+    async fn play(self, (provider, mut gate): (Provider, Running), shape: Shape, length: Duration) -> Result<Score> {
+        let calls = schedule(&self.incident.flows(shape), Pace::TYPICAL, COUNTED.end, self.seed)?;
         let start = Instant::now();
-        let results = Driver::new(gate.address()).play(calls, start, start + COUNTED.end + DRAIN).await;
+        let results = Driver::new(gate.address()).play(calls, start, start + length).await;
         gate.require_alive().with_context(|| format!("{self:?}"))?;
-        let record = Record { start, slots, results, occupancies: provider.occupancies() };
-        Ok(record.score(COUNTED, |caller| self.incident.protects(caller)))
+        let record = Record::new(start, shape.slots.into(), results, &provider);
+        Ok(record.score(&COUNTED, |caller| self.incident.protects(caller)))
     }
 }
 
@@ -107,15 +101,6 @@ fn installed_gates() -> Vec<Gate> {
         gates.retain(|&gate| gate != Gate::Haproxy);
     }
     gates
-}
-
-/// Shows whether the machine kept up. It runs until it is dropped.
-async fn measure_lag(lags: &mut Vec<Duration>) {
-    loop {
-        let due = Instant::now() + LAG_PROBE;
-        sleep_until(due).await;
-        lags.push(due.elapsed());
-    }
 }
 
 fn row(gate: Gate, scores: &[Score]) -> Vec<String> {

@@ -1,33 +1,48 @@
 //! Weirgate beside other gates, in real Envoy. docs/benchmarks.md gives the method.
 
+mod adaptive;
 mod cost;
+mod fairness;
 mod gate;
 mod incident;
 mod incidents;
+mod lag;
+mod report;
+mod rig;
+mod trace;
+mod traces;
+mod wait;
 
-use anyhow::Result;
-use clap::{Parser, ValueEnum};
+use anyhow::{Result, ensure};
+use clap::{Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Subcommand)]
 enum Benchmark {
     /// Envoy's CPU and added latency per request
     Overhead,
     /// Envoy's CPU per streamed chunk
     Stream,
     /// Who is served when capacity is scarce
-    Incidents,
+    Incidents(incidents::Options),
+    /// How backlogged tenants share a pool
+    Fairness,
+    /// How the limit follows a provider that shrinks and grows
+    Adaptive,
+    /// How well the wait route foretells the wait
+    Wait,
+    /// Recorded traffic against a limit on tokens a minute
+    Traces(traces::Options),
 }
 
+/// With no command, runs every benchmark but `traces`.
 #[derive(Parser)]
 #[command(bin_name = "./build.sh bench")]
 struct Options {
-    #[arg(value_enum, default_values_t = Benchmark::value_variants().to_vec())]
-    benchmarks: Vec<Benchmark>,
-    #[command(flatten, next_help_heading = "Options of `incidents`")]
-    incidents: incidents::Options,
+    #[command(subcommand)]
+    benchmark: Option<Benchmark>,
     /// Cargo passes this to every benchmark.
-    #[arg(long = "bench", hide = true)]
+    #[arg(long = "bench", hide = true, global = true)]
     _bench: bool,
 }
 
@@ -38,12 +53,27 @@ async fn main() -> Result<()> {
     let open_files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files }).ok();
 
-    for benchmark in options.benchmarks {
+    let all = || {
+        use Benchmark::*;
+        vec![Overhead, Stream, Incidents(Parser::parse_from(["incidents"])), Fairness, Adaptive, Wait]
+    };
+    for benchmark in options.benchmark.map_or_else(all, |one| vec![one]) {
         match benchmark {
             Benchmark::Overhead => cost::overhead().await?,
             Benchmark::Stream => cost::stream().await?,
-            Benchmark::Incidents => incidents::run(&options.incidents).await?,
+            Benchmark::Incidents(options) => incidents::run(&options).await?,
+            Benchmark::Fairness => fairness::run().await?,
+            Benchmark::Adaptive => adaptive::run().await?,
+            Benchmark::Wait => wait::run().await?,
+            Benchmark::Traces(options) => traces::run(&options).await?,
         }
     }
     Ok(())
+}
+
+/// Reads a flag that multiplies something.
+fn factor(text: &str) -> Result<f64> {
+    let factor = text.parse()?;
+    ensure!((0.01..=1000.0).contains(&factor), "it must be from 0.01 to 1000");
+    Ok(factor)
 }

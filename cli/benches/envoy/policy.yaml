@@ -1,4 +1,4 @@
-# One policy for all four incidents. The benchmark sets the pool's `url` and `max_active`.
+# One policy for all four incidents. The benchmark sets the pool's `url` and `max_active`, and scales the queues.
 version: 1
 identity: {tenant: {header: x-weirgate-tenant}}
 pools: {main: {max_active: 16}}

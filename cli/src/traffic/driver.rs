@@ -3,9 +3,10 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use http::header::CONTENT_TYPE;
-use http::{Request, Response, StatusCode};
+use http::request::Builder;
+use http::{Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
@@ -17,10 +18,8 @@ use tokio::task::JoinSet;
 use tokio::time::error::Elapsed;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{CALL_ID_HEADER, Call, OUTPUT_TOKENS_HEADER};
+use super::{BYTES_PER_TOKEN, CALL_ID_HEADER, Call, Caller, OUTPUT_TOKENS_HEADER};
 
-/// Makes a request's body about 2 KB.
-const PROMPT_LINES: usize = 42;
 const PROMPT_LINE: &str = "Summarise the \"quarterly\" report, in brief.\n";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,6 +41,9 @@ pub enum Ending {
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
     pub ending: Ending,
+    /// What the `wait` route said, if it was asked.
+    pub expected_wait: Option<Duration>,
+    pub started: Option<Instant>,
     pub first_output: Option<Duration>,
     /// In how many pieces the reply's body came.
     pub pieces: u32,
@@ -51,7 +53,7 @@ pub struct Outcome {
     pub queued: Duration,
 }
 
-/// An HTTP/1.1 client of one gateway. Clones share its connections.
+/// A client of one gateway. Clones share its connections.
 #[derive(Clone, Debug)]
 pub struct Driver {
     client: Client<HttpConnector, String>,
@@ -59,10 +61,20 @@ pub struct Driver {
 }
 
 impl Driver {
+    /// Speaks HTTP/1.1, so each open call has a connection of its own.
     pub fn new(gateway: SocketAddr) -> Self {
+        Self::build(gateway, false)
+    }
+
+    /// Speaks HTTP/2, so all calls share one connection, and with it one of Envoy's workers.
+    pub fn multiplexed(gateway: SocketAddr) -> Self {
+        Self::build(gateway, true)
+    }
+
+    fn build(gateway: SocketAddr, is_http2: bool) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
-        Self { client: Client::builder(TokioExecutor::new()).build(connector), gateway }
+        Self { client: Client::builder(TokioExecutor::new()).http2_only(is_http2).build(connector), gateway }
     }
 
     /// Makes each call at its time after `start`, however the others fare. At `end`, those still open hang up.
@@ -92,7 +104,10 @@ impl Driver {
 
     async fn exchange(&self, call: &Call, end: Instant, seen: &mut Outcome) -> Result<Ending> {
         let request = self.request(call)?;
-        let start = Instant::now();
+        if call.caller.asks_wait {
+            seen.expected_wait = Some(timeout_at(end, self.ask_wait(&call.caller)).await??);
+        }
+        let start = *seen.started.insert(Instant::now());
         let mut hang_up_at = call.caller.patience.map_or(end, |patience| end.min(start + patience));
 
         let mut reply = timeout_at(hang_up_at, self.client.request(request)).await??;
@@ -129,12 +144,27 @@ impl Driver {
         Ok(ending)
     }
 
+    async fn ask_wait(&self, caller: &Caller) -> Result<Duration> {
+        let request = self.head(Method::GET, &format!("/weirgate/v1/wait?model={}", caller.model), caller);
+        let reply = self.client.request(request.body(String::new())?).await?;
+        let answer: Value = serde_json::from_slice(&reply.collect().await?.to_bytes())?;
+        answer["expected_wait_ms"].as_u64().map(Duration::from_millis).context("no expected wait")
+    }
+
+    fn head(&self, method: Method, path: &str, caller: &Caller) -> Builder {
+        Request::builder()
+            .method(method)
+            .uri(format!("http://{}{path}", self.gateway))
+            .header("x-weirgate-class", &caller.class)
+            .header("x-weirgate-tenant", &caller.tenant)
+    }
+
     fn request(&self, call: &Call) -> http::Result<Request<String>> {
-        let messages = json!([{"role": "user", "content": PROMPT_LINE.repeat(PROMPT_LINES)}]);
-        Request::post(format!("http://{}/v1/chat/completions", self.gateway))
+        let bytes = call.input_tokens as usize * BYTES_PER_TOKEN;
+        let prompt = PROMPT_LINE.repeat(bytes.div_ceil(PROMPT_LINE.len()));
+        let messages = json!([{"role": "user", "content": prompt[..bytes]}]);
+        self.head(Method::POST, "/v1/chat/completions", &call.caller)
             .header(CONTENT_TYPE, "application/json")
-            .header("x-weirgate-class", &call.caller.class)
-            .header("x-weirgate-tenant", &call.caller.tenant)
             .header(CALL_ID_HEADER, call.id)
             .header(OUTPUT_TOKENS_HEADER, call.output_tokens)
             .body(json!({"model": call.caller.model, "stream": call.caller.streams, "messages": messages}).to_string())

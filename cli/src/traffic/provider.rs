@@ -1,4 +1,4 @@
-//! A simulated Chat Completions provider with a fixed number of slots.
+//! A simulated Chat Completions provider with a number of slots, and perhaps a limit on tokens a minute.
 
 use std::convert::Infallible;
 use std::io;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use hyper::body::{Frame, Incoming};
@@ -23,11 +23,11 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
-use super::{CALL_ID_HEADER, OUTPUT_TOKENS_HEADER};
+use super::{BYTES_PER_TOKEN, Bucket, CALL_ID_HEADER, OUTPUT_TOKENS_HEADER};
 
-const MAX_REQUEST_BYTES: usize = 1 << 20;
+const MAX_REQUEST_BYTES: usize = 32 << 20;
 const MAX_OUTPUT_TOKENS: u32 = 1 << 20;
-const MAX_OCCUPANCIES: usize = 1 << 20;
+const MAX_RECORDS: usize = 1 << 20;
 const BACKLOG: u32 = 4096;
 const TOKEN: &str = "tok ";
 
@@ -68,7 +68,7 @@ pub struct Occupancy {
     pub until: Option<Instant>,
 }
 
-/// Listens on loopback until it is dropped. Beyond its slots it answers 429.
+/// Listens on loopback until it is dropped. Beyond its limits it answers 429.
 #[derive(Debug)]
 pub struct Provider {
     pub address: SocketAddr,
@@ -99,6 +99,16 @@ impl Provider {
         self.state.lock().is_down = is_down;
     }
 
+    /// Calls that hold a slot keep it.
+    pub fn set_slots(&self, slots: usize) {
+        self.state.lock().slots = slots;
+    }
+
+    /// From now on a call pays for its prompt and its whole answer when it arrives, and replies tell what is left.
+    pub fn limit_tokens(&self, per_minute: u32) {
+        self.state.lock().bucket = Some(Bucket::full(per_minute, Instant::now()));
+    }
+
     /// The most calls that it had at once, counting one that it turned away for want of a slot.
     pub fn peak_demand(&self) -> usize {
         self.state.lock().peak_demand
@@ -108,6 +118,11 @@ impl Provider {
     pub fn occupancies(&self) -> Vec<Occupancy> {
         self.state.lock().occupancies.clone()
     }
+
+    /// When it answered 429, the first million times.
+    pub fn rejections(&self) -> Vec<Instant> {
+        self.state.lock().rejections.clone()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -116,7 +131,9 @@ struct State {
     active: usize,
     peak_demand: usize,
     is_down: bool,
+    bucket: Option<Bucket>,
     occupancies: Vec<Occupancy>,
+    rejections: Vec<Instant>,
 }
 
 #[derive(Clone, Debug)]
@@ -127,19 +144,27 @@ impl Shared {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn take_slot(&self, call_id: u64) -> Result<Slot, StatusCode> {
-        let mut state = self.lock();
+    fn take_slot(&self, call_id: u64, tokens: u32, headers: &mut HeaderMap) -> Result<Slot, StatusCode> {
+        let (mut state, now) = (self.lock(), Instant::now());
         if state.is_down {
             return Err(StatusCode::SERVICE_UNAVAILABLE);
         }
         state.peak_demand = state.peak_demand.max(state.active + 1);
-        if state.active == state.slots {
+        let mut pay = |bucket: &mut Bucket| {
+            let paid = bucket.take(tokens.into(), now);
+            *headers = bucket.headers(paid.err());
+            paid.is_ok()
+        };
+        if state.active >= state.slots || state.bucket.as_mut().is_some_and(|bucket| !pay(bucket)) {
+            if state.rejections.len() < MAX_RECORDS {
+                state.rejections.push(now);
+            }
             return Err(StatusCode::TOO_MANY_REQUESTS);
         }
         state.active += 1;
         let index = state.occupancies.len();
-        if index < MAX_OCCUPANCIES {
-            state.occupancies.push(Occupancy { call_id, from: Instant::now(), until: None });
+        if index < MAX_RECORDS {
+            state.occupancies.push(Occupancy { call_id, from: now, until: None });
         }
         Ok(Slot { state: self.clone(), index })
     }
@@ -171,7 +196,12 @@ async fn accept(listener: TcpListener, state: Shared, pace: Pace) {
         let state = state.clone();
         let service = service_fn(move |request| {
             let state = state.clone();
-            async move { Ok::<_, Infallible>(answer(request, &state, pace).await.unwrap_or_else(error_reply)) }
+            async move {
+                let mut limits = HeaderMap::new();
+                let mut reply = answer(request, &state, pace, &mut limits).await.unwrap_or_else(error_reply);
+                reply.headers_mut().extend(limits);
+                Ok::<_, Infallible>(reply)
+            }
         });
         connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
         while connections.try_join_next().is_some() {}
@@ -181,23 +211,35 @@ async fn accept(listener: TcpListener, state: Shared, pace: Pace) {
 #[derive(Deserialize)]
 struct Chat {
     model: String,
+    messages: Vec<Message>,
     #[serde(default)]
     stream: bool,
     #[serde(default)]
     stream_options: Value,
 }
 
-async fn answer(request: Request<Incoming>, state: &Shared, pace: Pace) -> Result<Reply, StatusCode> {
+#[derive(Deserialize)]
+struct Message {
+    content: String,
+}
+
+async fn answer(
+    request: Request<Incoming>,
+    state: &Shared,
+    pace: Pace,
+    limits: &mut HeaderMap,
+) -> Result<Reply, StatusCode> {
     let call_id = number(&request, CALL_ID_HEADER)?;
     let tokens = number::<u32>(&request, OUTPUT_TOKENS_HEADER)?.min(MAX_OUTPUT_TOKENS);
     let body = Limited::new(request.into_body(), MAX_REQUEST_BYTES).collect().await;
     let body = body.or(Err(StatusCode::BAD_REQUEST))?.to_bytes();
     let chat: Chat = serde_json::from_slice(&body).or(Err(StatusCode::BAD_REQUEST))?;
-    let prompt_tokens = (body.len() / TOKEN.len()) as u32;
+    let prompt_tokens =
+        chat.messages.iter().map(|message| (message.content.len() / BYTES_PER_TOKEN) as u32).sum::<u32>();
     let usage =
         json!({"prompt_tokens": prompt_tokens, "completion_tokens": tokens, "total_tokens": prompt_tokens + tokens});
 
-    let slot = state.take_slot(call_id)?;
+    let slot = state.take_slot(call_id, prompt_tokens + tokens, limits)?;
     if chat.stream {
         let frames = events(chat, tokens, usage, pace, slot).map(|event| Ok(Frame::data(event.into())));
         return Ok(reply("text/event-stream", StreamBody::new(frames).boxed_unsync()));

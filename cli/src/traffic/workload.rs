@@ -15,6 +15,8 @@ use super::Pace;
 const GAP_SHAPE: f64 = 0.5;
 /// Of the log-normal output lengths.
 const LENGTH_SIGMA: f64 = 0.6;
+/// Makes a request's body about 2 KB.
+const USUAL_INPUT_TOKENS: u32 = 462;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Caller {
@@ -22,6 +24,8 @@ pub struct Caller {
     pub tenant: String,
     pub model: String,
     pub streams: bool,
+    /// It asks the `wait` route just before each call.
+    pub asks_wait: bool,
     /// It hangs up if no output has come by then. It never retries.
     pub patience: Option<Duration>,
 }
@@ -29,7 +33,14 @@ pub struct Caller {
 impl Caller {
     /// A patient caller that streams from the model `big`.
     pub fn new(class: &str, tenant: &str) -> Self {
-        Self { class: class.into(), tenant: tenant.into(), model: "big".into(), streams: true, patience: None }
+        Self {
+            class: class.into(),
+            tenant: tenant.into(),
+            model: "big".into(),
+            streams: true,
+            asks_wait: false,
+            patience: None,
+        }
     }
 }
 
@@ -39,7 +50,19 @@ pub struct Call {
     /// Since the start of the run.
     pub at: Duration,
     pub caller: Arc<Caller>,
+    pub input_tokens: u32,
     pub output_tokens: u32,
+}
+
+impl Call {
+    /// With a prompt of the usual size, at the start of the run.
+    pub fn new(caller: impl Into<Arc<Caller>>, output_tokens: u32) -> Self {
+        Self { id: 0, at: Duration::ZERO, caller: caller.into(), input_tokens: USUAL_INPUT_TOKENS, output_tokens }
+    }
+
+    pub fn tokens(&self) -> f64 {
+        f64::from(self.input_tokens) + f64::from(self.output_tokens)
+    }
 }
 
 /// One caller's steady, bursty demand.
@@ -65,12 +88,17 @@ pub fn schedule(flows: &[Flow], pace: Pace, length: Duration, seed: u64) -> Resu
         let mut at = Duration::ZERO;
         let arrivals = iter::repeat_with(|| {
             at += Duration::from_secs_f64(gaps.sample(&mut rng));
-            Call { id: 0, at, caller: caller.clone(), output_tokens: lengths.sample(&mut rng).ceil() as u32 }
+            Call { at, ..Call::new(caller.clone(), lengths.sample(&mut rng).ceil() as u32) }
         });
         calls.extend(arrivals.take_while(|call| call.at < length));
     }
+    Ok(in_order(calls))
+}
+
+/// Sorts calls by their time, and numbers them from 0.
+pub fn in_order(mut calls: Vec<Call>) -> Vec<Call> {
     calls.sort_by_key(|call| call.at);
-    Ok(calls.into_iter().zip(0..).map(|(call, id)| Call { id, ..call }).collect())
+    calls.into_iter().zip(0..).map(|(call, id)| Call { id, ..call }).collect()
 }
 
 #[cfg(test)]

@@ -112,7 +112,7 @@ pub fn get(port: u16, path: &str) -> String {
 }
 
 pub fn call(output_tokens: u32) -> Call {
-    Call { id: 0, at: Duration::ZERO, caller: Caller::new("interactive", "acme").into(), output_tokens }
+    Call::new(Caller::new("interactive", "acme"), output_tokens)
 }
 
 pub fn far_off() -> Instant {

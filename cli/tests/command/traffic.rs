@@ -57,3 +57,15 @@ async fn a_caller_tells_an_outage_from_silence_and_from_a_cut() {
     });
     assert_eq!(seen.ending, Ending::Cut);
 }
+
+#[tokio::test]
+async fn a_token_limit_counts_the_prompt_and_the_answer() {
+    let provider = Provider::start(1, Pace::TYPICAL).unwrap();
+    let driver = Driver::new(provider.address);
+    provider.limit_tokens(100);
+    let too_many = Ending::Failed(StatusCode::TOO_MANY_REQUESTS);
+    for (input_tokens, ending) in [(91, &too_many), (90, &Ending::Whole), (90, &too_many)] {
+        assert_eq!(&driver.call(&Call { input_tokens, ..call(10) }, far_off()).await.ending, ending);
+    }
+    assert_eq!(provider.rejections().len(), 2);
+}
