@@ -1,6 +1,6 @@
 """Requests that are not inference calls."""
 
-from harness.apis import Request, chat, messages
+from harness.apis import CALLER_KEY, Request, chat, messages
 from harness.client import SERVED
 from harness.scripts import document, held, play
 
@@ -59,3 +59,13 @@ def test_an_inference_path_spelled_another_way_does_not_skip_the_queue(lab):
         "/chat/completions",
     ]:
         assert gate.call(Request(path, chat().body)).outcome == (429, "queue_full"), path
+
+
+def test_the_pools_credential_opens_the_rest_of_its_account_only_if_the_policy_says_pass(lab):
+    pools = "pools: {main: {max_active: 1, credential: {env: MAIN_KEY}}}"
+    lab.main.script = play(*document(200, b"{}"))
+    for rule, key_for_files in [("", CALLER_KEY), ("other_requests: pass", "pool-key")]:
+        gate = lab.start(f"{pools}\n{rule}", env={"MAIN_KEY": "pool-key"})
+        for path, key in [("/v1/models", "pool-key"), ("/v1/files", key_for_files)]:
+            gate.call(Request(path, method="GET", headers=chat.credential(CALLER_KEY)))
+            assert lab.main.last.headers["authorization"] == f"Bearer {key}", (rule, path)

@@ -7,6 +7,7 @@ mod action;
 mod ending;
 mod outbound;
 mod own_routes;
+mod passing;
 mod reading;
 mod running;
 mod waiting;
@@ -173,6 +174,10 @@ impl<H: Host> Gate<H> {
         self.books.read_clock();
         let left = self.books.leave();
         self.note(left);
+        // The new policy may not name this one's pools, and would leave their gauges where they stood.
+        if self.next_tick > 0 {
+            self.metrics.publish(&self.books, &self.policy);
+        }
     }
 
     /// Whether this worker has no request, and the ledger as it last saw it holds nothing for anyone.

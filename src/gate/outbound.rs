@@ -29,6 +29,15 @@ const ROUTER_CONTROLS: [&[u8]; 5] = [
 /// after the deadline, so that the caller hears the reason from the gate.
 const BACKSTOP: Micros = 250 * MILLISECOND;
 
+/// Which keys may travel with a request.
+#[derive(Clone, Copy)]
+pub(super) struct KeyRule {
+    /// The pool's credential, if it has one, replaces the caller's key.
+    pub lends_pools: bool,
+    /// The caller's key was not meant for this pool.
+    pub drops_callers: bool,
+}
+
 /// What must be remembered of a request's headers, so that a waiter need not keep them all.
 pub(super) struct Departure {
     controls: Vec<Cow<'static, str>>,
@@ -66,23 +75,22 @@ impl HeaderEdit {
 }
 
 impl<H: Host> Gate<H> {
-    /// `is_elsewhere` says that the caller's key was not meant for this pool.
     pub(super) fn headers_for(
         &self,
         pool: usize,
         endpoint: &Endpoint,
         departure: &Departure,
         model: Option<&str>,
-        is_elsewhere: bool,
+        rule: KeyRule,
     ) -> HeaderEdit {
-        let (key, pool) = (&self.keys[pool], &self.policy.pools[pool]);
+        let (key, pool) = (self.keys[pool].as_ref().filter(|_| rule.lends_pools), &self.policy.pools[pool]);
         let mut headers = HeaderEdit { remove: departure.controls.clone(), set: Vec::with_capacity(8) };
         headers.set(CLUSTER, &pool.cluster);
-        let drops_key = key.is_some() || is_elsewhere;
+        let drops_key = key.is_some() || rule.drops_callers;
         if drops_key {
             headers.remove.extend(departure.key_carriers.iter().map(|name| Cow::Borrowed(*name)));
         }
-        if let Some((key, credential)) = key.as_ref().zip(pool.credential.as_ref()) {
+        if let Some((key, credential)) = key.zip(pool.credential.as_ref()) {
             let usual = || keys::header_for(endpoint, &departure.key_carriers).into();
             let name: Cow<str> = credential.header.clone().map_or_else(usual, Cow::Owned);
             let value = keys::header_value(&name, key);
@@ -102,7 +110,8 @@ impl<H: Host> Gate<H> {
         let body = call.body.edit(&Changes { model, cap: attempt.cap, asks_for_usage });
 
         let pool = route.model(&self.policy).pool;
-        let mut headers = self.headers_for(pool, &call.endpoint, &call.departure, model, route.changes_pool);
+        let rule = KeyRule { lends_pools: true, drops_callers: route.changes_pool };
+        let mut headers = self.headers_for(pool, &call.endpoint, &call.departure, model, rule);
         headers.fit_length(&call.body, &body);
         headers.set("x-weirgate-class", &class.name);
         headers.set("x-weirgate-priority", class.terms.priority);

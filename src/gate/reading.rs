@@ -11,9 +11,8 @@ use crate::clock::{self, Micros};
 use crate::headers::Headers;
 use crate::host::Host;
 use crate::metrics::{self, NONE, Name, Subject};
-use crate::policy::OtherRequests;
 use crate::protocol::endpoint::Endpoint;
-use crate::protocol::request::{Body, BodyEdit, Changes};
+use crate::protocol::request::Body;
 use crate::protocol::{Api, Vendor};
 use crate::refusal::{Reason, Refusal};
 use crate::route;
@@ -107,49 +106,18 @@ impl<H: Host> Gate<H> {
             Ok(read) => read,
             Err(refusal) => return self.refuse_head(&head, refusal),
         };
-        let departure = Departure::of(&self.policy, &head.headers);
         if head.endpoint.only_counts {
             head.profile = Some(profile);
-            if self.policy.other_requests == Some(OtherRequests::Deny) {
-                return self.refuse_head(&head, not_a_call());
-            }
-            self.count_head(&head, "passed", None);
-            let model = primary.upstream_name(&self.policy);
-            let body_edit = body.edit(&Changes { model, ..Changes::default() });
-            let pool = primary.model(&self.policy).pool;
-            let mut headers = self.headers_for(pool, &head.endpoint, &departure, model, false);
-            headers.fit_length(&body, &body_edit);
-            return Step::finish(Action::Forward { headers, body: body_edit });
+            return self
+                .pass_count(&head, &primary, &body)
+                .map_or_else(|refusal| self.refuse_head(&head, refusal), Step::finish);
         }
+        let departure = Departure::of(&self.policy, &head.headers);
         let Head { endpoint, caller, arrived, .. } = head;
         self.admit(
             id,
             Box::new(Call { endpoint, caller, profile, primary, body, departure, arrived, ready: self.books.now() }),
         )
-    }
-
-    fn pass_other(&mut self, head: &Head) -> Result<Action, Refusal> {
-        let profile = self.classify(head, None)?;
-        let has_budget = self.policy.tenant(&head.caller.tenant).limits.is_some_and(|limits| limits.budget.is_some())
-            || self.policy.classes[profile.class].terms.budget.is_some();
-        let only_reads = matches!(head.headers.get(":method"), Some(b"GET" | b"HEAD" | b"OPTIONS"))
-            && head.headers.get("upgrade").is_none();
-        match self.policy.other_requests {
-            Some(OtherRequests::Deny) => return Err(not_a_call()),
-            // It might be inference that the gate cannot meter, which a budget must not get for free unasked.
-            None if has_budget && !only_reads => return Err(not_a_call()),
-            Some(OtherRequests::Pass) | None => {}
-        }
-        let departure = Departure::of(&self.policy, &head.headers);
-        let headers = match self.policy.default_pool {
-            Some(default) => {
-                route::check_trust(&self.policy.pools[default.pool], &profile)?;
-                self.headers_for(default.pool, &head.endpoint, &departure, None, default.is_guess)
-            }
-            None => departure.without_pool(),
-        };
-        self.count_head(head, "passed", None);
-        Ok(Action::Forward { headers, body: BodyEdit::default() })
     }
 
     pub(super) fn tenant_label<'a>(books: &mut Books<H>, caller: &'a Caller) -> Name<'a> {
@@ -172,10 +140,4 @@ impl<H: Host> Gate<H> {
     pub(super) fn refuse(&mut self, vendor: Vendor, refusal: Refusal, headers: HeaderEdit) -> Step {
         Step::finish(Action::Reply(Reply::refusing(vendor, refusal, headers, &mut self.random)))
     }
-}
-
-fn not_a_call() -> Refusal {
-    Refusal::denied(
-        "Only chat, message and embedding calls are allowed here; the operator can set `other_requests: pass`.",
-    )
 }

@@ -87,7 +87,7 @@ fn stop_for(details: &str) -> Option<Stop> {
         "via_upstream" => None,
         _ if UNREACHABLE.iter().any(|sign| details.contains(sign)) => Some(Stop::Unreachable),
         _ if details.starts_with("upstream_reset") => Some(Stop::Broken),
-        _ if details.ends_with("response_timeout") => Some(Stop::Refused(Reason::DeadlineExceeded)),
+        _ if details.ends_with("timeout") => Some(Stop::Refused(Reason::DeadlineExceeded)),
         _ => Some(Stop::Intercepted),
     }
 }

@@ -22,8 +22,8 @@ fn pools(policy: &Policy, found: &mut Vec<String>) {
         }
         if is_default && pool.credential.is_some() && policy.other_requests.is_none() {
             found.push(format!(
-                "other_requests: calls such as files and batches reach `{}` with its credential and no limit; \
-                 write `deny`, or `pass` if that is meant",
+                "other_requests: calls such as files and batches do not get the credential of `{}`; \
+                 write `pass` to lend it to them with no limit, or `deny` to refuse them",
                 pool.name
             ));
         }

@@ -64,6 +64,12 @@ impl Endpoint {
         self.path.get(self.model_at.clone()?)
     }
 
+    /// Whether it is a vendor's list of models, or one entry of that.
+    pub fn describes_models(&self) -> bool {
+        let start = self.path.split_once("/models").filter(|(_, rest)| rest.is_empty() || rest.starts_with('/'));
+        matches!(start, Some(("/v1" | "/v1beta" | "/openai" | "/openai/v1", _)))
+    }
+
     pub fn query(&self, name: &str) -> Option<Cow<'_, str>> {
         let value = self.parameters().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
         Some(percent_decode(value.as_bytes()).decode_utf8_lossy())

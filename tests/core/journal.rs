@@ -172,3 +172,14 @@ fn the_stored_encoding_changes_only_with_its_format_number() {
         "if facts or the ledger are now encoded differently, raise FORMAT in src/journal.rs; then update this test"
     );
 }
+
+#[test]
+fn the_gauges_of_a_pool_that_a_reload_removed_fall_to_zero() {
+    let mut world = World::seeded("pools: {old: {max_active: 1}}", 1, 1);
+    world.send(call("only"));
+    world.run_for(500 * MS);
+    world.reload("pools: {new: {max_active: 1}}");
+    world.run_for(200 * MS);
+    assert_eq!(world.metric("active", &[("pool", "old")]), 1);
+    world.finish();
+}

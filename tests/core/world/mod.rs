@@ -314,9 +314,9 @@ impl World {
     pub fn reload(&mut self, yaml: &str) {
         self.policy = policy(yaml);
         let places = self.inner.serving.borrow().len();
-        for old in self.inner.serving.replace((0..places).map(|_| self.add_worker()).collect()) {
-            self.inner.worker(old).retire();
-        }
+        self.inner.workers.borrow().iter().for_each(|old| old.retire());
+        self.inner.serving.replace((0..places).map(|_| self.add_worker()).collect());
+        self.add_worker();
     }
 
     pub fn step_wall_clock(&self, by_ms: i64) {

@@ -1,0 +1,93 @@
+//! Classes, and their fallbacks.
+
+use super::*;
+
+const MAX_CLASSES: usize = 32;
+
+/// Name, deadline, `max_wait` and `max_queue`, in order of priority.
+const BUILT_IN_CLASSES: [(&str, Micros, Micros, u32); 3] = [
+    ("critical", 5 * MINUTE, 30 * SECOND, 200),
+    ("interactive", 5 * MINUTE, 10 * SECOND, 500),
+    ("background", 30 * MINUTE, 2 * MINUTE, 1000),
+];
+
+pub fn built_in_classes() -> BTreeMap<String, Option<written::Class>> {
+    let shares = [(0.07, 0.0), (0.5, 0.0), (0.0, 0.1)];
+    let class = |(reserve, min_share)| written::Class {
+        reserve: Some(Share(reserve)),
+        min_share: Some(Share(min_share)),
+        ..written::Class::default()
+    };
+    BUILT_IN_CLASSES.iter().zip(shares).map(|((name, ..), shares)| (name.to_string(), Some(class(shares)))).collect()
+}
+
+pub fn classes(written: BTreeMap<String, Option<written::Class>>, models: &[Model]) -> Result<Vec<Class>> {
+    if !(1..=MAX_CLASSES).contains(&written.len()) {
+        return fail(
+            "classes",
+            format!("give 1 to {MAX_CLASSES} classes, or leave the key out for the built-in three"),
+        );
+    }
+    let is_alone = written.len() == 1;
+    let mut classes = each("classes", written, |path, name, written| {
+        class(path, name, written.unwrap_or_default(), is_alone, models)
+    })?;
+    classes.sort_by_key(|class| class.terms.priority);
+    let promised: f64 = classes.iter().map(|class| class.terms.reserve.max(class.terms.min_share)).sum();
+    if promised > 1.0 + 1e-9 {
+        let message =
+            format!("`reserve` and `min_share` add up to {:.0}%; lower them to 100% or less", promised * 100.0);
+        return fail("classes", message);
+    }
+    Ok(classes)
+}
+
+fn class(path: &str, name: String, written: written::Class, is_alone: bool, models: &[Model]) -> Result<Class> {
+    let built_in = BUILT_IN_CLASSES.iter().position(|(known, ..)| *known == name);
+    let (_, deadline, max_wait, max_queue) = BUILT_IN_CLASSES[built_in.unwrap_or(1)];
+    let priority = match (written.priority, built_in) {
+        (Some(priority), _) => priority.0,
+        (None, Some(rank)) => rank as u32,
+        (None, None) if is_alone => 0,
+        (None, None) => return fail(path, "`priority` is missing; add it (a lower number goes first)"),
+    };
+    let deadline = written.deadline.map_or(deadline, |span| span.0);
+    let fallbacks = written.fallback.unwrap_or_default().into_iter().enumerate();
+    Ok(Class {
+        id: Id::of(&name),
+        name,
+        deadline,
+        max_output_tokens: written.max_output_tokens.map(|count| count.0.into()),
+        fallbacks: fallbacks
+            .map(|(at, written)| fallback(&format!("{path}.fallback[{at}]"), written, models))
+            .collect::<Result<_>>()?,
+        terms: ClassTerms {
+            priority,
+            max_wait: written.max_wait.map_or(max_wait.min(deadline), |span| span.0),
+            max_queue: written.max_queue.map_or(max_queue, |count| count.0),
+            max_queued_bytes: written.max_queued_bytes.map_or(256 * MIB, |size| size.0),
+            reserve: written.reserve.map_or(0.0, |share| share.0),
+            min_share: written.min_share.map_or(0.0, |share| share.0),
+            preemptible: written.preemptible.unwrap_or(false),
+            budget: written.budget.map(budget),
+        },
+    })
+}
+
+fn fallback(path: &str, written: written::Fallback, models: &[Model]) -> Result<Fallback> {
+    let names = || models.iter().map(|model| model.name.as_str());
+    let serving = |name: &str| models.iter().position(|model| model.name.matches(name));
+    let (from_path, to_path) = (format!("{path}.from"), format!("{path}.to"));
+    let (from, to_name) = (Pattern::new(&from_path, written.from.0)?, written.to.0);
+    if serving(from.as_str()).is_none() && !names().any(|name| from.matches(name)) {
+        return Err(PolicyError::dangling(&from_path, "model", from.as_str(), names()));
+    }
+    let to = serving(&to_name).ok_or_else(|| PolicyError::dangling(&to_path, "model", &to_name, names()))?;
+    if to_name.contains('*') {
+        return fail(to_path, "a request cannot be sent to a pattern; name one model");
+    }
+    if from.as_str() == to_name {
+        return fail(to_path, "a model cannot stand in for itself; name a model in another pool");
+    }
+    Ok(Fallback { from, to, to_name, workloads: written.workloads.map(lower_case) })
+}

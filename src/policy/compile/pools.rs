@@ -1,0 +1,99 @@
+//! Pools, and the models that they serve.
+
+use super::*;
+
+pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
+    let max_active = written.max_active.0;
+    let min_active = written.adaptive.map(|adaptive| adaptive.min_active.map_or(1, |min| min.0));
+    if min_active > Some(max_active) {
+        return fail(
+            format!("{path}.adaptive.min_active"),
+            format!("it is above `max_active`; use at most {max_active}"),
+        );
+    }
+    let preemptions = written.preemptions_per_minute.map_or(6.0 * f64::from(max_active), |rate| rate.0);
+    Ok(Pool {
+        id: Id::of(&name),
+        cluster: written.cluster.map_or_else(|| name.clone(), |cluster| cluster.0),
+        name,
+        url: written.url.map(|url| url.0),
+        credential: written
+            .credential
+            .map(|written| Credential { env: written.env.0, header: written.header.map(|header| header.0) }),
+        trusted_for: lower_case(written.trusted_for.unwrap_or_default()),
+        stream_usage: written.stream_usage.unwrap_or(true),
+        terms: PoolTerms {
+            max_active,
+            min_active,
+            requests: request_rate(path, written.requests_per_minute, written.burst)?,
+            tokens: written.tokens_per_minute.map(token_rate),
+            preemptions: Rate { per_minute: preemptions, burst: (preemptions / 12.0).max(1.0) },
+            breaker: breaker(path, written.breaker.unwrap_or_default())?,
+        },
+    })
+}
+
+fn breaker(path: &str, written: written::Breaker) -> Result<BreakerTerms> {
+    let failure_rate = written.failure_rate.map_or(0.5, |rate| rate.0);
+    if failure_rate == 0.0 {
+        return fail(format!("{path}.breaker.failure_rate"), "at 0% a healthy pool would be shut; try 50%");
+    }
+    Ok(BreakerTerms {
+        min_samples: written.min_samples.map_or(10, |count| count.0),
+        failure_rate,
+        window: written.window.map_or(10 * SECOND, |span| span.0),
+        cooldown: written.cooldown.map_or(15 * SECOND, |span| span.0),
+        probes: written.probes.map_or(2, |count| count.0),
+        ramp: written.ramp.map_or(30 * SECOND, |span| span.0),
+    })
+}
+
+pub fn models(mut written: BTreeMap<String, Option<written::Model>>, pools: &[Pool]) -> Result<Vec<Model>> {
+    if written.is_empty() {
+        if pools.len() > 1 {
+            return fail("models", "with several pools, say which serves each model, as in `\"*\": {pool: main}`");
+        }
+        written.insert("*".to_owned(), None);
+    }
+    let mut models = each("models", written, |path, name, written| {
+        let written = written.unwrap_or_default();
+        let pool = match written.pool {
+            Some(pool) => pool_named(&format!("{path}.pool"), &pool.0, pools)?,
+            None if pools.len() == 1 => 0,
+            None => return fail(path, "`pool` is missing; with several pools, each model names its own"),
+        };
+        let price = written.price.map(|price| Price {
+            input: price.input.0,
+            output: price.output.map_or(Money::ZERO, |amount| amount.0),
+            cache_read: price.cache_read.map_or(price.input.0, |amount| amount.0),
+            cache_write: price.cache_write.map_or(price.input.0, |amount| amount.0),
+        });
+        let upstream_name = written.upstream_name.map(|name| name.0);
+        Ok(Model { id: Id::of(&name), name: Pattern::new(path, name)?, pool, upstream_name, price })
+    })?;
+    models.sort_by_key(|model| (!model.name.is_exact(), Reverse(model.name.as_str().len())));
+    Ok(models)
+}
+
+pub fn default_pool(
+    named: Option<Text>,
+    pools: &[Pool],
+    models: &[Model],
+    classes: &[Class],
+) -> Result<Option<DefaultPool>> {
+    if let Some(name) = named {
+        return Ok(Some(DefaultPool { pool: pool_named("default_pool", &name.0, pools)?, is_guess: false }));
+    }
+    let is_stand_in = |model| classes.iter().flat_map(|class| &class.fallbacks).any(|fallback| fallback.to == model);
+    let mut homes: Vec<_> = (0..models.len()).filter(|model| !is_stand_in(*model)).map(|at| models[at].pool).collect();
+    homes.dedup();
+    let guess = || {
+        let catch_all = models.iter().find(|model| model.name.as_str() == "*").map(|model| model.pool);
+        catch_all.or_else(|| pools.iter().position(|pool| pool.name == "main"))
+    };
+    Ok(match (pools, homes.as_slice()) {
+        ([_], _) => Some(DefaultPool { pool: 0, is_guess: false }),
+        (_, &[pool]) => Some(DefaultPool { pool, is_guess: false }),
+        _ => guess().map(|pool| DefaultPool { pool, is_guess: true }),
+    })
+}
