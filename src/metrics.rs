@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use crate::admission::Ledger;
 use crate::admission::fact::{Fact, Label};
 use crate::books::Books;
-use crate::clock::MILLISECOND;
+use crate::clock::{MILLISECOND, Micros, SECOND};
 use crate::health::{Outcome, Phase};
 use crate::host::{Host, MetricKind};
 use crate::id::Id;
@@ -56,6 +56,9 @@ pub struct Metrics {
     handles: HashMap<Key, Option<u32>>,
     /// The fractions of a millionth that each cost counter is still owed.
     carried: HashMap<u32, Money>,
+    /// What this worker last wrote to each gauge, and when it will write them all again.
+    published: HashMap<u32, u64>,
+    republish_at: Micros,
 }
 
 impl Metrics {
@@ -137,8 +140,15 @@ impl Metrics {
     /// Gauges are set from the ledger, since counting up and down would drift when a worker dies.
     pub fn publish<H: Host>(&mut self, books: &Books<H>, policy: &Policy) {
         let (ledger, now) = (books.ledger(), books.now());
+        // Another worker may have written a passing value, and then died.
+        if now >= self.republish_at {
+            self.published.clear();
+            self.republish_at = now + SECOND;
+        }
         let mut set = |metric, names: &[(&str, Name)], value: u64| {
-            if let Some(handle) = self.handle(&books.host, metric, names, &[]) {
+            if let Some(handle) = self.handle(&books.host, metric, names, &[])
+                && self.published.insert(handle, value) != Some(value)
+            {
                 books.host.set_gauge(handle, value);
             }
         };

@@ -11,7 +11,7 @@ pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
             format!("it is above `max_active`; use at most {max_active}"),
         );
     }
-    let preemptions = written.preemptions_per_minute.map_or(6.0 * f64::from(max_active), |rate| rate.0);
+    let preemptions = written.preemptions_per_minute.map_or(12.0 * f64::from(max_active), |rate| rate.0);
     Ok(Pool {
         id: Id::of(&name),
         cluster: written.cluster.map_or_else(|| name.clone(), |cluster| cluster.0),
