@@ -13,6 +13,8 @@ const HARMLESS_WAIT: (f64, f64) = (0.1, 0.25);
 /// A busy spell tends to last, and so does a lull. So what is kept moves by this part of a slot, for each slot
 /// that the protected classes use above or below half of their reserves.
 const FLEX: f64 = 0.2;
+/// A burst up to this size is over too soon to count on its own requests ending.
+const SMALL_BURST: f64 = 4.0;
 /// Keeps a share such as 10% of 30 from rounding up to 4.
 const ROUNDING: f64 = 1e-9;
 
@@ -52,7 +54,7 @@ impl Pool {
             reserved += reserve;
             active += f64::from(other.active);
             if !other.is_empty() || !other.traffic.has_gone(now) {
-                let missing = other.traffic.burst(now) - f64::from(other.active);
+                let missing = self.slots_for_burst(other, now) - f64::from(other.active);
                 wanted += (missing.min((reserve - ROUNDING).ceil()) - turnover).ceil().max(0.0);
             }
             // A reserve of less than a slot still keeps one if slots come free slowly, but not out of another reserve.
@@ -62,6 +64,14 @@ impl Pool {
             kept = kept.max(wanted.min(flexed.round().max(least) - active));
         }
         kept.min(limit - 1.0) as u32
+    }
+
+    /// If the class's requests are shorter than its wait, each slot can serve two of a burst in time.
+    fn slots_for_burst(&self, queue: &Queue, now: Micros) -> f64 {
+        let burst = queue.traffic.burst(now);
+        let is_brief =
+            queue.traffic.holds.trusted(now).is_some() && self.usual_hold(queue) <= queue.terms.max_wait as f64;
+        if is_brief { burst.min(SMALL_BURST.max(burst / 2.0 + 1.0)) } else { burst }
     }
 
     /// The slots that come free anyway while the class waits harmlessly. Those need not be kept.

@@ -10,11 +10,13 @@ struct Setting {
     slots: u32,
     /// Multiplies every length of time.
     pace: u64,
+    /// Divides the length of requests alone.
+    brevity: u64,
     preemptible: bool,
     seeds: u64,
 }
 
-const USUAL: Setting = Setting { slots: 16, pace: 1, preemptible: false, seeds: 30 };
+const USUAL: Setting = Setting { slots: 16, pace: 1, brevity: 1, preemptible: false, seeds: 30 };
 
 /// Class, tenant, load as a multiple of capacity, and whether it is to be protected.
 type Source = (&'static str, &'static str, f64, bool);
@@ -39,7 +41,7 @@ struct Score {
     background: f64,
 }
 
-fn play(sources: &[Source], Setting { slots, pace, preemptible, seeds }: Setting) -> Score {
+fn play(sources: &[Source], Setting { slots, pace, brevity, preemptible, seeds }: Setting) -> Score {
     let policy = format!(
         "pools: {{main: {{max_active: {slots}}}}}
 classes:
@@ -54,8 +56,8 @@ classes:
         let (world, mut random) = (World::seeded(&policy, 4, seed), fastrand::Rng::with_seed(seed));
         for &(class, tenant, load, _) in sources {
             let like = match class {
-                "background" => call(class).lasting(4 * SECOND * pace),
-                _ => Call { patience: Some(2 * SECOND * pace), ..call(class).lasting(500 * MS * pace) },
+                "background" => call(class).lasting(4 * SECOND * pace / brevity),
+                _ => Call { patience: Some(2 * SECOND * pace), ..call(class).lasting(500 * MS * pace / brevity) },
             };
             world.send_all(traffic(&mut random, &like.of(tenant), load * f64::from(slots), to));
         }
@@ -120,4 +122,11 @@ fn a_small_pool_protects_what_it_can() {
 #[test]
 fn preemption_saves_what_a_reserve_cannot() {
     assert!(play(FLOOD, Setting { preemptible: true, ..USUAL }).on_time >= 99.5);
+}
+
+#[test]
+fn a_lighter_foreground_of_shorter_requests_leaves_more_to_lend() {
+    let lighter = [FLOOD[0], ("interactive", "app", 0.21, true), ("critical", "oncall", 0.03, true)];
+    let score = play(&lighter, Setting { brevity: 2, seeds: 10, ..USUAL });
+    assert!(score.on_time >= 98.0 && score.useful >= 78.0, "{score:.1?}");
 }

@@ -195,11 +195,11 @@ fn nothing_is_preempted_without_need_or_leave() {
 fn work_lost_to_preemption_does_not_count_towards_min_share() {
     let world = two_classes("max_active: 4", "max_wait: 400ms, reserve: 50%", "preemptible: true, min_share: 10%");
     let mut random = Rng::with_seed(1);
-    world.send_all(traffic(&mut random, &call("high").lasting(500 * MS), 8.0, 20 * MINUTE));
-    world.send_all(traffic(&mut random, &call("low").lasting(4 * SECOND), 2.0, 20 * MINUTE));
-    world.run_until(21 * MINUTE);
+    world.send_all(traffic(&mut random, &call("high").lasting(500 * MS), 8.0, 10 * MINUTE));
+    world.send_all(traffic(&mut random, &call("low").lasting(4 * SECOND), 8.0, 10 * MINUTE));
+    world.run_until(11 * MINUTE);
     assert!(preempted(&world) > 0);
-    assert_within(world.slots_used(0..20 * MINUTE, |it| is_low(it) && it.is_whole) / 4.0, 0.1..0.2);
+    assert_within(world.slots_used(0..10 * MINUTE, |it| is_low(it) && it.is_whole) / 4.0, 0.1..0.2);
 }
 
 #[test]
