@@ -6,4 +6,5 @@ pub mod envoy;
 pub mod policy_file;
 pub mod serve;
 pub mod table;
+pub mod trace;
 pub mod traffic;

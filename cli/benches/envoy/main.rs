@@ -9,7 +9,6 @@ mod incidents;
 mod lag;
 mod report;
 mod rig;
-mod trace;
 mod traces;
 mod wait;
 

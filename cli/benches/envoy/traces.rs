@@ -1,27 +1,28 @@
 //! Replays recorded traffic against a provider that limits tokens a minute.
 
 use std::ops::Range;
-use std::path::{self, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::Value;
 use tokio::time::Instant;
+use weirgate_cli::trace::{Source, Trace};
 use weirgate_cli::traffic::{Bucket, Call, Caller, Ending, Outcome, Pace, in_order};
 
+use crate::factor;
 use crate::report::{per_cent, verdict};
 use crate::rig::{Rig, Run, compare};
-use crate::{factor, trace};
 
 /// Lets the last foreground calls end.
 const DRAIN: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Options {
-    /// Absolute paths of CSV files with the columns TIMESTAMP, ContextTokens and GeneratedTokens
+    /// Absolute paths of traces
     #[arg(required = true)]
-    files: Vec<PathBuf>,
+    files: Vec<Source>,
     /// One for each file [default: background for the last, interactive for the others]
     #[arg(long, value_delimiter = ',', value_parser = ["interactive", "background"])]
     classes: Vec<String>,
@@ -68,10 +69,12 @@ impl Options {
         for (index, file) in self.files.iter().enumerate() {
             let usual = if index + 1 == self.files.len() { "background" } else { "interactive" };
             let caller = Caller::new(self.classes.get(index).map_or(usual, String::as_str), &format!("trace-{index}"));
-            let file = path::absolute(file)?;
-            calls.extend(
-                trace::read(&file, caller, self.speed).with_context(|| format!("cannot read {}", file.display()))?,
-            );
+            let caller = Arc::new(caller);
+            calls.extend(Trace::open(file)?.rows.into_iter().map(|row| Call {
+                at: row.at.div_f64(self.speed),
+                input_tokens: row.input_tokens,
+                ..Call::new(caller.clone(), row.output_tokens.max(1))
+            }));
         }
         Ok(in_order(calls))
     }

@@ -1,0 +1,96 @@
+//! What a column holds, by its name.
+
+use super::time::Unit;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Time,
+    Date,
+    Input,
+    Output,
+    FirstOutput,
+    Duration,
+    Class,
+    Tenant,
+    Workload,
+    Model,
+    Streams,
+    Action,
+}
+
+pub const ROLES: usize = Role::Action as usize + 1;
+
+/// Letters and digits alone, in lower case. Of two columns for one role, the earlier name wins.
+const NAMES: [(Role, &str); ROLES] = [
+    (
+        Role::Time,
+        "starttime startedat requesttime arrivaltime arrivedat arrival start timestamp datetime time ts createdat \
+         created offset t",
+    ),
+    (Role::Date, "date"),
+    (
+        Role::Input,
+        "inputtokens prompttokens contexttokens requesttokens inputlength promptlength inputlen promptlen \
+         numprefilltokens numprompttokens numinputtokens inputtokencount prompttokencount tokensin intokens isl input",
+    ),
+    (
+        Role::Output,
+        "outputtokens completiontokens generatedtokens responsetokens outputlength completionlength responselength \
+         outputlen numdecodetokens numcompletiontokens numoutputtokens outputtokencount candidatestokencount \
+         tokensout outtokens osl output",
+    ),
+    (Role::FirstOutput, "firstoutput timetofirsttoken ttft firsttoken"),
+    (Role::Duration, "duration elapsedtime elapsed latency e2elatency responsetime"),
+    (Role::Class, "class weirgateclass priorityclass"),
+    (Role::Tenant, "tenant tenantid tenantname weirgatetenant"),
+    (Role::Workload, "workload weirgateworkload"),
+    (Role::Model, "model modelname modelid"),
+    (Role::Streams, "streams stream streaming"),
+    (Role::Action, "action"),
+];
+
+const SUFFIXES: [(Unit, &str); 4] = [
+    (Unit::Seconds, "s sec secs seconds"),
+    (Unit::Millis, "ms msec millis milliseconds"),
+    (Unit::Micros, "us µs micros microseconds"),
+    (Unit::Nanos, "ns nanos nanoseconds"),
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    /// As the file spells it.
+    pub title: String,
+    pub role: Role,
+    /// As in `NAMES`.
+    pub name: &'static str,
+    pub unit: Option<Unit>,
+    rank: usize,
+}
+
+impl Column {
+    pub fn titled(title: &str) -> Option<Self> {
+        let plain: String = title.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect();
+        let named = |role: Role, rank, name| {
+            let unit = match plain.strip_prefix(name)? {
+                "" => None,
+                suffix if matches!(role, Role::Time | Role::FirstOutput | Role::Duration) => {
+                    let unit = SUFFIXES.iter().find(|(_, all)| all.split(' ').any(|it| it == suffix));
+                    if suffix == "utc" { None } else { Some(unit?.0) }
+                }
+                _ => return None,
+            };
+            Some(Self { title: title.trim().to_owned(), role, name, unit, rank })
+        };
+        NAMES.iter().find_map(|(role, names)| names.split(' ').zip(0..).find_map(|(name, at)| named(*role, at, name)))
+    }
+
+    /// The lowest wins its role.
+    pub fn precedence(&self) -> (usize, bool) {
+        (self.rank, self.unit.is_none())
+    }
+}
+
+impl Role {
+    pub const REQUIRED: [(Self, &str); 3] =
+        [(Self::Time, "timestamp"), (Self::Input, "input_tokens"), (Self::Output, "output_tokens")];
+}

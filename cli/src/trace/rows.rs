@@ -1,0 +1,226 @@
+//! Gives cells their meaning, under the one way of spelling times and numbers that fits the whole file.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use unicode_normalization::UnicodeNormalization;
+
+use super::cells::{BadLine, Cells, Layout, quoted};
+use super::column::{Column, Role};
+use super::number::Mark;
+use super::time::{Spelling, Unit};
+use super::{DAY, MAX_ROWS, MAX_TOKENS, Sender, Source};
+
+const MAX_NAME_BYTES: usize = 256;
+
+#[derive(Debug, PartialEq)]
+pub struct Entry {
+    pub line: usize,
+    pub at_ns: i128,
+    pub sender: Arc<Sender>,
+    pub input_tokens: u32,
+    /// `None` if it got no answer.
+    pub output_tokens: Option<u32>,
+    pub first_output: Option<Duration>,
+    pub duration: Option<Duration>,
+}
+
+impl Entry {
+    pub fn order(&self) -> impl Ord + '_ {
+        (self.at_ns, self.input_tokens, self.output_tokens, &self.sender, self.first_output, self.duration)
+    }
+}
+
+#[derive(Default)]
+pub struct Sheet {
+    pub entries: Vec<Entry>,
+    pub is_dated: bool,
+    /// Lines that are no model calls.
+    pub skipped: Vec<usize>,
+}
+
+struct Reading<'a> {
+    source: &'a Source,
+    mark: Mark,
+    spelling: Spelling,
+}
+
+pub fn read(layout: &Layout, source: &Source) -> Result<Sheet> {
+    let marks = match (source.decimal, layout) {
+        (Some(mark), _) => vec![mark],
+        (None, Layout::Table(table)) if table.separator != b',' => vec![Mark::Point, Mark::Comma],
+        (None, _) => vec![Mark::Point],
+    };
+    let (mut chosen, mut failures) = (None::<(Reading, Sheet)>, Vec::new());
+    for mark in marks {
+        let spellings = spellings(layout, source, mark).map_err(|failure| failures.push(failure)).unwrap_or_default();
+        for reading in spellings.into_iter().map(|spelling| Reading { source, mark, spelling }) {
+            match (reading.sheet(layout), &chosen) {
+                (Err(failure), _) => failures.push(failure),
+                (Ok(sheet), None) => chosen = Some((reading, sheet)),
+                (Ok(sheet), Some((first, kept))) => require_same(layout, kept, &sheet, first.mark == mark)?,
+            }
+        }
+    }
+    // The reading that came furthest is the likeliest to be the one meant.
+    match (chosen, failures.into_iter().rev().max_by_key(|failure| failure.line)) {
+        (Some((_, sheet)), _) => Ok(sheet),
+        (None, Some(failure)) => Err(failure.into_error()),
+        (None, None) => bail!("it has no requests: no line has `input_tokens`, `output_tokens` or the like"),
+    }
+}
+
+/// Those that fit the first request.
+fn spellings(layout: &Layout, source: &Source, mark: Mark) -> Result<Vec<Spelling>, BadLine> {
+    let mut fitting = Vec::new();
+    layout.each(&mut |cells| {
+        if !is_request(cells) {
+            return Ok(ControlFlow::Continue(()));
+        }
+        let input = cells.column(Role::Input);
+        fitting = time(cells, |text, column| Spelling::fitting(text, column, input, source.time, mark))?;
+        Ok(ControlFlow::Break(()))
+    })?;
+    Ok(fitting)
+}
+
+/// Within one day, the order of day and month changes no gap between requests.
+fn require_same(layout: &Layout, one: &Sheet, other: &Sheet, has_same_mark: bool) -> Result<()> {
+    let meaning = |sheet: &Sheet, index: usize| {
+        let it = &sheet.entries[index];
+        (it.at_ns - sheet.entries[0].at_ns, it.input_tokens, it.output_tokens, it.first_output, it.duration)
+    };
+    let Some(index) = (0..one.entries.len()).find(|index| meaning(one, *index) != meaning(other, *index)) else {
+        return Ok(());
+    };
+    let doubt = |cells: &Cells| {
+        if has_same_mark {
+            return time(cells, |_, _| {
+                bail!(
+                    "day or month could come first; write `,time=day-first` or `,time=month-first` after the file's name"
+                )
+            });
+        }
+        let roles = [Role::Time, Role::Input, Role::Output, Role::FirstOutput, Role::Duration];
+        let is_doubtful = |text: &&str| Mark::Point.plain(text) != Mark::Comma.plain(text);
+        let cell = roles.into_iter().filter_map(|role| cells.text(role)).find(is_doubtful);
+        bail!(
+            "{} could have decimals or thousands; write `,decimal=point` or `,decimal=comma` after the file's name",
+            cell.map_or("a number in this file".into(), quoted)
+        )
+    };
+    let line = one.entries[index].line;
+    let mut visit = |cells: &Cells| if cells.line == line { doubt(cells) } else { Ok(ControlFlow::Continue(())) };
+    layout.each(&mut visit).map_err(BadLine::into_error)
+}
+
+fn is_request(cells: &Cells) -> bool {
+    cells.text(Role::Input).or(cells.text(Role::Output)).is_some()
+}
+
+/// The date may have a column of its own.
+fn time<T>(cells: &Cells, read: impl FnOnce(&str, &Column) -> Result<T>) -> Result<T> {
+    let role = if cells.column(Role::Time).is_some() { Role::Time } else { Role::Date };
+    let whole = |text: &str, column: &Column| {
+        let is_clock = role == Role::Time && text.find(':').is_some_and(|at| at <= 2);
+        let date = cells.text(Role::Date).filter(|_| is_clock);
+        read(&date.map_or(Cow::Borrowed(text), |date| format!("{date} {text}").into()), column)
+    };
+    cells.read(role, whole)?.context("it has no `timestamp` or the like")
+}
+
+impl Reading<'_> {
+    fn sheet(&self, layout: &Layout) -> Result<Sheet, BadLine> {
+        let mut sheet = Sheet { is_dated: self.spelling.is_dated(), ..Sheet::default() };
+        let mut senders = HashSet::new();
+        layout.each(&mut |cells| {
+            ensure!(sheet.entries.len() + sheet.skipped.len() < MAX_ROWS, "a trace may have {MAX_ROWS} rows; split it");
+            if is_request(cells) {
+                sheet.entries.push(self.entry(cells, &mut senders)?);
+            } else {
+                sheet.skipped.push(cells.line);
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(sheet)
+    }
+
+    fn entry(&self, cells: &Cells, senders: &mut HashSet<Arc<Sender>>) -> Result<Entry> {
+        let at_ns = time(cells, |text, _| self.spelling.nanos(text, self.mark))?;
+        let tokens = |role| cells.read(role, |text, _| self.tokens(text));
+        let input_tokens = tokens(Role::Input)?.context("it has no `input_tokens` or the like")?;
+        // What a refused request shows of output and time is the refusal's, and not a provider's.
+        let is_refused = cells.text(Role::Action).is_some_and(|action| action.to_lowercase().contains("refused"));
+        let output_tokens = tokens(Role::Output)?.filter(|_| !is_refused);
+        let span = |role| {
+            cells.read(role, |text, column| self.span(text, column)).map(|it| it.filter(|_| output_tokens.is_some()))
+        };
+        let (first_output, duration) = (span(Role::FirstOutput)?, span(Role::Duration)?);
+        if let Some((first_output, duration)) = first_output.zip(duration) {
+            ensure!(
+                first_output <= duration,
+                "its first output, at {first_output:?}, is after its end, at {duration:?}"
+            );
+        }
+
+        let sender = self.sender(cells)?;
+        let sender = senders.get(&sender).cloned().unwrap_or_else(|| {
+            let sender = Arc::new(sender);
+            senders.insert(sender.clone());
+            sender
+        });
+        Ok(Entry { line: cells.line, at_ns, sender, input_tokens, output_tokens, first_output, duration })
+    }
+
+    fn sender(&self, cells: &Cells) -> Result<Sender> {
+        let given = &self.source.sender;
+        let named = |role, given: &Option<String>| match given {
+            Some(_) => Ok(given.clone()),
+            None => cells.read(role, |text, _| name(text)),
+        };
+        Ok(Sender {
+            class: named(Role::Class, &given.class)?,
+            tenant: named(Role::Tenant, &given.tenant)?,
+            workload: named(Role::Workload, &given.workload)?,
+            model: named(Role::Model, &given.model)?,
+            streams: cells.read(Role::Streams, |text, _| match text.to_lowercase().as_str() {
+                "true" | "yes" | "1" => Ok(true),
+                "false" | "no" | "0" => Ok(false),
+                _ => bail!("that is neither true nor false"),
+            })?,
+        })
+    }
+
+    fn tokens(&self, text: &str) -> Result<u32> {
+        let count = self.mark.read(text)?;
+        ensure!(count.fract() == 0.0, "that is not a whole number");
+        ensure!((0.0..=MAX_TOKENS.into()).contains(&count), "it must be from 0 to {MAX_TOKENS}");
+        Ok(count as u32)
+    }
+
+    fn span(&self, text: &str, column: &Column) -> Result<Duration> {
+        // BurstGPT's.
+        let unit = column.unit.or((column.name == "elapsedtime").then_some(Unit::Seconds));
+        let span = match (self.mark.read(text), unit) {
+            (Ok(number), Some(unit)) => Duration::try_from_secs_f64((number * unit.nanos() / 1e3).round() / 1e6).ok(),
+            (Ok(_), None) => bail!("its unit is unknown; end the column's name in `_ms` or `_s`"),
+            (Err(_), _) => Some(
+                humantime::parse_duration(&text.replace(',', "."))
+                    .map_err(|_| anyhow!("that is neither a number nor a time such as 250ms"))?,
+            ),
+        };
+        span.filter(|span| *span <= DAY).context("it must be from 0 to 24 hours")
+    }
+}
+
+/// A name travels in a header.
+pub fn name(text: &str) -> Result<String> {
+    ensure!(!text.contains('\u{fffd}'), "that is not UTF-8; save the file as UTF-8");
+    ensure!(!text.contains(char::is_control), "a name cannot hold a line break or another control character");
+    ensure!(text.len() <= MAX_NAME_BYTES, "a name may have {MAX_NAME_BYTES} bytes");
+    Ok(if text.is_ascii() { text.to_owned() } else { text.nfc().collect() })
+}
