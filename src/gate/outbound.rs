@@ -107,7 +107,7 @@ impl<H: Host> Gate<H> {
         let (now, route) = (self.books.now(), &attempt.route);
         let (class, model) = (&self.policy.classes[call.profile.class], route.upstream_name(&self.policy));
         let asks_for_usage = call.body.omits_usage() && route.pool(&self.policy).stream_usage;
-        let body = call.body.edit(&Changes { model, cap: attempt.cap, asks_for_usage });
+        let body = call.body.edit(&Changes { model, cap: attempt.cap, asks_for_usage, savings: None });
 
         let pool = route.model(&self.policy).pool;
         let rule = KeyRule { lends_pools: true, drops_callers: route.changes_pool };

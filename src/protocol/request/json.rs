@@ -5,33 +5,83 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 /// An object's key, unescaped. It borrows unless it had escapes.
 #[derive(Deserialize)]
 pub struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
-/// Calls `visit` with the key and the raw value of each field of an object.
-pub fn each_field<'a>(object: &'a str, visit: impl FnMut(&str, &'a str)) -> serde_json::Result<()> {
-    struct Fields<F>(F);
+/// A body from its first brace, if it has one.
+pub fn object_in(body: &str) -> &str {
+    body.trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n'])
+}
 
-    impl<'de, F: FnMut(&str, &'de str)> Visitor<'de> for Fields<F> {
+/// Whether a raw value is null, an empty string or an empty list. An empty object can switch a feature on.
+pub fn is_nothing(raw: &str) -> bool {
+    matches!(raw, "null" | "\"\"") || raw.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(']'))
+}
+
+/// Calls `visit` with the key and the raw value of each field of an object.
+pub fn each_field<'a>(object: &'a str, mut visit: impl FnMut(&str, &'a str)) -> serde_json::Result<()> {
+    serde_json::Deserializer::from_str(object).deserialize_map(Fields(&mut visit))
+}
+
+/// As `each_field`, for an object or for every object in a list.
+pub fn each_inner_field<'a>(raw: &'a str, mut visit: impl FnMut(&str, &'a str)) -> serde_json::Result<()> {
+    serde_json::Deserializer::from_str(raw).deserialize_any(Fields(&mut visit))
+}
+
+struct Fields<'a, 'de>(&'a mut dyn FnMut(&str, &'de str));
+
+impl<'de> DeserializeSeed<'de> for Fields<'_, 'de> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
+        input.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Fields<'_, 'de> {
+    type Value = ();
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some((Key(key), value)) = map.next_entry::<Key, &RawValue>()? {
+            (self.0)(&key, value.get());
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut objects: A) -> Result<(), A::Error> {
+        while objects.next_element_seed(Fields(self.0))?.is_some() {}
+        Ok(())
+    }
+}
+
+/// Calls `visit` with each raw item of a list.
+pub fn each_item<'a>(list: &'a str, mut visit: impl FnMut(&'a str)) -> serde_json::Result<()> {
+    struct Items<'a, 'de>(&'a mut dyn FnMut(&'de str));
+
+    impl<'de> Visitor<'de> for Items<'_, 'de> {
         type Value = ();
 
         fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-            out.write_str("an object")
+            out.write_str("a list")
         }
 
-        fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
-            while let Some((Key(key), value)) = map.next_entry::<Key, &RawValue>()? {
-                (self.0)(&key, value.get());
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+            while let Some(item) = items.next_element::<&RawValue>()? {
+                (self.0)(item.get());
             }
             Ok(())
         }
     }
 
-    serde_json::Deserializer::from_str(object).deserialize_map(Fields(visit))
+    serde_json::Deserializer::from_str(list).deserialize_seq(Items(&mut visit))
 }
 
 /// Where a value stands in a body, or where one could be added.
@@ -75,10 +125,19 @@ impl Place {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Splice {
     span: Range<usize>,
     text: String,
+}
+
+impl Splice {
+    /// Removes an item of a list with the comma between it and its neighbour. Both are slices of `body`.
+    pub fn cut(body: &str, item: &str, neighbour: &str) -> Splice {
+        let (item, neighbour) = (Place::of(body, item).span, Place::of(body, neighbour).span);
+        let span = if neighbour.start < item.start { neighbour.end..item.end } else { item.start..neighbour.start };
+        Splice { span, text: String::new() }
+    }
 }
 
 /// Changes to a body. Every byte that they do not cover stays as it was.

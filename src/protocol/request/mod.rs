@@ -1,14 +1,20 @@
 //! Reads the few things that the gate needs from a request's body, and rewrites them in place.
 
 mod json;
+mod needs;
 mod prompt;
+mod savings;
 mod scan;
+mod survey;
 #[cfg(test)]
 mod tests;
+mod word;
 
 pub use self::json::BodyEdit;
 use self::json::{Place, Splice};
+pub use self::needs::Needs;
 pub use self::prompt::Prompt;
+pub use self::savings::{Effort, Savings};
 use super::Api;
 use crate::refusal::Refusal;
 
@@ -27,7 +33,11 @@ pub struct Body {
     /// How many answers it asks for; the cap applies to each.
     pub choices: u64,
     pub prompt: Prompt,
+    pub needs: Needs,
+    has_stored_settings: bool,
     model_places: Vec<Place>,
+    /// Where a model could be added, if it has no such field.
+    new_model_place: Option<Place>,
     /// Every cap that it gives (`None` means no limit), or else the place for one.
     caps: Vec<(Place, Option<u64>)>,
     thinking_budget: Option<(Place, u64)>,
@@ -41,6 +51,8 @@ pub struct Changes<'a> {
     pub model: Option<&'a str>,
     pub cap: Option<u64>,
     pub asks_for_usage: bool,
+    /// Found in this same body.
+    pub savings: Option<&'a Savings>,
 }
 
 impl Body {
@@ -62,8 +74,18 @@ impl Body {
         }
     }
 
+    /// Whether a reply that a lower cap cuts short is still of use. Half of a JSON value or of a tool call is not.
+    pub fn may_be_shortened(&self) -> bool {
+        !(self.caps.is_empty() || self.needs.json || self.needs.tools || self.has_stored_settings)
+    }
+
     pub fn read(api: Api, bytes: &[u8]) -> Result<Body, Refusal> {
         scan::scan(api, bytes)
+    }
+
+    /// For a call whose path names no model: a new model is then written even if the body had none.
+    pub fn require_model(&mut self) {
+        self.model_places.extend(self.new_model_place.take());
     }
 
     pub fn edit(&self, changes: &Changes) -> BodyEdit {
@@ -75,8 +97,10 @@ impl Body {
         }
         if let Some(limit) = changes.cap {
             let too_high = self.caps.iter().filter(|(_, cap)| cap.is_none_or(|cap| cap > limit));
-            splices.extend(too_high.map(|(place, _)| place.put(limit)).chain(self.fit_thinking(limit)));
+            splices.extend(too_high.map(|(place, _)| place.put(limit)));
         }
+        splices.extend(self.fit_thinking(changes));
+        splices.extend(changes.savings.into_iter().flat_map(Savings::splices));
         if changes.asks_for_usage {
             splices.extend(self.usage_place.iter().map(|place| place.put(true)));
         }
@@ -84,8 +108,10 @@ impl Body {
     }
 
     /// A budget that no longer fits is lowered to half the cap, which leaves room for the answer.
-    fn fit_thinking(&self, cap: u64) -> Option<Splice> {
-        let (place, budget) = self.thinking_budget.as_ref()?;
-        (*budget >= cap).then(|| place.put((cap / 2).max(MIN_THINKING_BUDGET)))
+    fn fit_thinking(&self, changes: &Changes) -> Option<Splice> {
+        let (place, stated) = self.thinking_budget.as_ref()?;
+        let wanted = changes.savings.and_then(|savings| savings.thinking_budget).unwrap_or(*stated);
+        let budget = changes.cap.filter(|cap| wanted >= *cap).map_or(wanted, |cap| (cap / 2).max(MIN_THINKING_BUDGET));
+        (budget < *stated).then(|| place.put(budget))
     }
 }

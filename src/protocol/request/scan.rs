@@ -6,8 +6,8 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::Body;
-use super::json::{Key, Place, each_field};
-use super::prompt::{Prompt, Walk};
+use super::json::{Key, Place, each_field, object_in};
+use super::survey::{Survey, Walk};
 use crate::protocol::Api;
 use crate::refusal::Refusal;
 
@@ -145,8 +145,9 @@ fn bad_field(name: Name, expected: &str) -> Refusal {
 }
 
 struct TopLevel<'a, 'b> {
+    api: Api,
     fields: &'b mut Fields<'a>,
-    prompt: &'b mut Prompt,
+    survey: &'b mut Survey,
 }
 
 impl<'de> Visitor<'de> for TopLevel<'de, '_> {
@@ -162,41 +163,41 @@ impl<'de> Visitor<'de> for TopLevel<'de, '_> {
         while let Some(Key(key)) = map.next_key()? {
             has_fields = true;
             if key == "messages" || key == "contents" {
-                map.next_value_seed(Walk { prompt: self.prompt, rescans: 0 })?;
+                map.next_value_seed(Walk { survey: self.survey, rescans: 0 })?;
                 continue;
             }
             let raw = map.next_value::<&RawValue>()?.get();
             let is_wanted = self.fields.offer(&key, raw);
             if matches!(&*key, "input" | "requests") {
-                self.prompt.add_content(raw, 0);
-            } else if (!is_wanted || GENERATION_CONFIG.contains(&&*key)) && raw.starts_with(['"', '[', '{']) {
-                self.prompt.add_text(raw);
+                self.survey.add_content(raw, 0);
+            } else if !is_wanted || GENERATION_CONFIG.contains(&&*key) || THINKING.contains(&&*key) {
+                self.survey.add_setting(self.api, &key, raw);
             }
         }
         Ok(has_fields)
     }
 }
 
-fn top_level(api: Api, bytes: &[u8]) -> Result<(Fields<'_>, Prompt), Refusal> {
+fn top_level(api: Api, bytes: &[u8]) -> Result<(Fields<'_>, Survey), Refusal> {
     let text = str::from_utf8(bytes).map_err(|error| {
         Refusal::invalid(format!("The body is not UTF-8 at byte {}; send JSON in UTF-8.", error.valid_up_to()))
     })?;
-    let object = text.trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n']);
+    let object = object_in(text);
     if !object.starts_with('{') {
         return Err(Refusal::invalid("The body must be a JSON object."));
     }
-    let (mut fields, mut prompt) = (Fields::new(text, object, wanted(api)), Prompt::default());
+    let (mut fields, mut survey) = (Fields::new(text, object, wanted(api)), Survey::default());
     let mut input = serde_json::Deserializer::from_str(object);
-    let has_fields = input.deserialize_map(TopLevel { fields: &mut fields, prompt: &mut prompt });
+    let has_fields = input.deserialize_map(TopLevel { api, fields: &mut fields, survey: &mut survey });
     match has_fields.and_then(|has_fields| input.end().map(|()| has_fields)) {
-        Ok(true) => Ok((fields.checked()?, prompt)),
+        Ok(true) => Ok((fields.checked()?, survey)),
         Ok(false) => Err(Refusal::invalid("The body is an empty object; send a request.")),
         Err(error) => Err(Refusal::invalid(format!("The body is not a valid JSON request: {error}."))),
     }
 }
 
 pub fn scan(api: Api, bytes: &[u8]) -> Result<Body, Refusal> {
-    let (top, prompt) = top_level(api, bytes)?;
+    let (top, survey) = top_level(api, bytes)?;
     let read_model = |raw: &str| (raw.len() <= MAX_MODEL_BYTES).then(|| serde_json::from_str::<String>(raw).ok())?;
     let model = top.value(MODEL).map(|raw| read_model(raw).filter(|name| !name.contains(char::is_control)));
     let mut body = Body {
@@ -205,8 +206,11 @@ pub fn scan(api: Api, bytes: &[u8]) -> Result<Body, Refusal> {
         model: model.map(|name| name.ok_or_else(|| bad_field(MODEL, "a short string on one line"))).transpose()?,
         streams: top.flag(STREAM)?,
         choices: top.choices(CHOICES)?,
-        prompt,
+        prompt: survey.prompt,
+        needs: survey.needs,
+        has_stored_settings: survey.has_stored_settings,
         model_places: top.raw(MODEL).map(|_| top.place(MODEL)).into_iter().collect(),
+        new_model_place: top.raw(MODEL).is_none().then(|| top.place(MODEL)),
         caps: Vec::new(),
         thinking_budget: None,
         usage_place: None,

@@ -1,18 +1,18 @@
 use serde_json::{Value, json};
 
-use super::{Body, Changes};
+use super::{Body, Changes, Needs};
 use crate::protocol::Api::{self, *};
 use crate::refusal::Reason;
 
 const APIS: [Api; 6] = [Chat, Responses, Embeddings, Messages, Gemini, GeminiEmbeddings];
-const CAP: Changes = Changes { model: None, cap: Some(50), asks_for_usage: false };
-const EVERYTHING: Changes = Changes { model: Some("new"), cap: Some(50), asks_for_usage: true };
+const CAP: Changes = Changes { model: None, cap: Some(50), asks_for_usage: false, savings: None };
+const EVERYTHING: Changes = Changes { model: Some("new"), cap: Some(50), asks_for_usage: true, savings: None };
 
-fn read(api: Api, text: &str) -> Body {
+pub fn read(api: Api, text: &str) -> Body {
     Body::read(api, text.as_bytes()).unwrap()
 }
 
-fn edited(api: Api, text: &str, changes: &Changes) -> String {
+pub fn edited(api: Api, text: &str, changes: &Changes) -> String {
     let edit = read(api, text).edit(changes);
     let (start, rest) = text.as_bytes().split_at(edit.reach());
     let result = [&edit.apply(start), rest].concat();
@@ -119,6 +119,14 @@ fn a_new_model_is_written_as_text_wherever_the_old_one_stood() {
         edited(GeminiEmbeddings, r#"{"requests":[{"model":"models/e"},{},{"model":"models/e"}]}"#, &renaming),
         r#"{"requests":[{"model":"models/a\"b"},{},{"model":"models/a\"b"}]}"#
     );
+}
+
+#[test]
+fn a_missing_model_is_added_only_where_it_is_required() {
+    let (text, mut body) = (br#"{"input":"a"}"#, read(Responses, r#"{"input":"a"}"#));
+    assert_eq!(body.edit(&EVERYTHING).apply(text), br#"{"max_output_tokens":50,"input":"a"}"#);
+    body.require_model();
+    assert_eq!(body.edit(&EVERYTHING).apply(text), br#"{"model":"new","max_output_tokens":50,"input":"a"}"#);
 }
 
 #[test]
@@ -234,4 +242,137 @@ fn a_mutated_body_is_refused_or_still_takes_every_edit() {
         accepted += 1;
     }
     assert!(accepted > 500, "{accepted}");
+}
+
+#[track_caller]
+fn needs(api: Api, text: &str, expected: &str) {
+    let Needs { tools, hosted_tools, json_schema, json, images, audio, files, server_state, reasoning } =
+        read(api, text).needs;
+    let names = ["tools", "hosted", "schema", "json", "images", "audio", "files", "state", "reasoning"];
+    let flags = [tools, hosted_tools, json_schema, json, images, audio, files, server_state, reasoning];
+    let found: Vec<_> = names.into_iter().zip(flags).filter_map(|(name, is_set)| is_set.then_some(name)).collect();
+    assert_eq!(found.join(" "), expected, "{api:?} {text}");
+}
+
+#[test]
+fn settings_say_what_a_request_needs() {
+    for (api, fields, expected) in [
+        (Chat, r#""tools":[ ],"functions":null,"audio":null,"response_format":{"type":"text"}"#, ""),
+        (Chat, r#""reasoning_effort":"none","modalities":["text"],"metadata":{"tools":[1]}"#, ""),
+        (Chat, r#""tools":[{"type":"function","function":{"type":"web_search"}}]"#, "tools"),
+        (Chat, r#""functions":[{"name":"f"}]"#, "tools"),
+        (Chat, r#""web_search_options":{}"#, "tools hosted"),
+        (Chat, r#""response_format":{"type":"json_object"}"#, "json"),
+        (Chat, r#""response_format":{"type":"json_schema","json_schema":{}}"#, "schema json"),
+        (Chat, r#""modalities":["text","audio"],"reasoning_effort":"low""#, "audio reasoning"),
+        (Responses, r#""previous_response_id":null,"background":false,"reasoning":{"effort":"none"}"#, ""),
+        (Responses, r#""tools":[{"type":"custom"},{"type":"shell","environment":{"type":"local"}}]"#, "tools"),
+        (Responses, r#""tools":[{"type":"shell","environment":{"type":"container_auto"}}]"#, "tools hosted"),
+        (Responses, r#""tools":[{"type":"code_interpreter","container":{"type":"auto"}}]"#, "tools hosted"),
+        (Responses, r#""tools":[{"type":"code_interpreter","container":"c"}]"#, "tools hosted state"),
+        (Responses, r#""tools":[{"type":"file_search","vector_store_ids":["v"]}]"#, "tools hosted state"),
+        (
+            Responses,
+            r#""text":{"format":{"type":"json_schema"}},"reasoning":{"effort":"low"}"#,
+            "schema json reasoning",
+        ),
+        (Responses, r#""previous_response_id":"r""#, "state"),
+        (Responses, r#""conversation":{"id":"c"}"#, "state"),
+        (Responses, r#""prompt":{"id":"p"}"#, "state"),
+        (Responses, r#""background":true"#, "state"),
+        (Messages, r#""thinking":{"type":"disabled"},"mcp_servers":[],"container":null"#, ""),
+        (Messages, r#""tools":[{"name":"f","input_schema":{}},{"type":"bash_20250124"}]"#, "tools"),
+        (Messages, r#""tools":[{"type":"web_search_20250305"}]"#, "tools hosted"),
+        (Messages, r#""mcp_servers":[{"url":"u"}],"container":"c""#, "tools hosted state"),
+        (
+            Messages,
+            r#""thinking":{"type":"adaptive"},"output_config":{"format":{"schema":{}}}"#,
+            "schema json reasoning",
+        ),
+        (
+            Gemini,
+            r#""tools":[{"functionDeclarations":[]}],"generationConfig":{"thinkingConfig":{"thinkingBudget":0}}"#,
+            "",
+        ),
+        (Gemini, r#""tools":{"function_declarations":[{"name":"f"}]}"#, "tools"),
+        (Gemini, r#""tools":[{"googleSearch":{}}],"cached_content":"c""#, "tools hosted state"),
+        (Gemini, r#""generationConfig":{"responseMimeType":"application/json"}"#, "json"),
+        (Gemini, r#""generation_config":{"response_schema":{},"response_modalities":["AUDIO"]}"#, "schema json audio"),
+        (Gemini, r#""generationConfig":{"responseFormat":[{"text":{"schema":{}}}]}"#, "schema json"),
+        (Gemini, r#""generationConfig":{"thinkingConfig":{"thinking_budget":-1}}"#, "reasoning"),
+    ] {
+        needs(api, &format!("{{{fields}}}"), expected);
+    }
+}
+
+#[test]
+fn turns_and_parts_say_what_a_request_needs() {
+    for (api, turn, expected) in [
+        (Chat, r#"{"role":"assistant","content":"\"image_url\"","tool_calls":[],"audio":null}"#, ""),
+        (Chat, r#"{"role":"assistant","tool_calls":[{"id":"c"}]}"#, "tools"),
+        (Chat, r#"{"role":"function","content":"4"}"#, "tools"),
+        (Chat, r#"{"role":"assistant","audio":{"id":"a"}}"#, "audio state"),
+        (Chat, r#"{"content":[{"image_url":{"url":"u"}},{"input_audio":{"data":"d"}}]}"#, "images audio"),
+        (Chat, r#"{"content":[{"type":"file","file":{"file_data":"d"}}]}"#, "files"),
+        (Chat, r#"{"content":[{"type":"file","file":{"file_id":"f"}}]}"#, "files state"),
+        (Responses, r#"{"type":"message","id":"m","role":"assistant","content":[{"type":"output_text"}]}"#, ""),
+        (Responses, r#"{"type":"function_call_output","output":[{"type":"input_image"}]}"#, "tools images"),
+        (Responses, r#"{"content":[{"type":"input_image","file_id":"f"}]}"#, "images state"),
+        (Responses, r#"{"content":[{"type":"input_file","file_url":"u","file_id":null}]}"#, "files"),
+        (Responses, r#"{"type":"additional_tools","tools":[{"type":"mcp"}]}"#, "tools hosted"),
+        (Responses, r#"{"id":"m","type":null}"#, "state"),
+        (Responses, r#"{"type":"reasoning","id":"r","summary":[]}"#, "state"),
+        (Responses, r#"{"type":"compaction","encrypted_content":"e"}"#, "state"),
+        (Messages, r#"{"content":[{"type":"tool_use","id":"t","input":{"file_id":"f"}}]}"#, "tools"),
+        (Messages, r#"{"content":[{"type":"tool_result","content":[{"type":"image"}]}]}"#, "tools images"),
+        (Messages, r#"{"content":[{"type":"document","source":{"content":[{"type":"image"}]}}]}"#, "images files"),
+        (Messages, r#"{"content":[{"type":"image","source":{"type":"file","file_id":"f"}}]}"#, "images state"),
+        (Messages, r#"{"content":[{"type":"thinking","signature":"s"}]}"#, "state"),
+        (Messages, r#"{"content":[{"type":"server_tool_use"}]}"#, "tools state"),
+        (Gemini, r#"{"role":"model","parts":[{"text":"t","inlineData":null}]}"#, ""),
+        (Gemini, r#"{"parts":[{"function_call":{"name":"f"},"thought_signature":"s"}]}"#, "tools state"),
+        (Gemini, r#"{"parts":[{"functionResponse":{"id":"c","response":{"file":1.5}}}]}"#, "tools"),
+        (Gemini, r#"{"parts":[{"inlineData":{"mimeType":"image\/png"}}]}"#, "images"),
+        (Gemini, r#"{"parts":[{"inline_data":{"mime_type":"audio/wav"}}]}"#, "audio"),
+        (Gemini, r#"{"parts":[{"fileData":{"mimeType":"video/mp4","fileUri":"u"}}]}"#, "files state"),
+        (GeminiEmbeddings, r#"{"content":{"parts":[{"inlineData":{"mimeType":"image/png"}}]}}"#, "images"),
+    ] {
+        let key = match api {
+            Responses => "input",
+            Gemini => "contents",
+            GeminiEmbeddings => "requests",
+            _ => "messages",
+        };
+        needs(api, &format!(r#"{{"{key}":[{turn}]}}"#), expected);
+    }
+}
+
+#[test]
+fn a_body_that_reads_two_ways_has_the_needs_of_both() {
+    for (text, expected) in [
+        (r#"{"tools":[{"type":"function"}],"tools":[]}"#, "tools"),
+        (r#"{"TOOLſ":[{"type":"function","Type":"mcp"}]}"#, "tools hosted"),
+        (r#"{"tools":[7]}"#, "tools hosted"),
+        (r#"{"response_format":{"type":"json_object","type":"text"}}"#, "json"),
+        (r#"{"messages":[],"Messages":[{"Content":[{"typ\u0065":"image\u005furl"}]}]}"#, "images"),
+        (r#"{"messages":[{"content":[true,{"type":"image_url"}]}]}"#, "images audio files"),
+    ] {
+        needs(Chat, text, expected);
+    }
+}
+
+#[test]
+fn only_a_reply_of_free_text_may_be_shortened() {
+    for (api, text, expected) in [
+        (Chat, r#"{"tools":[],"messages":[{"content":[{"type":"image_url"}]}]}"#, true),
+        (Responses, r#"{"previous_response_id":"r"}"#, true),
+        (Chat, r#"{"response_format":{"type":"json_object"}}"#, false),
+        (Messages, r#"{"tools":[{"name":"f"}]}"#, false),
+        (Responses, r#"{"prompt":{"id":"p"}}"#, false),
+        (Gemini, r#"{"cachedContent":"c"}"#, false),
+        (Embeddings, r#"{"input":"a"}"#, false),
+        (GeminiEmbeddings, r#"{"requests":[]}"#, false),
+    ] {
+        assert_eq!(read(api, text).may_be_shortened(), expected, "{text}");
+    }
 }
