@@ -23,16 +23,17 @@ pub fn narrow(tokens: u64) -> u32 {
     u32::try_from(tokens).unwrap_or(u32::MAX)
 }
 
-/// Fills in the claim's tokens and price. Returns the cap to write into the request, if it must be lowered.
+/// Fills in the claim's tokens and price, with its output below `ceiling`. Returns the cap to write into the request, if it must be lowered.
 pub fn grant(
     policy: &Policy,
     ledger: &Ledger,
     (profile, route, body): (&Profile, &Route, &Body),
+    ceiling: Option<u64>,
     claim: &mut Claim,
     now: Moment,
 ) -> Result<Option<u64>, Refusal> {
     let asked = body.cap();
-    let mut cap = asked.into_iter().chain(policy.classes[profile.class].max_output_tokens).min();
+    let mut cap = asked.into_iter().chain(policy.classes[profile.class].max_output_tokens).chain(ceiling).min();
     let budget = ledger.budget(claim, now.hour);
     if budget.is_some() || profile.max_cost.is_some() {
         let price = route.model(policy).price;

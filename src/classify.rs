@@ -41,7 +41,7 @@ pub fn is_plain_text(text: &str) -> bool {
 }
 
 /// A header that steers the gate. A repeated one could be read two ways, so it is refused.
-fn control<'a>(headers: &'a Headers, name: &str) -> Result<Option<&'a str>, Refusal> {
+pub fn control<'a>(headers: &'a Headers, name: &str) -> Result<Option<&'a str>, Refusal> {
     let mut values = headers.all(name);
     let Some(value) = values.next() else { return Ok(None) };
     match str::from_utf8(value).map(str::trim) {

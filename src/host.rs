@@ -22,11 +22,13 @@ pub trait Host {
     /// Returns the metric's handle.
     fn define_metric(&self, kind: MetricKind, name: &str) -> Option<u32>;
     fn add_to_counter(&self, metric: u32, amount: u64);
-    fn set_gauge(&self, metric: u32, value: u64);
+    /// Sets a gauge, or adds a sample to a histogram.
+    fn record(&self, metric: u32, value: u64);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum MetricKind {
     Counter,
     Gauge,
+    Histogram,
 }

@@ -15,10 +15,12 @@ mod health;
 mod host;
 mod id;
 mod journal;
+mod matrix;
 mod metrics;
 mod money;
 mod policy;
 mod protocol;
+mod reduce;
 mod refusal;
 mod route;
 #[cfg(target_arch = "wasm32")]

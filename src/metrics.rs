@@ -6,7 +6,7 @@ use crate::admission::Ledger;
 use crate::admission::fact::{Fact, Label};
 use crate::books::Books;
 use crate::clock::{MILLISECOND, Micros, SECOND};
-use crate::health::{Outcome, Phase};
+use crate::health::Outcome;
 use crate::host::{Host, MetricKind};
 use crate::id::Id;
 use crate::money::{Money, Usage};
@@ -33,6 +33,25 @@ pub struct Subject<'a> {
     pub class: Name<'a>,
     pub tenant: Name<'a>,
     pub model: Name<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Timing {
+    QueueWait,
+    FirstOutput,
+    Duration,
+}
+
+impl Timing {
+    const ALL: [Timing; 3] = [Timing::QueueWait, Timing::FirstOutput, Timing::Duration];
+
+    fn name(self) -> &'static str {
+        match self {
+            Timing::QueueWait => "queue_wait_ms",
+            Timing::FirstOutput => "first_output_ms",
+            Timing::Duration => "duration_ms",
+        }
+    }
 }
 
 /// The label for a name that callers choose. The first few are kept, the same on every worker.
@@ -84,7 +103,11 @@ impl Metrics {
         }
         let labels = names.iter().map(|(label, name)| (*label, name.1)).chain(words.iter().copied());
         let labels: String = labels.map(|(label, value)| format!("{label}=.={};.;", plain(value))).collect();
-        let kind = if metric.ends_with("_total") { MetricKind::Counter } else { MetricKind::Gauge };
+        let kind = match metric {
+            _ if metric.ends_with("_total") => MetricKind::Counter,
+            _ if Timing::ALL.iter().any(|timing| timing.name() == metric) => MetricKind::Histogram,
+            _ => MetricKind::Gauge,
+        };
         *self.handles.entry(key).or_insert(host.define_metric(kind, &format!("weirgate.{labels}{metric}")))
     }
 
@@ -110,6 +133,13 @@ impl Metrics {
     ) {
         let names = [("class", subject.class), ("tenant", subject.tenant), ("model", subject.model)];
         self.add(host, "requests_total", &names, &[("action", action), ("reason", reason.unwrap_or(NONE.1))], 1);
+    }
+
+    pub fn time(&mut self, host: &impl Host, subject: Subject, timing: Timing, took: Micros) {
+        let names = [("class", subject.class), ("model", subject.model)];
+        if let Some(handle) = self.handle(host, timing.name(), &names, &[]) {
+            host.record(handle, took / MILLISECOND);
+        }
     }
 
     pub fn count_attempt(&mut self, host: &impl Host, pool: &Pool, outcome: Outcome) {
@@ -149,14 +179,14 @@ impl Metrics {
             if let Some(handle) = self.handle(&books.host, metric, names, &[])
                 && self.published.insert(handle, value) != Some(value)
             {
-                books.host.set_gauge(handle, value);
+                books.host.record(handle, value);
             }
         };
         for pool in &policy.pools {
             let name = ("pool", Name(pool.id, &pool.name));
             set("active", &[name], ledger.active(pool.id).into());
             set("limit", &[name], ledger.limit(pool.id, now).unwrap_or(0).into());
-            set("pool_stage", &[name], stage(ledger.phase(pool.id, now)));
+            set("pool_stage", &[name], ledger.stage(pool.id, now) as u64);
             for class in &policy.classes {
                 let (names, (queued, oldest)) =
                     ([name, ("class", Name(class.id, &class.name))], ledger.queued(pool.id, class.id));
@@ -164,16 +194,6 @@ impl Metrics {
                 set("oldest_queued_ms", &names, oldest.map_or(0, |arrived| now.saturating_sub(arrived) / MILLISECOND));
             }
         }
-    }
-}
-
-/// Stages 1 to 3 are kept for a pool that is slow but not failing.
-fn stage(phase: Phase) -> u64 {
-    match phase {
-        Phase::Normal => 0,
-        Phase::Open { .. } => 4,
-        Phase::Probing => 5,
-        Phase::Ramping => 6,
     }
 }
 

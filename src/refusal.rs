@@ -9,14 +9,20 @@ pub enum Reason {
     InvalidRequest,
     PolicyDenied,
     TooLarge,
+    DuplicateInFlight,
+    DuplicateRequest,
     QueueFull,
     QueueTimeout,
     DeadlineUnreachable,
     RateLimited,
+    Paused,
     BudgetExhausted,
+    RetryBudgetExhausted,
     RouteUnavailable,
+    FallbackUnsupported,
     Preempted,
     StoreUnavailable,
+    UpstreamStalled,
     DeadlineExceeded,
 }
 
@@ -29,14 +35,20 @@ impl Reason {
             Self::InvalidRequest => ("invalid_request", 400, FINAL),
             Self::PolicyDenied => ("policy_denied", 403, FINAL),
             Self::TooLarge => ("too_large", 413, FINAL),
+            Self::DuplicateInFlight => ("duplicate_in_flight", 409, RETRY),
+            Self::DuplicateRequest => ("duplicate_request", 409, FINAL),
             Self::QueueFull => ("queue_full", 429, RETRY),
             Self::QueueTimeout => ("queue_timeout", 429, RETRY),
             Self::DeadlineUnreachable => ("deadline_unreachable", 429, RETRY),
             Self::RateLimited => ("rate_limited", 429, RETRY),
+            Self::Paused => ("paused", 429, RETRY),
             Self::BudgetExhausted => ("budget_exhausted", 429, FINAL),
+            Self::RetryBudgetExhausted => ("retry_budget_exhausted", 429, FINAL),
             Self::RouteUnavailable => ("route_unavailable", 503, RETRY),
+            Self::FallbackUnsupported => ("fallback_unsupported", 503, RETRY),
             Self::Preempted => ("preempted", 503, RETRY),
             Self::StoreUnavailable => ("store_unavailable", 503, RETRY),
+            Self::UpstreamStalled => ("upstream_stalled", 504, RETRY),
             Self::DeadlineExceeded => ("deadline_exceeded", 504, FINAL),
         }
     }
@@ -82,6 +94,14 @@ impl Refusal {
 
     pub fn over_rate() -> Self {
         Self::new(Reason::RateLimited, "A rate limit allows no more for now; retry after the time given.")
+    }
+
+    pub fn paused() -> Self {
+        Self::new(Reason::Paused, "Its class is paused while capacity is scarce; retry after the time given.")
+    }
+
+    pub fn broken() -> Self {
+        Self::new(Reason::RouteUnavailable, "The connection to the provider failed; retry after the time given.")
     }
 
     pub fn no_books() -> Self {

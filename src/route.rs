@@ -1,9 +1,13 @@
 //! Which models may serve a request, and which of them it goes to now.
 
+use crate::admission::fact::{Claim, Moment};
 use crate::admission::{Availability, Ledger};
 use crate::classify::Profile;
 use crate::clock::Micros;
-use crate::policy::{Model, Policy, Pool};
+use crate::health::Stage;
+use crate::id::Id;
+use crate::matrix::{self, Unfit, Uses};
+use crate::policy::{Fallback, Model, Policy, Pool};
 use crate::refusal::{Reason, Refusal};
 
 #[derive(Clone, Debug)]
@@ -32,7 +36,7 @@ impl Route {
 }
 
 pub fn check_trust(pool: &Pool, profile: &Profile) -> Result<(), Refusal> {
-    match profile.sensitivities.iter().find(|label| !pool.trusted_for.contains(label)) {
+    match matrix::untrusted(pool, profile) {
         Some(label) => Err(Refusal::denied(format!("This model is not trusted with `{label}` data; use one that is."))),
         None => Ok(()),
     }
@@ -48,43 +52,120 @@ pub fn primary(policy: &Policy, profile: &Profile, name: &str) -> Result<Route, 
     check_trust(route.pool(policy), profile).map(|()| route)
 }
 
-fn fallbacks<'a>(policy: &'a Policy, profile: &'a Profile, primary: &'a Route) -> impl Iterator<Item = Route> {
-    let is_approved = |workloads: &Vec<String>| profile.workload.as_ref().is_some_and(|own| workloads.contains(own));
-    policy.classes[profile.class]
-        .fallbacks
-        .iter()
-        .filter(move |fallback| {
-            fallback.from.matches(&primary.name) && fallback.workloads.as_ref().is_none_or(is_approved)
-        })
-        .map(|fallback| Route {
-            model: fallback.to,
-            name: fallback.to_name.clone(),
-            is_fallback: true,
-            changes_pool: policy.models[fallback.to].pool != primary.model(policy).pool,
-        })
-        .filter(|route| check_trust(route.pool(policy), profile).is_ok())
+/// The fallbacks that the request's class names for its model, in order, whether or not they are fit for it.
+pub fn fallbacks<'a>(
+    policy: &'a Policy,
+    profile: &Profile,
+    primary: &'a Route,
+) -> impl Iterator<Item = (&'a Fallback, Route)> + use<'a> {
+    let named = policy.classes[profile.class].fallbacks.iter().filter(|fallback| fallback.from.matches(&primary.name));
+    named.map(|fallback| {
+        let changes_pool = policy.models[fallback.to].pool != primary.model(policy).pool;
+        (fallback, Route { model: fallback.to, name: fallback.to_name.clone(), is_fallback: true, changes_pool })
+    })
 }
 
-/// The first route that is usable now; failing that, the first that is worth waiting for until `start_by`.
-pub fn choose(
-    policy: &Policy,
-    ledger: &Ledger,
-    profile: &Profile,
-    primary: &Route,
-    start_by: Micros,
-    now: Micros,
-) -> Result<Route, Refusal> {
-    let (mut worth_waiting, mut refusals) = (None, Vec::new());
-    for route in std::iter::once(primary.clone()).chain(fallbacks(policy, profile, primary)) {
-        let (reason, message, until) = match ledger.availability(route.pool(policy).id, now) {
-            Availability::Usable => return Ok(route),
-            Availability::Resting { until } if until > start_by => {
+/// Why another route would be better, from the mildest to the worst.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Drawback {
+    Slow,
+    /// It has failed this request so many times.
+    Failed(usize),
+    MustWait,
+}
+
+/// One request's choice among its routes.
+pub struct Choice<'a> {
+    pub policy: &'a Policy,
+    pub ledger: &'a Ledger,
+    pub now: Moment,
+    pub profile: &'a Profile,
+    pub primary: &'a Route,
+    pub uses: Uses,
+    pub waited: Micros,
+    pub start_by: Micros,
+    /// From 0 to 1. A stage that is being undone still applies to requests whose luck is below its force.
+    pub luck: f64,
+    /// The pool of each attempt that has failed.
+    pub failures: &'a [Id],
+}
+
+impl Choice<'_> {
+    /// Takes the first route with nothing against it, or else the least bad. `draft` makes the claim for one.
+    pub fn make<T>(&self, draft: impl Fn(&Route) -> Result<(Claim, T), Refusal>) -> Result<(Claim, T), Refusal> {
+        let mut best = match self.drawback(self.primary) {
+            Ok(None) => return draft(self.primary).map(|own| self.spill(&own.0, &draft).unwrap_or(own)),
+            Ok(Some(drawback)) => Ok((drawback, draft(self.primary)?)),
+            Err(refusal) => Err(refusal),
+        };
+        let (mut first_unfit, mut has_fit) = (None, false);
+        for (fallback, route) in fallbacks(self.policy, self.profile, self.primary) {
+            let drafted = match self.fit(fallback, &route, &draft) {
+                Ok(drafted) => drafted,
+                Err(unfit) => {
+                    first_unfit.get_or_insert((route, unfit));
+                    continue;
+                }
+            };
+            has_fit = true;
+            best = match (best, self.drawback(&route)) {
+                (_, Ok(None)) => return Ok(drafted),
+                (Ok(best), Ok(Some(drawback))) if best.0 <= drawback => Ok(best),
+                (_, Ok(Some(drawback))) => Ok((drawback, drafted)),
+                (Err(sooner), Err(refusal)) if refusal.retry_in < sooner.retry_in => Err(refusal),
+                (best, Err(_)) => best,
+            };
+        }
+        best.map(|(_, drafted)| drafted).map_err(|refusal| match first_unfit {
+            Some((route, unfit)) if !has_fit && refusal.reason == Reason::RouteUnavailable => {
+                let message = format!(
+                    "The provider is failing, and the fallback `{}` {unfit}; retry after the time given.",
+                    route.name
+                );
+                Refusal::new(Reason::FallbackUnsupported, message).retry_in(refusal.retry_in)
+            }
+            _ => refusal,
+        })
+    }
+
+    pub fn fit<T>(
+        &self,
+        fallback: &Fallback,
+        route: &Route,
+        draft: impl Fn(&Route) -> Result<T, Refusal>,
+    ) -> Result<T, Unfit> {
+        matrix::check(self.policy, fallback, self.profile, &self.uses)?;
+        draft(route).map_err(Unfit::Allowance)
+    }
+
+    /// A fallback that would start sooner than `own`, if the wait for that is longer than the policy likes.
+    fn spill<T>(&self, own: &Claim, draft: impl Fn(&Route) -> Result<(Claim, T), Refusal>) -> Option<(Claim, T)> {
+        let spills = |fallback: &&Fallback| fallback.spill_after.is_some();
+        self.policy.classes[self.profile.class].fallbacks.iter().find(spills)?;
+        let wait = self.ledger.expected_wait(own, self.now);
+        let is_too_long = |after: Micros| self.waited.saturating_add(wait) > after.min(self.profile.max_wait);
+        fallbacks(self.policy, self.profile, self.primary)
+            .filter(|(fallback, route)| {
+                fallback.spill_after.is_some_and(is_too_long) && self.drawback(route) == Ok(None)
+            })
+            .filter_map(|(fallback, route)| self.fit(fallback, &route, &draft).ok())
+            .find(|(claim, _)| self.ledger.expected_wait(claim, self.now) < wait)
+    }
+
+    /// An error if the route cannot be used in time.
+    fn drawback(&self, route: &Route) -> Result<Option<Drawback>, Refusal> {
+        let (pool, now) = (route.pool(self.policy).id, self.now.at);
+        let (reason, message, until) = match self.ledger.availability(pool, now) {
+            Availability::Usable => {
+                let failures = self.failures.iter().filter(|failed| **failed == pool).count();
+                let is_slow =
+                    self.luck < self.ledger.force(pool, Stage::Reroute, now) && !self.ledger.wants_scout(pool, now);
+                return Ok((failures > 0).then_some(Drawback::Failed(failures)).or(is_slow.then_some(Drawback::Slow)));
+            }
+            Availability::Resting { until } if until > self.start_by => {
                 (Reason::RateLimited, "The provider asked for a pause; retry after the time given.", until)
             }
-            Availability::Rationed | Availability::Resting { .. } => {
-                worth_waiting.get_or_insert(route);
-                continue;
-            }
+            Availability::Rationed | Availability::Resting { .. } => return Ok(Some(Drawback::MustWait)),
             Availability::Shut { until, is_quota_spent: true } => (
                 Reason::RouteUnavailable,
                 "The provider's quota is spent and no approved fallback is up; tell the operator.",
@@ -96,8 +177,6 @@ pub fn choose(
                 until,
             ),
         };
-        refusals.push(Refusal::new(reason, message).retry_in(until - now));
+        Err(Refusal::new(reason, message).retry_in(until - now))
     }
-    let soonest = || refusals.into_iter().min_by_key(|refusal| refusal.retry_in).unwrap_or_else(Refusal::no_books);
-    worth_waiting.ok_or_else(soonest)
 }

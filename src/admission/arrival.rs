@@ -30,6 +30,9 @@ impl Ledger {
         if let Some(step) = plan.step.take() {
             return Verdict::After(step);
         }
+        if let Some(Err(refusal)) = claim.key.as_ref().map(|key| self.keys.check(key, now.at)) {
+            return Verdict::Refuse(refusal);
+        }
         self.accounts.prepare(claim, now.at);
         let Some((pool, queue)) = self.place_of(claim) else { return Verdict::Refuse(Refusal::no_books()) };
         let account = self.accounts.get(claim);
@@ -52,12 +55,18 @@ impl Ledger {
         if forecast.for_rates_at_best > may_wait || (!may_queue && forecast.for_rates > forecast.for_turn) {
             return Verdict::Refuse(Refusal::over_rate().retry_in(forecast.wait()));
         }
+        let is_full = queue.waiting() >= queue.terms.max_queue;
+        if forecast.for_pause > 0 && (forecast.for_pause > may_wait || !may_queue) {
+            return Verdict::Refuse(Refusal::paused().retry_in(forecast.wait()));
+        }
         let misses_deadline = now.at + forecast.for_turn + first_output > claim.deadline;
         let misses_wait = forecast.ahead >= LONG_QUEUE && forecast.for_turn / FORECAST_ERROR > may_wait;
-        let is_late =
-            forecast.is_measured && (misses_deadline || misses_wait) && pool.victim_for(queue, now.at).is_none();
+        let is_late = forecast.is_measured
+            && forecast.for_pause == 0
+            && (misses_deadline || misses_wait)
+            && pool.victim_for(queue, now.at).is_none();
         let is_too_large = u64::from(claim.bytes) > queue.terms.max_queued_bytes;
-        let full_of = if queue.waiting() >= queue.terms.max_queue {
+        let full_of = if is_full {
             Some(Bulk::Requests)
         } else {
             (queue.waiting_bytes + u64::from(claim.bytes) > queue.terms.max_queued_bytes).then_some(Bulk::Bytes)

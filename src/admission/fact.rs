@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::idempotency::{Key, KeyFate};
 use crate::clock::Micros;
-use crate::health::Outcome;
+use crate::health::{Outcome, Stage, Timed, Workpiece};
 use crate::id::Id;
 use crate::money::Money;
 use crate::policy::terms::{ClassTerms, PoolTerms, TenantLimits};
@@ -59,6 +60,12 @@ pub enum Fact {
     Ended(TicketId, Settlement),
     /// A name that the policy does not list now has its own metric label.
     Labelled(Label, Id),
+    /// A stream's first output has come, or is overdue.
+    Timed(TicketId, Timed),
+    /// A pool has moved on its ladder.
+    Staged(Id, Stage),
+    /// A class has spent one retry of its budget.
+    Retried(Id),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +103,19 @@ pub struct Claim {
     pub tokens: Tokens,
     /// The worst case, held against budgets.
     pub price: Money,
+    /// The model may do work that the size of the prompt does not show, such as reasoning or a search.
+    pub is_open_ended: bool,
+    /// What it adds to its class's retry budget.
+    pub earns_retries: f32,
+    pub key: Option<Box<Key>>,
+}
+
+impl Claim {
+    /// `answer` is the tokens that had to be written before the caller got any.
+    pub(super) fn workpiece(&self, answer: u32) -> Workpiece {
+        let Claim { model, class, streams, is_open_ended, .. } = *self;
+        Workpiece { model, class, streams, is_open_ended, prompt: self.tokens.input, answer }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -129,6 +149,7 @@ pub struct Settlement {
     pub lesson: Option<(u32, u32)>,
     /// A delay that the provider asked for in the reply's body.
     pub rest: Option<Micros>,
+    pub key: KeyFate,
 }
 
 impl Settlement {
@@ -140,5 +161,6 @@ impl Settlement {
         cost: Money::ZERO,
         lesson: None,
         rest: None,
+        key: KeyFate::Free,
     };
 }

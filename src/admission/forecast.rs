@@ -23,11 +23,13 @@ pub struct Forecast {
     pub for_rates: Micros,
     /// The same if every request in flight gives back its output tokens.
     pub for_rates_at_best: Micros,
+    /// The soonest that a pause of its class can end.
+    pub for_pause: Micros,
 }
 
 impl Forecast {
     pub fn wait(&self) -> Micros {
-        self.for_turn.max(self.for_rates)
+        (self.for_pause + self.for_turn).max(self.for_rates)
     }
 }
 
@@ -54,7 +56,8 @@ impl Ledger {
             // Waiters held by their tenant's own limits make the queue look slower than it is for others.
             (gap, _) => (gap.min(gap_at_full_speed), false),
         };
-        let lacks_slot = pool.shortage(queue, claim, false, now) == Some(Shortage::Slots);
+        let shortage = pool.shortage(queue, claim, false, now);
+        let lacks_slot = matches!(shortage, Some(Shortage::Slots | Shortage::Paused));
         let for_pool = match (lacks_slot, is_measured) {
             (false, _) => 0.0,
             // The measured rate already allows for the classes above.
@@ -84,6 +87,11 @@ impl Ledger {
             is_measured: is_measured && for_pool >= for_tenant,
             for_rates: for_rates(false),
             for_rates_at_best: for_rates(true),
+            for_pause: if shortage == Some(Shortage::Paused) {
+                pool.health.ladder.pause_left(&pool.terms, now)
+            } else {
+                0
+            },
         }
     }
 }

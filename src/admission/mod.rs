@@ -9,6 +9,7 @@ mod demand;
 pub mod fact;
 mod forecast;
 mod habits;
+pub mod idempotency;
 mod lanes;
 mod meter;
 mod parking;
@@ -16,6 +17,7 @@ mod pool;
 mod preemption;
 mod purse;
 mod queue;
+mod retry_budget;
 mod schedule;
 mod shares;
 mod traffic;
@@ -29,9 +31,11 @@ use self::accounts::Accounts;
 pub use self::arrival::Verdict;
 use self::fact::{Claim, Dismissal, Entry, Fact, Label, MemberId, Moment, Settlement, TicketId};
 use self::habits::Habits;
+use self::idempotency::{KeyFate, Keys};
 use self::parking::Parking;
 use self::pool::{Pool, Run};
 use self::purse::Purse;
+use self::retry_budget::RetryBudget;
 pub use self::schedule::Plan;
 pub use self::view::{Availability, Standing};
 use crate::clock::Micros;
@@ -75,6 +79,8 @@ pub struct Ledger {
     pools: BTreeMap<Id, Pool>,
     accounts: Accounts,
     class_purses: BTreeMap<Id, Purse>,
+    retry_budgets: BTreeMap<Id, RetryBudget>,
+    keys: Keys,
     parking: Parking,
     habits: Habits,
     labels: BTreeMap<Label, BTreeSet<Id>>,
@@ -101,6 +107,16 @@ impl Ledger {
                 pool.health.rest(rest.map_or(0, |rest| now.at + rest));
                 allowances.iter().for_each(|allowance| pool.meters.advise(allowance, run.since, run.mark, now.at));
             }
+            Fact::Timed(ticket, timed) => {
+                let Ticket { claim, state: State::Running(run), .. } = self.tickets.get_mut(&ticket)? else {
+                    return None;
+                };
+                let pool = self.pools.get_mut(&claim.pool)?;
+                pool.health.time(&pool.terms, &claim.workpiece(0), timed, now.at);
+                run.is_timed = true;
+            }
+            Fact::Staged(pool, stage) => self.pools.get_mut(&pool)?.health.ladder.move_to(stage, now.at),
+            Fact::Retried(class) => self.retry_budgets.entry(class).or_default().spend(now.at),
             Fact::Proved(ticket) => {
                 let (pool, run) = self.running(ticket)?;
                 if std::mem::take(&mut run.is_probe) {
@@ -126,7 +142,9 @@ impl Ledger {
             pool.queues.retain(|queue| queue.loaded_at >= oldest || !queue.is_empty());
         }
         self.pools.retain(|_, pool| !pool.queues.is_empty());
-        self.class_purses.retain(|class, _| self.pools.values().any(|pool| pool.queue(*class).is_some()));
+        let is_known = |class: &Id| self.pools.values().any(|pool| pool.queue(*class).is_some());
+        self.class_purses.retain(|class, _| is_known(class));
+        self.retry_budgets.retain(|class, _| is_known(class));
     }
 
     fn join(&mut self, loaded_at: Micros) {
@@ -145,6 +163,7 @@ impl Ledger {
             input: claim.tokens.input,
             output: claim.tokens.output,
             cost: claim.price,
+            key: KeyFate::Spent,
             ..Settlement::UNSENT
         };
         for (ticket, settlement) in owned.map(|(id, ticket)| (*id, lost(&ticket.claim))).collect::<Vec<_>>() {
@@ -157,6 +176,10 @@ impl Ledger {
         self.next_ticket.0 += 1;
         self.members.get(&owner)?;
         self.accounts.prepare(&claim, now);
+        if claim.earns_retries > 0.0 {
+            self.retry_budgets.entry(claim.class).or_default().earn(claim.earns_retries.into(), now);
+        }
+
         let queue = self.pools.get_mut(&claim.pool)?.queue_mut(claim.class)?;
         queue.traffic.arrive(queue.active + queue.waiting() + 1, now);
         let state = if entry == Entry::Waits {
@@ -168,6 +191,9 @@ impl Ledger {
         } else {
             self.run(&claim, id, entry)?
         };
+        if let Some(key) = &claim.key {
+            self.keys.take(claim.tenant, key, now);
+        }
         self.tickets.insert(id, Ticket { owner, claim, state });
         Some(())
     }
@@ -215,7 +241,11 @@ impl Ledger {
 
     fn end(&mut self, id: TicketId, settlement: &Settlement) -> Option<()> {
         self.dismiss(id, Dismissal::Expired);
-        let Ticket { claim, state: State::Running(run), .. } = self.tickets.remove(&id)? else { return None };
+        let Ticket { claim, state, .. } = self.tickets.remove(&id)?;
+        if let Some(key) = &claim.key {
+            self.keys.settle(key, if matches!(state, State::Running(_)) { settlement.key } else { KeyFate::Free });
+        }
+        let State::Running(run) = state else { return None };
         let (now, pool) = (self.now, self.pools.get_mut(&claim.pool)?);
         pool.end(&claim, id, &run, settlement, now.at)?;
         let budget = pool.queue(claim.class)?.terms.budget;

@@ -9,7 +9,7 @@ use super::meter::{Meter, Meters};
 use super::queue::Queue;
 use crate::average::Average;
 use crate::clock::{Micros, SECOND};
-use crate::health::{Health, Outcome, Sample};
+use crate::health::{Health, Outcome, Sample, Timed};
 use crate::id::Id;
 use crate::policy::terms::{ClassTerms, PoolTerms};
 use crate::protocol::reply::limits::Measure;
@@ -28,6 +28,8 @@ pub struct Run {
     pub mark: Demand,
     pub is_probe: bool,
     pub is_preempted: bool,
+    /// The ladder has had its sample.
+    pub is_timed: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -133,12 +135,13 @@ impl Pool {
         if is_stoppable {
             queue.stoppable.insert((now, ticket));
         }
+        self.health.ladder.note_start(&self.terms, self.active, now);
         self.active += 1;
         let (mark, is_probe) = match entry {
             Entry::Resumes => (self.meters.resume(demand), false),
             Entry::Starts | Entry::Waits => (self.meters.draw(demand, now), self.health.start(&self.terms, now)),
         };
-        Some(Run { since: now, work, mark, is_probe, is_preempted: false })
+        Some(Run { since: now, work, mark, is_probe, is_preempted: false, is_timed: false })
     }
 
     pub fn preempt(&mut self, claim: &Claim, ticket: TicketId, run: &mut Run, now: Micros) {
@@ -176,16 +179,32 @@ impl Pool {
         self.active = self.active.saturating_sub(1);
         self.stopping = self.stopping.saturating_sub(run.is_preempted.into());
         self.meters.settle(estimate, actual, now);
+        let outcome = self.health.excused(settlement.outcome, run.since);
+        if let Some((answer, timed)) = last_timing(claim, outcome, settlement.output, held).filter(|_| !run.is_timed) {
+            self.health.time(&self.terms, &claim.workpiece(answer), timed, now);
+        }
         let sample = Sample {
-            outcome: settlement.outcome,
+            outcome,
             started: run.since,
             is_probe: run.is_probe,
             first_output: settlement.first_output.filter(|_| claim.streams).map(|took| (took, claim.tokens.input)),
             others: self.active,
             has_waiters: self.has_waiters(),
         };
-        self.health.end(&self.terms, sample, now);
+        self.health.end(&self.terms, &sample, now);
         self.health.rest(settlement.rest.map_or(0, |rest| now + rest));
         Some(())
+    }
+}
+
+/// What the end of a request shows of the pool's speed, with the size of the answer that it waited for.
+fn last_timing(claim: &Claim, outcome: Outcome, output: u32, held: Micros) -> Option<(u32, Timed)> {
+    let is_bounded = claim.tokens.cap > 0 || claim.tokens.output == 0;
+    match outcome {
+        Outcome::Silent => Some((0, Timed::Never)),
+        _ if claim.streams => None,
+        Outcome::Success => Some((output, Timed::After(held))),
+        Outcome::OutOfTime | Outcome::Abandoned if is_bounded => Some((claim.tokens.cap, Timed::NotWithin(held))),
+        _ => None,
     }
 }

@@ -158,6 +158,7 @@ impl Ledger {
                     plan.savings.push((id, Saving { priority, is_owed }));
                     return None;
                 }
+                Some(Shortage::Paused) => continue,
                 Some(Shortage::Slots) => lacks_slot = Some(priority),
             }
             let lacks_only_a_slot = || pool.meters.ready_at(Demand::of(claim.tokens), |_| 0.0, now.at) <= now.at;

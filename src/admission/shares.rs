@@ -21,13 +21,20 @@ const ROUNDING: f64 = 1e-9;
 /// What keeps a request from starting at its pool.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shortage {
+    /// Its class may have no more for now, whatever is free.
+    Paused,
     Slots,
-    Rate { until: Micros },
+    Rate {
+        until: Micros,
+    },
 }
 
 impl Pool {
     /// A class that `is_owed` its `min_share` may also take what is kept for others.
     pub fn shortage(&self, queue: &Queue, claim: &Claim, is_owed: bool, now: Micros) -> Option<Shortage> {
+        if self.is_paused(queue, now) {
+            return Some(Shortage::Paused);
+        }
         let free = self.free_slots(now);
         if free == 0 || !is_owed && free <= self.slots_kept_from(queue, now) {
             return Some(Shortage::Slots);
@@ -36,6 +43,15 @@ impl Pool {
         let kept = |meter: &Meter| if is_owed { 0.0 } else { self.rate_kept_from(queue, meter, now) };
         let until = self.meters.ready_at(demand, kept, now);
         (until > now).then_some(Shortage::Rate { until })
+    }
+
+    fn is_paused(&self, queue: &Queue, now: Micros) -> bool {
+        let ladder = &self.health.ladder;
+        let deferrable =
+            || self.queues.iter().filter(|other| other.terms.deferrable).map(|other| other.active).sum::<u32>();
+        queue.terms.deferrable
+            && ladder.deferrable_limit(&self.terms, now).is_some_and(|limit| deferrable() >= limit)
+            && !ladder.wants_scout(&self.terms, self.active, now)
     }
 
     /// The classes whose reserve holds against `queue`, from the top down.

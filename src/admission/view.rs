@@ -8,7 +8,7 @@ use super::purse::Purse;
 use super::queue::Queue;
 use super::{Ledger, Member, State};
 use crate::clock::Micros;
-use crate::health::Phase;
+use crate::health::{Phase, Stage};
 use crate::id::Id;
 use crate::money::Money;
 use crate::policy::terms::Budget;
@@ -87,6 +87,48 @@ impl Ledger {
 
     pub fn phase(&self, pool: Id, now: Micros) -> Phase {
         self.pools.get(&pool).map_or(Phase::Normal, |pool| pool.health.phase(&pool.terms, now))
+    }
+
+    pub fn stage(&self, pool: Id, now: Micros) -> Stage {
+        self.pools.get(&pool).map_or(Stage::Normal, |pool| pool.health.stage(&pool.terms, now))
+    }
+
+    /// The share of the pool's requests to which a stage of the ladder applies.
+    pub fn force(&self, pool: Id, stage: Stage, now: Micros) -> f64 {
+        self.pools.get(&pool).map_or(0.0, |pool| pool.health.ladder.force(&pool.terms, stage, now))
+    }
+
+    pub fn is_any_pool_slow(&self) -> bool {
+        self.pools.values().any(|pool| pool.health.ladder.stage() != Stage::Normal)
+    }
+
+    /// Whether a slow pool should get a request that would go elsewhere, to show if it has recovered.
+    pub fn wants_scout(&self, pool: Id, now: Micros) -> bool {
+        self.pools.get(&pool).is_some_and(|pool| pool.health.ladder.wants_scout(&pool.terms, pool.active, now))
+    }
+
+    /// A pool whose ladder is due to move, and the stage to which.
+    pub fn due_stage(&self, now: Micros) -> Option<(Id, Stage)> {
+        self.pools.iter().find_map(|(id, pool)| Some((*id, pool.health.ladder.due(&pool.terms, now)?)))
+    }
+
+    /// How long a stream's first output may take before it counts as slow.
+    pub fn patience(&self, claim: &Claim) -> Option<Micros> {
+        let pool = self.pools.get(&claim.pool)?;
+        pool.health.patience(&pool.terms, &claim.workpiece(0))
+    }
+
+    pub fn has_retry_left(&self, class: Id, now: Micros) -> bool {
+        self.retry_budgets.get(&class).is_none_or(|budget| budget.has_one(now))
+    }
+
+    /// Like the forecast's, but endless if the request would find its queue full.
+    pub fn expected_wait(&self, claim: &Claim, now: Moment) -> Micros {
+        let Some((pool, queue)) = self.place_of(claim) else { return 0 };
+        match self.forecast_at(pool, queue, claim, now).wait() {
+            1.. if queue.waiting() >= queue.terms.max_queue => Micros::MAX,
+            wait => wait,
+        }
     }
 
     pub fn availability(&self, pool: Id, now: Micros) -> Availability {

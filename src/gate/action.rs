@@ -34,13 +34,23 @@ impl HeaderEdit {
         self.set.push((name.into(), value.to_string()));
     }
 
+    /// For a header that may have been set already.
+    fn replace(&mut self, name: &'static str, value: impl ToString) {
+        self.set.retain(|(other, _)| other != name);
+        self.set(name, value);
+    }
+
+    pub(super) fn forbid_retry(&mut self) {
+        self.replace("x-should-retry", false);
+    }
+
     pub(super) fn set_retry_after(&mut self, retry_in: Micros) {
         self.set("retry-after", retry_in.div_ceil(SECOND));
         self.set("retry-after-ms", retry_in.div_ceil(MILLISECOND));
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Reply {
     pub status: u16,
     pub headers: HeaderList,
@@ -57,12 +67,12 @@ impl Reply {
     ) -> Reply {
         let refusal = Refusal { retry_in: jittered(refusal.retry_in, random), ..refusal };
         headers.set("content-type", "application/json");
-        headers.set("x-weirgate-action", "refused");
+        headers.replace("x-weirgate-action", "refused");
         headers.set("x-weirgate-reason", refusal.reason.name());
         if refusal.reason.is_worth_retrying() {
             headers.set_retry_after(refusal.retry_in);
         } else {
-            headers.set("x-should-retry", false);
+            headers.forbid_retry();
         }
         Reply { status: refusal.reason.status(), headers: headers.set, body: errors::body(vendor, &refusal) }
     }
@@ -77,12 +87,16 @@ pub(super) fn jittered(retry_in: Micros, random: &mut fastrand::Rng) -> Micros {
 pub enum ReplyStart {
     Pass(HeaderEdit),
     Replace(Reply),
+    /// Keep them, and the body, until a `ReplyPiece` lets them go or an `Action::Reply` takes their place.
+    Hold,
 }
 
 /// What to do with a piece of a reply's body.
 #[derive(Debug, Default)]
 pub struct ReplyPiece {
     pub replacement: Option<Vec<u8>>,
-    /// Keep it until `Action::Flush`, which comes at the next poll.
+    /// Keep it: with the headers if those are held, or else until `Action::Flush`, which comes at the next poll.
     pub is_held: bool,
+    /// The headers that were held go now, with these changes.
+    pub start: Option<HeaderEdit>,
 }

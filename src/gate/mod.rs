@@ -1,14 +1,20 @@
 //! The life cycle of a request on one worker. The shell reports events, and gets back what to do.
 //!
 //! A request is read (`reading`), takes a ticket and perhaps waits (`waiting`), is sent on (`outbound`),
-//! has its reply watched (`running`) and is settled (`ending`).
+//! is timed (`running`) while its reply passes (`replying`), and is settled (`ending`). Behind a `front`
+//! hop, an attempt that fails can be followed by another (`retrying`), which takes the same path.
 
 mod action;
+mod call;
 mod ending;
+mod front;
 mod outbound;
 mod own_routes;
 mod passing;
 mod reading;
+mod receipt;
+mod replying;
+mod retrying;
 mod running;
 mod waiting;
 
@@ -17,9 +23,11 @@ use std::collections::{BTreeSet, VecDeque};
 use hashbrown::HashMap;
 
 pub use self::action::{Action, HeaderEdit, Reply, ReplyPiece, ReplyStart};
+use self::call::{Attempt, Call};
+use self::front::Front;
 use self::reading::Head;
 use self::running::Flight;
-use self::waiting::{Attempt, Call};
+use crate::admission::fact::Fact;
 use crate::books::{Books, RequestId, TICK};
 use crate::clock::Micros;
 use crate::headers::Headers;
@@ -33,6 +41,7 @@ const ACTIONS_PER_POLL: usize = 16;
 
 enum Stage {
     Reading(Box<Head>),
+    BackingOff(Box<Call>),
     Waiting(Box<Call>, Attempt),
     Running(Box<Call>, Attempt, Box<Flight>),
 }
@@ -59,6 +68,7 @@ pub struct Gate<H> {
     keys: Vec<Option<String>>,
     books: Books<H>,
     metrics: Metrics,
+    front: Option<Front>,
     random: fastrand::Rng,
     requests: HashMap<RequestId, (Stage, Micros)>,
     timers: BTreeSet<(Micros, RequestId)>,
@@ -82,6 +92,7 @@ impl<H: Host> Gate<H> {
             books: Books::new(host, name, &policy),
             policy,
             metrics: Metrics::default(),
+            front: None,
             random: fastrand::Rng::with_seed(seed),
             requests: HashMap::new(),
             timers: BTreeSet::new(),
@@ -89,6 +100,11 @@ impl<H: Host> Gate<H> {
             next_tick: 0,
             has_reported_corruption: false,
         })
+    }
+
+    /// For a gate that only a front hop can reach, so that its stamps can be believed.
+    pub fn behind_front(self) -> Self {
+        Gate { front: Some(Front::default()), ..self }
     }
 
     /// `None` means that the request is held: for its body, or in a queue. `property` reads Envoy's attributes.
@@ -147,6 +163,7 @@ impl<H: Host> Gate<H> {
             let Some(id) = due().or_else(|| self.books.next_changed()) else { break };
             let step = match self.take(id) {
                 Some(Stage::Reading(head)) => self.revisit_reading(head),
+                Some(Stage::BackingOff(call)) => self.admit(id, call),
                 Some(Stage::Waiting(call, attempt)) => self.revisit_waiting(id, call, attempt),
                 Some(Stage::Running(call, attempt, flight)) => self.revisit_running(id, call, attempt, flight),
                 None => continue,
@@ -188,13 +205,29 @@ impl<H: Host> Gate<H> {
     fn keep_books(&mut self) {
         let now = self.books.read_clock();
         let is_tick = now >= self.next_tick;
-        let kept = if is_tick { self.books.tick() } else { self.books.catch_up() };
+        let kept = if is_tick { self.books.tick().and_then(|()| self.move_ladder()) } else { self.books.catch_up() };
         let kept = kept.and_then(|()| self.books.schedule());
         self.note(kept);
         if is_tick {
             self.next_tick = now + TICK;
             self.metrics.publish(&self.books, &self.policy);
         }
+    }
+
+    /// Whichever worker first sees that a step is due takes it, so each is recorded once.
+    fn move_ladder(&mut self) -> Result<(), Corrupt> {
+        let mut step = None;
+        if self.books.ledger().due_stage(self.books.now()).is_some() {
+            self.books.write(|books| {
+                step = books.ledger().due_stage(books.now());
+                step.map(|(pool, stage)| Fact::Staged(pool, stage))
+            })?;
+        }
+        if let Some((id, stage)) = step {
+            let name = self.policy.pools.iter().find(|pool| pool.id == id).map_or("", |pool| &pool.name);
+            log::warn!("weirgate: pool {name:?} is now at the stage {}", stage.name());
+        }
+        Ok(())
     }
 
     /// After a change to the ledger: serves whom it can, and has this worker polled if any are its own.
@@ -223,7 +256,7 @@ impl<H: Host> Gate<H> {
     fn take_head(&mut self, id: RequestId) -> Option<Box<Head>> {
         match self.wants_body(id).then(|| self.take(id))?? {
             Stage::Reading(head) => Some(head),
-            Stage::Waiting(..) | Stage::Running(..) => None,
+            Stage::BackingOff(_) | Stage::Waiting(..) | Stage::Running(..) => None,
         }
     }
 

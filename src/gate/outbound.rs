@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::action::{Action, HeaderEdit};
+use super::call::{Attempt, Call};
 use super::running::Flight;
-use super::waiting::{Attempt, Call};
 use super::{Gate, Stage, Step};
 use crate::books::RequestId;
 use crate::clock::{MILLISECOND, Micros};
@@ -102,12 +102,13 @@ impl<H: Host> Gate<H> {
         headers
     }
 
-    pub(super) fn send(&mut self, id: RequestId, call: Box<Call>, attempt: Attempt, waited: Micros) -> Step {
+    pub(super) fn send(&mut self, id: RequestId, call: Box<Call>, attempt: Attempt) -> Step {
         self.books.mark_sent(id);
         let (now, route) = (self.books.now(), &attempt.route);
         let (class, model) = (&self.policy.classes[call.profile.class], route.upstream_name(&self.policy));
         let asks_for_usage = call.body.omits_usage() && route.pool(&self.policy).stream_usage;
-        let body = call.body.edit(&Changes { model, cap: attempt.cap, asks_for_usage, savings: None });
+        let savings = call.savings(&attempt);
+        let body = call.body.edit(&Changes { model, cap: attempt.cap, asks_for_usage, savings });
 
         let pool = route.model(&self.policy).pool;
         let rule = KeyRule { lends_pools: true, drops_callers: route.changes_pool };
@@ -120,10 +121,19 @@ impl<H: Host> Gate<H> {
         if call.departure.accepts_encodings {
             headers.set("accept-encoding", "identity");
         }
-        let is_probe = self.books.ledger().phase(route.pool(&self.policy).id, now) == Phase::Probing;
-        let (deadline, flight) = (call.deadline(), Box::new(Flight::new(now, waited, asks_for_usage, is_probe)));
+        let (ledger, pool) = (self.books.ledger(), route.pool(&self.policy));
+        let is_timed = call.streams() && pool.terms.slowdown.is_some();
+        let patience = |claim| ledger.patience(claim).map_or(Micros::MAX, |patience| now.saturating_add(patience));
+        let flight = Box::new(Flight {
+            sent: now,
+            hides_usage: asks_for_usage,
+            is_probe: ledger.phase(pool.id, now) == Phase::Probing,
+            overdue_at: is_timed.then(|| self.books.claim(id).map(patience)).flatten(),
+            ..Flight::default()
+        });
+        let due = flight.due(class, &call, &attempt);
         Step {
-            next: Some((Stage::Running(call, attempt, flight), deadline)),
+            next: Some((Stage::Running(call, attempt, flight), due)),
             action: Some(Action::Forward { headers, body }),
         }
     }

@@ -4,14 +4,15 @@ use serde_json::json;
 
 use super::Gate;
 use super::action::{Action, HeaderEdit, Reply};
+use super::call::bare_claim;
 use super::reading::Head;
-use super::waiting::bare_claim;
 use crate::admission::fact::Tokens;
 use crate::allowance::narrow;
 use crate::clock::MILLISECOND;
 use crate::host::Host;
+use crate::matrix::Uses;
 use crate::refusal::Refusal;
-use crate::route;
+use crate::route::{self, Choice};
 
 pub const PREFIX: &str = "/weirgate/v1/";
 
@@ -38,13 +39,27 @@ impl<H: Host> Gate<H> {
         self.books.catch_up()?;
         let (ledger, now) = (self.books.ledger(), self.books.moment());
         let max_wait = profile.max_wait.min(profile.timeout);
-        let route = route::choose(&self.policy, ledger, &profile, &primary, now.at + max_wait, now.at)?;
-        let mut claim = bare_claim(&self.policy, ledger, &head.caller, &profile, &route, now.at);
-        claim.tokens = Tokens {
-            input: ledger.habits().usual_input(claim.class, claim.model).unwrap_or(0.0) as u32,
-            output: narrow(ledger.habits().output(claim.class, claim.model, now.at).unwrap_or(0)),
-            cap: 0,
+        let choice = Choice {
+            policy: &self.policy,
+            ledger,
+            now,
+            profile: &profile,
+            primary: &primary,
+            uses: Uses::default(),
+            waited: 0,
+            start_by: now.at + max_wait,
+            luck: head.tries.luck(),
+            failures: &[],
         };
+        let (claim, route) = choice.make(|route| {
+            let mut claim = bare_claim(&self.policy, ledger, &head.caller, &profile, route, now.at);
+            claim.tokens = Tokens {
+                input: ledger.habits().usual_input(claim.class, claim.model).unwrap_or(0.0) as u32,
+                output: narrow(ledger.habits().output(claim.class, claim.model, now.at).unwrap_or(0)),
+                cap: 0,
+            };
+            Ok((claim, route.clone()))
+        })?;
         let (ahead, wait) = ledger.forecast(&claim, now).map_or((0, 0), |forecast| (forecast.ahead, forecast.wait()));
         let body = json!({
             "model": route.name,

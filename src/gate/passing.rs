@@ -33,7 +33,7 @@ impl<H: Host> Gate<H> {
 
     pub(super) fn pass_other(&mut self, head: &Head) -> Result<Action, Refusal> {
         let profile = self.classify(head, None)?;
-        let has_budget = self.policy.tenant(&head.caller.tenant).limits.is_some_and(|limits| limits.budget.is_some())
+        let has_budget = self.policy.tenant(&head.caller.tenant).has_budget()
             || self.policy.classes[profile.class].terms.budget.is_some();
         let only_reads = matches!(head.headers.get(":method"), Some(b"GET" | b"HEAD" | b"OPTIONS"))
             && head.headers.get("upgrade").is_none();

@@ -2,14 +2,47 @@
 
 mod adaptive;
 mod breaker;
+mod ladder;
+mod timing;
 
 use serde::{Deserialize, Serialize};
 
 use self::adaptive::Adaptive;
 use self::breaker::Breaker;
 pub use self::breaker::Phase;
+use self::ladder::Ladder;
+use self::timing::Timings;
+pub use self::timing::{Timed, Workpiece};
 use crate::clock::Micros;
 use crate::policy::terms::PoolTerms;
+
+/// Where a pool stands: on the ladder while it is slow, and with its breaker once it fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    #[default]
+    Normal,
+    Contain,
+    Reduce,
+    Reroute,
+    Open,
+    Probing,
+    Ramping,
+}
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Normal => "normal",
+            Self::Contain => "contain",
+            Self::Reduce => "reduce",
+            Self::Reroute => "reroute",
+            Self::Open => "open",
+            Self::Probing => "probing",
+            Self::Ramping => "ramping",
+        }
+    }
+}
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -62,6 +95,8 @@ pub struct Sample {
 pub struct Health {
     breaker: Breaker,
     adaptive: Adaptive,
+    pub ladder: Ladder,
+    timings: Timings,
     /// The provider's own `Retry-After`.
     rests_until: Micros,
     last_success: Micros,
@@ -72,9 +107,18 @@ impl Health {
         self.breaker.phase(&terms.breaker, now)
     }
 
+    pub fn stage(&self, terms: &PoolTerms, now: Micros) -> Stage {
+        match (self.phase(terms, now), self.ladder.stage()) {
+            (Phase::Open { .. }, _) => Stage::Open,
+            (Phase::Probing, _) => Stage::Probing,
+            (Phase::Ramping, Stage::Normal) => Stage::Ramping,
+            (Phase::Ramping | Phase::Normal, stage) => stage,
+        }
+    }
+
     /// How many requests may be in flight.
     pub fn limit(&self, terms: &PoolTerms, now: Micros) -> u32 {
-        self.breaker.ramped(&terms.breaker, self.adaptive.limit(terms), now)
+        self.breaker.ramped(&terms.breaker, self.ladder.contained(terms, self.adaptive.limit(terms), now), now)
     }
 
     pub fn awaits_probes(&self, terms: &PoolTerms, now: Micros) -> bool {
@@ -107,14 +151,28 @@ impl Health {
         self.breaker.end(&terms.breaker, &sample, false, now);
     }
 
-    pub fn end(&mut self, terms: &PoolTerms, mut sample: Sample, now: Micros) {
-        match sample.outcome {
-            Outcome::Success => self.last_success = now,
-            // The pool answered others meanwhile, so this was only a long request.
-            Outcome::Silent if self.last_success > sample.started => sample.outcome = Outcome::OutOfTime,
-            _ => {}
+    /// How long the first output of such a request may take before it is slow. `None` if nothing says.
+    pub fn patience(&self, terms: &PoolTerms, workpiece: &Workpiece) -> Option<Micros> {
+        self.timings.patience(&terms.slowdown?, workpiece)
+    }
+
+    pub fn time(&mut self, terms: &PoolTerms, workpiece: &Workpiece, timed: Timed, now: Micros) {
+        if let Some(terms) = &terms.slowdown
+            && let Some(is_slow) = self.timings.judge(terms, workpiece, timed, self.ladder.is_calm(), now)
+        {
+            self.ladder.count(terms, is_slow, now);
         }
-        let sample = &sample;
+    }
+
+    /// If the pool answered others meanwhile, a silent request was only a long one.
+    pub fn excused(&self, outcome: Outcome, started: Micros) -> Outcome {
+        if outcome == Outcome::Silent && self.last_success > started { Outcome::OutOfTime } else { outcome }
+    }
+
+    pub fn end(&mut self, terms: &PoolTerms, sample: &Sample, now: Micros) {
+        if sample.outcome == Outcome::Success {
+            self.last_success = now;
+        }
         // While the limit can still fall, a 429 only says where it lies.
         let is_absorbed = self.adaptive.learn(terms, sample, now) && !sample.is_probe;
         self.breaker.end(&terms.breaker, sample, is_absorbed, now);

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 
+use super::abilities::{Feature, Protocol};
 use super::terms::Period;
 use super::values::*;
 use super::{MtlsField, OtherRequests};
+use crate::protocol::request::Effort;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a policy: a map with `version` and `pools`")]
@@ -58,6 +60,15 @@ pub struct Pool {
     pub stream_usage: Option<bool>,
     pub trusted_for: Option<List<Text>>,
     pub breaker: Option<Breaker>,
+    pub slowdown: Option<Slowdown>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {first_output: 2s, sustain: 10s}")]
+pub struct Slowdown {
+    pub first_output: Span,
+    pub min_samples: Option<Positive>,
+    pub sustain: Option<Span>,
 }
 
 #[derive(Deserialize)]
@@ -106,6 +117,9 @@ pub struct Model {
     pub pool: Option<Text>,
     pub upstream_name: Option<Text>,
     pub price: Option<Price>,
+    pub context: Option<Tokens>,
+    pub supports: Option<List<Feature>>,
+    pub protocols: Option<List<Protocol>>,
 }
 
 #[derive(Deserialize)]
@@ -130,7 +144,28 @@ pub struct Class {
     pub min_share: Option<Share>,
     pub preemptible: Option<bool>,
     pub budget: Option<Budget>,
+    pub deferrable: Option<bool>,
+    pub first_output_timeout: Option<Span>,
+    pub stall_timeout: Option<Span>,
+    pub retry: Option<Retry>,
+    pub reduce: Option<Reduce>,
     pub fallback: Option<Vec<Fallback>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {max_attempts: 3, budget: 10%}")]
+pub struct Retry {
+    pub max_attempts: Option<Positive>,
+    pub budget: Option<Share>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {duplicates: true, max_output_tokens: 512}")]
+pub struct Reduce {
+    pub duplicates: Option<bool>,
+    pub max_output_tokens: Option<Positive>,
+    pub reasoning_effort: Option<Effort>,
+    pub workloads: Option<List<Text>>,
 }
 
 #[derive(Deserialize)]
@@ -139,6 +174,7 @@ pub struct Fallback {
     pub from: Text,
     pub to: Text,
     pub workloads: Option<List<Text>>,
+    pub spill_after: Option<Wait>,
 }
 
 #[derive(Deserialize)]

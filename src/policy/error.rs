@@ -3,23 +3,7 @@
 use std::fmt;
 
 /// Keys of the contract that this version does not act on. They are refused, never ignored.
-const NOT_YET: &[&str] = &[
-    "batch",
-    "cache",
-    "context",
-    "defer",
-    "escalations",
-    "first_output_timeout",
-    "fleet",
-    "mode",
-    "operators",
-    "reduce",
-    "retry",
-    "slowdown",
-    "stall_timeout",
-    "store",
-    "supports",
-];
+const NOT_YET: &[&str] = &["batch", "cache", "defer", "escalations", "fleet", "mode", "operators", "store"];
 
 /// Why a policy was rejected. It prints as the path, the cause and the likely fix.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! The written policy: read, checked and ready for look-up.
 
+pub(crate) mod abilities;
 mod compile;
 mod decode;
 mod document;
@@ -14,12 +15,14 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use serde::Deserialize;
 
+use self::abilities::Abilities;
 pub use self::error::PolicyError;
 pub(crate) use self::pattern::Pattern;
 use self::terms::{ClassTerms, PoolTerms, TenantLimits};
 use crate::clock::Micros;
 use crate::id::Id;
 use crate::money::Price;
+use crate::protocol::request::Effort;
 
 /// A valid policy.
 #[derive(Debug)]
@@ -76,6 +79,17 @@ impl Policy {
 
     pub fn max_body_bytes(&self) -> u64 {
         self.max_body_bytes
+    }
+
+    /// Whether a class has `retry`, which takes a front hop.
+    pub fn has_retries(&self) -> bool {
+        self.classes.iter().any(|class| class.retry.is_some())
+    }
+
+    /// The path of the attribute in which Envoy gives the tenant, if that is where it comes from.
+    pub fn identity_attribute(&self) -> Option<&[String]> {
+        let Identity::Property { path, .. } = &self.identity else { return None };
+        Some(path)
     }
 
     pub fn longest_deadline(&self) -> Duration {
@@ -174,6 +188,7 @@ pub(crate) struct Model {
     pub pool: usize,
     pub upstream_name: Option<String>,
     pub price: Option<Price>,
+    pub abilities: Abilities,
 }
 
 #[derive(Debug)]
@@ -182,8 +197,37 @@ pub(crate) struct Class {
     pub id: Id,
     pub deadline: Micros,
     pub max_output_tokens: Option<u64>,
+    pub first_output_timeout: Option<Micros>,
+    pub stall_timeout: Option<Micros>,
+    pub retry: Option<Retry>,
+    pub reduce: Option<Reduce>,
     pub fallbacks: Vec<Fallback>,
     pub terms: ClassTerms,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Retry {
+    pub max_attempts: u32,
+    /// The retries that each first try earns.
+    pub budget: f32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Reduce {
+    pub duplicates: bool,
+    pub max_output_tokens: Option<u64>,
+    pub reasoning_effort: Option<Effort>,
+    pub workloads: Workloads,
+}
+
+/// Those for which something is approved. `None` is all of them.
+#[derive(Debug)]
+pub(crate) struct Workloads(pub Option<Vec<String>>);
+
+impl Workloads {
+    pub fn include(&self, workload: Option<&str>) -> bool {
+        self.0.as_ref().is_none_or(|listed| listed.iter().any(|name| Some(name.as_str()) == workload))
+    }
 }
 
 #[derive(Debug)]
@@ -192,8 +236,9 @@ pub(crate) struct Fallback {
     pub to: usize,
     /// The model's name as a caller would write it; the entry that `to` points at may be a pattern.
     pub to_name: String,
-    /// `None` approves every workload.
-    pub workloads: Option<Vec<String>>,
+    pub workloads: Workloads,
+    /// It is also used when the wait for `from` would be longer than this.
+    pub spill_after: Option<Micros>,
 }
 
 #[derive(Debug)]
@@ -217,6 +262,12 @@ pub(crate) struct Tenant {
     pub is_confined: bool,
     pub weight: f32,
     pub limits: Option<TenantLimits>,
+}
+
+impl Tenant {
+    pub fn has_budget(&self) -> bool {
+        self.limits.is_some_and(|limits| limits.budget.is_some())
+    }
 }
 
 #[cfg(test)]

@@ -36,6 +36,13 @@ pub struct BreakerTerms {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SlowdownTerms {
+    pub first_output: Micros,
+    pub min_samples: u32,
+    pub sustain: Micros,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PoolTerms {
     pub max_active: u32,
     /// Set if the pool is adaptive.
@@ -44,6 +51,7 @@ pub struct PoolTerms {
     pub tokens: Option<Rate>,
     pub preemptions: Rate,
     pub breaker: BreakerTerms,
+    pub slowdown: Option<SlowdownTerms>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +63,7 @@ pub struct ClassTerms {
     pub reserve: f64,
     pub min_share: f64,
     pub preemptible: bool,
+    pub deferrable: bool,
     pub budget: Option<Budget>,
 }
 

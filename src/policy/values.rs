@@ -52,6 +52,7 @@ fn span(text: &str) -> Option<Micros> {
 
 value!(Count(u32), "a whole number from 0 to 1000000", |text| whole(text, 0.0, 1e6).map(|n| n as u32));
 value!(Positive(u32), "a whole number from 1 to 1000000", |text| whole(text, 1.0, 1e6).map(|n| n as u32));
+value!(Tokens(u64), "a whole number of tokens, such as 200000", |text| whole(text, 1.0, 1e10).map(|n| n as u64));
 value!(PerMinute(f64), "a number from 0.01 to 1e12", |text| number(text, 0.01, 1e12));
 value!(Weight(f32), "a number from 0.001 to 1000000", |text| number(text, 0.001, 1e6).map(|n| n as f32));
 value!(Wait(Micros), "a duration with a unit, such as 0s, 400ms or 5m, up to 24h", span);

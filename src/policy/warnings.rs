@@ -43,6 +43,17 @@ fn classes(policy: &Policy, found: &mut Vec<String>) {
         if terms.preemptible && policy.classes.iter().all(|other| other.terms.priority >= terms.priority) {
             found.push(format!("classes.{name}.preemptible: no class is above it, so nothing will preempt it"));
         }
+        for (key, timeout) in
+            [("first_output_timeout", class.first_output_timeout), ("stall_timeout", class.stall_timeout)]
+        {
+            if timeout.is_some_and(|timeout| timeout >= class.deadline) {
+                let deadline = readable(class.deadline);
+                found.push(format!("classes.{name}.{key}: the deadline of {deadline} comes first; lower it"));
+            }
+        }
+        if class.reduce.is_some() && policy.pools.iter().all(|pool| pool.terms.slowdown.is_none()) {
+            found.push(format!("classes.{name}.reduce: no pool has `slowdown`, so nothing is ever reduced; add it"));
+        }
         for (at, fallback) in class.fallbacks.iter().enumerate() {
             let pool = policy.models[fallback.to].pool;
             if policy.model(fallback.from.as_str()).is_some_and(|from| policy.models[from].pool == pool) {

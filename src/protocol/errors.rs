@@ -11,6 +11,7 @@ fn kinds(status: u16) -> (&'static str, &'static str, &'static str) {
     match status {
         400 => ("invalid_request_error", "invalid_request_error", "INVALID_ARGUMENT"),
         403 => ("permission_error", "permission_error", "PERMISSION_DENIED"),
+        409 => ("invalid_request_error", "invalid_request_error", "ABORTED"),
         413 => ("invalid_request_error", "request_too_large", "INVALID_ARGUMENT"),
         429 => ("rate_limit_error", "rate_limit_error", "RESOURCE_EXHAUSTED"),
         504 => ("server_error", "timeout_error", "DEADLINE_EXCEEDED"),

@@ -59,6 +59,7 @@ impl Host for Envoy {
         let kind = match kind {
             MetricKind::Counter => MetricType::Counter,
             MetricKind::Gauge => MetricType::Gauge,
+            MetricKind::Histogram => MetricType::Histogram,
         };
         hostcalls::define_metric(kind, name).ok()
     }
@@ -67,7 +68,7 @@ impl Host for Envoy {
         _ = hostcalls::increment_metric(metric, i64::try_from(amount).unwrap_or(i64::MAX));
     }
 
-    fn set_gauge(&self, metric: u32, value: u64) {
+    fn record(&self, metric: u32, value: u64) {
         _ = hostcalls::record_metric(metric, value);
     }
 }

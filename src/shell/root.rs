@@ -15,6 +15,9 @@ use super::worker::Worker;
 use crate::gate::Gate;
 use crate::policy::Policy;
 
+/// The `root_id` with which a configuration vouches that only a front hop can reach the filter.
+const BEHIND_FRONT: &[u8] = b"behind-front";
+
 pub struct Root {
     id: u32,
     worker: Option<Rc<RefCell<Worker>>>,
@@ -47,7 +50,9 @@ impl RootContext for Root {
         let gate =
             Policy::from_configuration(&abi::read(BufferType::PluginConfiguration, 0, size)).and_then(|policy| {
                 let (name, seed) = (String::from_utf8_lossy(&name), RandomState::new().hash_one(self.id));
-                Gate::new(Envoy::default(), &name, policy, |variable| std::env::var(variable).ok(), seed)
+                let gate = Gate::new(Envoy::default(), &name, policy, |variable| std::env::var(variable).ok(), seed)?;
+                let is_behind_front = abi::property(&["plugin_root_id"]).is_some_and(|id| id == BEHIND_FRONT);
+                Ok(if is_behind_front { gate.behind_front() } else { gate })
             });
         // Envoy's own error does not say why.
         let gate = gate.inspect_err(|error| log::error!("weirgate: the policy is rejected: {error}"));

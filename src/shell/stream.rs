@@ -90,10 +90,8 @@ impl HttpContext for Stream {
         let start = self.with_worker(|Worker { gate, .. }| {
             let headers = gate.watches(self.id).then(|| abi::headers(MapType::HttpResponseHeaders))?;
             let start = gate.on_response_headers(self.id, &headers, details);
-            if is_last {
-                gate.on_response_body(self.id, &[], true);
-            }
-            start
+            let released = is_last.then(|| gate.on_response_body(self.id, &[], true).start).flatten();
+            released.map(ReplyStart::Pass).or(start)
         });
         match start {
             Some(ReplyStart::Pass(edit)) => worker::edit_headers(MapType::HttpResponseHeaders, &edit),
@@ -101,6 +99,7 @@ impl HttpContext for Stream {
                 worker::send(&reply);
                 return Flow::Pause;
             }
+            Some(ReplyStart::Hold) => return Flow::Pause,
             None => {}
         }
         Flow::Continue
@@ -113,10 +112,14 @@ impl HttpContext for Stream {
             return Flow::Continue;
         }
         let seen = held.get(&self.id).map_or(0, |seen| size.min(*seen));
-        let ReplyPiece { replacement, is_held } =
+        let ReplyPiece { replacement, is_held, start } =
             gate.on_response_body(self.id, &abi::read(BODY, seen, size - seen), is_last);
         if let Some(bytes) = &replacement {
             abi::replace_start(BODY, size, &[&abi::read(BODY, 0, seen)[..], bytes].concat());
+        }
+        if let Some(edit) = &start {
+            worker::edit_headers(MapType::HttpResponseHeaders, edit);
+            held.remove(&self.id);
         }
         if !is_held {
             return Flow::Continue;
@@ -130,6 +133,9 @@ impl HttpContext for Stream {
         // Envoy takes this only while it holds the body. Otherwise it is half an event, which clients discard too.
         if let Some(unfinished) = &piece.replacement {
             abi::append(BufferType::HttpResponseBody, unfinished);
+        }
+        if let Some(edit) = &piece.start {
+            worker::edit_headers(MapType::HttpResponseHeaders, edit);
         }
         if piece.is_held {
             self.worker.borrow_mut().held.entry(self.id).or_default();

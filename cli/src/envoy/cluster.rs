@@ -53,6 +53,10 @@ pub fn clusters(policy: &Policy) -> Result<BTreeMap<&str, Cluster>> {
         let url = url.with_context(|| {
             format!("pools.{pool}: Envoy needs this pool's address; add one, such as `url: http://127.0.0.1:8000`")
         })?;
+        ensure!(
+            name != "weirgate-gate",
+            "pools.{pool}: the cluster `{name}` is the front hop's; give this pool another `cluster`"
+        );
         let earlier = clusters.insert(name, Cluster::new(url));
         ensure!(
             earlier.is_none_or(|earlier| earlier == clusters[name]),

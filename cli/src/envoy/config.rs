@@ -80,8 +80,20 @@ pub fn render(file: &PolicyFile, ports: Ports, module: &Module) -> Result<String
         "buffer_bytes": policy.max_body_bytes().saturating_add(BUFFER_HEADROOM_BYTES).min(LARGEST_HTTP2_WINDOW_BYTES),
         "idle_seconds": policy.longest_deadline().as_secs() + IDLE_HEADROOM_SECONDS,
         "labels": weirgate::METRIC_LABELS,
+        "has_front": policy.has_retries(),
+        "verified_caller": policy.identity_attribute().map(header_format),
     });
     fill(include_str!("envoy.yaml.j2"), &values)
+}
+
+/// An attribute of Envoy's as a header's value. The steps after the first two are keys of maps, and may hold any text.
+fn header_format(attribute: &[String]) -> String {
+    let (fields, keys) = attribute.split_at(attribute.len().min(2));
+    let escaped = |key: &String| key.chars().map(|letter| format!("\\U{:08x}", u32::from(letter))).collect::<String>();
+    let is_plain = |key: &String| key.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-:/".contains(letter));
+    let keys: String =
+        keys.iter().map(|key| format!("['{}']", if is_plain(key) { key.clone() } else { escaped(key) })).collect();
+    format!("%CEL({}{keys})%", fields.join("."))
 }
 
 /// Fills in a template. Every value is written as JSON, so no text can change the document's structure.

@@ -21,7 +21,7 @@ const START_LIMIT: Duration = Duration::from_secs(120);
 const READY_POLL: Duration = Duration::from_millis(25);
 const HOW_TO_GET_ENVOY: &str = "set $ENVOY, or put envoy or func-e on PATH; `./build.sh tool envoy` installs one";
 
-/// A running Envoy that has one listener. Dropping it kills the process.
+/// A running Envoy whose first listener takes the calls. Dropping it kills the process.
 #[derive(Debug)]
 pub struct Envoy {
     process: Child,
@@ -99,7 +99,8 @@ async fn addresses(admin_file: &Path) -> Result<(SocketAddr, SocketAddr)> {
     let admin = fs::read_to_string(admin_file)?.parse()?;
     admin_page(admin, "ready").await?;
     let listeners = admin_page(admin, "listeners").await?;
-    let (_name, address) = listeners.trim_end().split_once("::").context("Envoy has no listener")?;
+    let (_name, address) =
+        listeners.lines().next().and_then(|line| line.split_once("::")).context("Envoy has no listener")?;
     Ok((address.parse()?, admin))
 }
 

@@ -1,6 +1,14 @@
 //! Identity, tenants and rules.
 
-use super::*;
+use std::collections::BTreeMap;
+
+use hashbrown::HashMap;
+
+use super::{Result, budget, class_named, each, fail, lower_case, request_rate, token_rate};
+use crate::id::Id;
+use crate::policy::terms::TenantLimits;
+use crate::policy::values::{KeyHash, List, Text};
+use crate::policy::{Class, Identity, MtlsField, Pattern, Rule, Tenant, document as written};
 
 pub fn rule(path: &str, written: written::Rule, classes: &[Class]) -> Result<Rule> {
     let pattern = |key: &str, text: Option<Text>| {
@@ -89,7 +97,7 @@ pub fn identity(written: Option<written::TenantSource>) -> Result<Identity> {
     }
 }
 
-fn api_keys(path: &str, written: BTreeMap<String, List<values::KeyHash>>) -> Result<Identity> {
+fn api_keys(path: &str, written: BTreeMap<String, List<KeyHash>>) -> Result<Identity> {
     let mut owners = HashMap::new();
     for (tenant, hashes) in each(path, written, |_, tenant, hashes| Ok((tenant, hashes.0)))? {
         for hash in hashes {

@@ -1,8 +1,17 @@
-//! Classes, and their fallbacks.
+//! Classes, and what they may do under stress: retry, reduce and fall back.
 
-use super::*;
+use std::collections::BTreeMap;
+
+use super::{MIB, Result, budget, each, fail, lower_case};
+use crate::clock::{MINUTE, Micros, SECOND};
+use crate::id::Id;
+use crate::policy::terms::ClassTerms;
+use crate::policy::values::Share;
+use crate::policy::{Class, Fallback, Model, Pattern, PolicyError, Reduce, Retry, Workloads, document as written};
 
 const MAX_CLASSES: usize = 32;
+/// The front hop's own ceiling must lie above this.
+const MAX_ATTEMPTS: u32 = 10;
 
 /// Name, deadline, `max_wait` and `max_queue`, in order of priority.
 const BUILT_IN_CLASSES: [(&str, Micros, Micros, u32); 3] = [
@@ -53,10 +62,16 @@ fn class(path: &str, name: String, written: written::Class, is_alone: bool, mode
     };
     let deadline = written.deadline.map_or(deadline, |span| span.0);
     let fallbacks = written.fallback.unwrap_or_default().into_iter().enumerate();
+    let preemptible = written.preemptible.unwrap_or(false);
+    let deferrable = written.deferrable.unwrap_or(preemptible || name == "background");
     Ok(Class {
         id: Id::of(&name),
+        reduce: written.reduce.map(|written| reduce(&format!("{path}.reduce"), &name, written)).transpose()?,
+        retry: written.retry.map(|written| retry(&format!("{path}.retry"), written)).transpose()?,
         name,
         deadline,
+        first_output_timeout: written.first_output_timeout.map(|span| span.0),
+        stall_timeout: written.stall_timeout.map(|span| span.0),
         max_output_tokens: written.max_output_tokens.map(|count| count.0.into()),
         fallbacks: fallbacks
             .map(|(at, written)| fallback(&format!("{path}.fallback[{at}]"), written, models))
@@ -68,9 +83,37 @@ fn class(path: &str, name: String, written: written::Class, is_alone: bool, mode
             max_queued_bytes: written.max_queued_bytes.map_or(256 * MIB, |size| size.0),
             reserve: written.reserve.map_or(0.0, |share| share.0),
             min_share: written.min_share.map_or(0.0, |share| share.0),
-            preemptible: written.preemptible.unwrap_or(false),
+            preemptible,
+            deferrable,
             budget: written.budget.map(budget),
         },
+    })
+}
+
+fn retry(path: &str, written: written::Retry) -> Result<Retry> {
+    let max_attempts = written.max_attempts.map_or(3, |count| count.0);
+    if max_attempts > MAX_ATTEMPTS {
+        return fail(
+            format!("{path}.max_attempts"),
+            format!("so many only add to an overload; use at most {MAX_ATTEMPTS}"),
+        );
+    }
+    Ok(Retry { max_attempts, budget: written.budget.map_or(0.1, |share| share.0 as f32) })
+}
+
+fn reduce(path: &str, class: &str, written: written::Reduce) -> Result<Reduce> {
+    if class == "critical" {
+        return fail(path, "critical work keeps its quality; remove `reduce`, or give this work another class");
+    }
+    let duplicates = written.duplicates.unwrap_or(false);
+    if !duplicates && written.max_output_tokens.is_none() && written.reasoning_effort.is_none() {
+        return fail(path, "it allows nothing; add `duplicates: true`, `max_output_tokens` or `reasoning_effort`");
+    }
+    Ok(Reduce {
+        duplicates,
+        max_output_tokens: written.max_output_tokens.map(|count| count.0.into()),
+        reasoning_effort: written.reasoning_effort,
+        workloads: Workloads(written.workloads.map(lower_case)),
     })
 }
 
@@ -89,5 +132,7 @@ fn fallback(path: &str, written: written::Fallback, models: &[Model]) -> Result<
     if from.as_str() == to_name {
         return fail(to_path, "a model cannot stand in for itself; name a model in another pool");
     }
-    Ok(Fallback { from, to, to_name, workloads: written.workloads.map(lower_case) })
+    let (workloads, spill_after) =
+        (Workloads(written.workloads.map(lower_case)), written.spill_after.map(|span| span.0));
+    Ok(Fallback { from, to, to_name, workloads, spill_after })
 }

@@ -4,20 +4,15 @@ mod callers;
 mod classes;
 mod pools;
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
-
-use hashbrown::HashMap;
 
 use self::callers::{identity, rule, tenant};
 use self::classes::{built_in_classes, classes};
 use self::pools::{default_pool, models, pool};
 use super::document::{self as written, Document};
-use super::terms::{BreakerTerms, Budget, ClassTerms, PoolTerms, Rate, TenantLimits};
-use super::values::{List, PerMinute, Positive, Share, Text};
-use super::*;
-use crate::clock::{MINUTE, SECOND};
-use crate::money::Money;
+use super::terms::{Budget, Rate};
+use super::values::{List, PerMinute, Positive, Text};
+use super::{Class, Policy, PolicyError, Pool};
 
 type Result<T> = std::result::Result<T, PolicyError>;
 
@@ -134,7 +129,7 @@ fn budget(written: written::Budget) -> Budget {
 fn check_prices(policy: &Policy) -> Result<()> {
     let tenants = policy.tenants.iter().map(|(name, tenant)| (name.as_str(), tenant));
     let tenants = tenants.chain([("*", &policy.unlisted_tenant)]);
-    let by_tenant = tenants.filter(|(_, tenant)| tenant.limits.is_some_and(|limits| limits.budget.is_some()));
+    let by_tenant = tenants.filter(|(_, tenant)| tenant.has_budget());
     let by_class = policy.classes.iter().filter(|class| class.terms.budget.is_some());
     let budgeted = by_tenant
         .map(|(name, _)| format!("tenants.{name}"))

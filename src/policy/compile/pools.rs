@@ -1,6 +1,16 @@
 //! Pools, and the models that they serve.
 
-use super::*;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::{Result, each, fail, lower_case, pool_named, request_rate, token_rate};
+use crate::clock::SECOND;
+use crate::id::Id;
+use crate::money::{Money, Price};
+use crate::policy::abilities::Abilities;
+use crate::policy::terms::{BreakerTerms, PoolTerms, Rate, SlowdownTerms};
+use crate::policy::values::Text;
+use crate::policy::{Class, Credential, DefaultPool, Model, Pattern, Pool, document as written};
 
 pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
     let max_active = written.max_active.0;
@@ -29,6 +39,11 @@ pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
             tokens: written.tokens_per_minute.map(token_rate),
             preemptions: Rate { per_minute: preemptions, burst: (preemptions / 12.0).max(1.0) },
             breaker: breaker(path, written.breaker.unwrap_or_default())?,
+            slowdown: written.slowdown.map(|written| SlowdownTerms {
+                first_output: written.first_output.0,
+                min_samples: written.min_samples.map_or(20, |count| count.0),
+                sustain: written.sustain.map_or(10 * SECOND, |span| span.0),
+            }),
         },
     })
 }
@@ -69,7 +84,12 @@ pub fn models(mut written: BTreeMap<String, Option<written::Model>>, pools: &[Po
             cache_write: price.cache_write.map_or(price.input.0, |amount| amount.0),
         });
         let upstream_name = written.upstream_name.map(|name| name.0);
-        Ok(Model { id: Id::of(&name), name: Pattern::new(path, name)?, pool, upstream_name, price })
+        let abilities = Abilities {
+            context: written.context.map(|tokens| tokens.0),
+            supports: written.supports.unwrap_or_default().0,
+            protocols: written.protocols.map(|list| list.0),
+        };
+        Ok(Model { id: Id::of(&name), name: Pattern::new(path, name)?, pool, upstream_name, price, abilities })
     })?;
     models.sort_by_key(|model| (!model.name.is_exact(), Reverse(model.name.as_str().len())));
     Ok(models)

@@ -96,8 +96,19 @@ impl Watch {
         &self.seen
     }
 
-    pub fn changes_length(&self) -> bool {
-        self.hider.is_some()
+    /// Whether its output can be told from its other bytes.
+    pub fn is_readable(&self) -> bool {
+        !matches!(self.framing, Framing::Opaque)
+    }
+
+    /// Whether an error event has come, and has been read whole.
+    pub fn has_failed_event(&self) -> bool {
+        matches!(&self.framing, Framing::Events(splitter) if self.seen.has_error && !splitter.is_in_event())
+    }
+
+    /// Whether the events so far neither end the answer nor say why not. SDKs take such a stream for a whole one.
+    pub fn lacks_ending(&self) -> bool {
+        matches!(self.framing, Framing::Events(_)) && !self.seen.is_finished && self.seen.fault().is_none()
     }
 
     /// What must come before an event of our own. `None` if this reply cannot carry one.
@@ -181,6 +192,10 @@ impl Seen {
         self.output_pieces > 0
     }
 
+    pub fn output_pieces(&self) -> u64 {
+        self.output_pieces
+    }
+
     pub fn output_estimate(&self) -> u64 {
         self.output_pieces.max(self.output_bytes.div_ceil(BYTES_PER_TOKEN))
     }
@@ -231,8 +246,9 @@ impl Reader for Seen {
         let output_bytes = match (path, prefix) {
             (_, b"") | ([Choices, _, Role], _) => return,
             ([Type], b"error" | b"response.failed") | ([Error], _) => return self.has_error = true,
-            ([Type], b"message_stop" | b"response.completed" | b"response.incomplete")
-            | ([Choices | Candidates, FinishReason], _) => return self.is_finished = true,
+            ([Type], b"message_stop" | b"response.completed" | b"response.incomplete") | ([_, FinishReason], _) => {
+                return self.is_finished = true;
+            }
             ([Code], _) => return self.named_fault = str::from_utf8(prefix).ok().and_then(Fault::of_code),
             ([Choices, Delta | Message, ..] | [Delta] | [Delta | Content, Text], _)
             | ([Output, Content, Text] | [Candidates, Content, Parts, Text], _) => length,

@@ -41,7 +41,7 @@ impl Key {
             b"content" => Key::Content,
             b"delta" => Key::Delta,
             b"error" => Key::Error,
-            b"finish_reason" | b"finishReason" => Key::FinishReason,
+            b"finish_reason" | b"finishReason" | b"stop_reason" | b"blockReason" => Key::FinishReason,
             b"message" => Key::Message,
             b"output" => Key::Output,
             b"parts" => Key::Parts,

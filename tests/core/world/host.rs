@@ -77,7 +77,7 @@ impl Host for FakeHost {
         self.world().metrics.borrow_mut()[metric as usize].1 += amount;
     }
 
-    fn set_gauge(&self, metric: u32, value: u64) {
+    fn record(&self, metric: u32, value: u64) {
         self.world().metrics.borrow_mut()[metric as usize].1 = value;
     }
 }

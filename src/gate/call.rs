@@ -1,0 +1,169 @@
+//! An inference call that has been read and classified, and the attempt that it would make now.
+
+use super::outbound::Departure;
+use super::retrying::Tries;
+use crate::admission::Ledger;
+use crate::admission::fact::{Claim, Moment, Tokens};
+use crate::admission::idempotency::Key;
+use crate::allowance::{self, narrow};
+use crate::classify::{Caller, Profile};
+use crate::clock::Micros;
+use crate::health::Stage;
+use crate::id::Id;
+use crate::matrix::Uses;
+use crate::money::Money;
+use crate::policy::{Class, Policy};
+use crate::protocol::endpoint::Endpoint;
+use crate::protocol::request::{Body, Savings};
+use crate::reduce::Reduction;
+use crate::refusal::Refusal;
+use crate::route::{Choice, Route};
+
+pub(super) struct Call {
+    pub endpoint: Endpoint,
+    pub caller: Caller,
+    pub profile: Profile,
+    pub primary: Route,
+    pub body: Body,
+    pub savings: Option<Box<Savings>>,
+    pub key: Option<Box<Key>>,
+    pub departure: Departure,
+    pub tries: Tries,
+    /// When its body was complete and any backoff over, so that its wait began.
+    pub ready: Micros,
+    /// Its first ticket has been taken. Choosing again takes another.
+    pub has_queued: bool,
+}
+
+/// How a call is to be sent.
+pub(super) struct Attempt {
+    pub route: Route,
+    /// Set if the caller's own cap is too high, or missing.
+    pub cap: Option<u64>,
+    pub reduction: Reduction,
+}
+
+impl Attempt {
+    pub fn action(&self) -> &'static str {
+        let is_capped = self.cap.is_some() && self.cap != self.reduction.cap;
+        match (is_capped, !self.reduction.is_none(), self.route.is_fallback) {
+            (false, false, false) => "served",
+            (true, false, false) => "capped",
+            (false, true, false) => "reduced",
+            (false, false, true) => "rerouted",
+            (true, true, false) => "capped,reduced",
+            (true, false, true) => "capped,rerouted",
+            (false, true, true) => "reduced,rerouted",
+            (true, true, true) => "capped,reduced,rerouted",
+        }
+    }
+}
+
+impl Call {
+    pub fn class<'a>(&self, policy: &'a Policy) -> &'a Class {
+        &policy.classes[self.profile.class]
+    }
+
+    pub fn deadline(&self) -> Micros {
+        self.tries.arrived + self.profile.timeout
+    }
+
+    pub fn streams(&self) -> bool {
+        self.body.streams || self.endpoint.streams
+    }
+
+    pub fn waits_until(&self) -> Micros {
+        self.ready + self.profile.max_wait
+    }
+
+    /// What is taken out of the body for this attempt.
+    pub fn savings(&self, attempt: &Attempt) -> Option<&Savings> {
+        self.savings.as_deref().filter(|_| !attempt.reduction.is_none())
+    }
+
+    /// As its bytes suggest.
+    pub fn prompt_tokens(&self, attempt: &Attempt) -> u64 {
+        self.body.prompt.tokens().saturating_sub(self.savings(attempt).map_or(0, Savings::dropped_tokens))
+    }
+
+    /// It has no size in tokens yet.
+    pub fn claim(&self, policy: &Policy, ledger: &Ledger, route: &Route) -> Claim {
+        let needs = self.body.needs;
+        let retry = self.class(policy).retry.filter(|_| self.tries.so_far() == 0 && !self.has_queued);
+        Claim {
+            bytes: narrow(self.body.length as u64),
+            streams: self.streams(),
+            is_open_ended: needs.reasoning || needs.hosted_tools || needs.server_state || needs.audio || needs.files,
+            earns_retries: retry.map_or(0.0, |retry| retry.budget),
+            key: self.key.clone(),
+            ..bare_claim(policy, ledger, &self.caller, &self.profile, route, self.tries.arrived)
+        }
+    }
+
+    pub fn choice<'a>(&'a self, policy: &'a Policy, ledger: &'a Ledger, now: Moment) -> Choice<'a> {
+        Choice {
+            policy,
+            ledger,
+            now,
+            profile: &self.profile,
+            primary: &self.primary,
+            uses: Uses::of(&self.endpoint, &self.body),
+            waited: now.at.saturating_sub(self.ready),
+            start_by: self.waits_until().min(self.deadline()),
+            luck: self.tries.luck(),
+            failures: &self.tries.failures,
+        }
+    }
+
+    pub fn draft(&self, choice: &Choice) -> Result<(Claim, Attempt), Refusal> {
+        if choice.now.at >= self.deadline() {
+            return Err(Refusal::out_of_time());
+        }
+        choice.make(|route| self.draft_for(route, choice))
+    }
+
+    fn draft_for(&self, route: &Route, choice: &Choice) -> Result<(Claim, Attempt), Refusal> {
+        let Choice { policy, ledger, now, .. } = *choice;
+        let mut claim = self.claim(policy, ledger, route);
+        claim.start_by = choice.start_by.min(claim.deadline.saturating_sub(ledger.quickest_output(&claim, now.at)));
+        let reduction = if choice.luck < ledger.force(claim.pool, Stage::Reduce, now.at) {
+            Reduction::of(policy, &self.profile, &self.body, self.savings.as_deref())
+        } else {
+            Reduction::default()
+        };
+        let cap = allowance::grant(policy, ledger, (&self.profile, route, &self.body), reduction.cap, &mut claim, now)?;
+        Ok((claim, Attempt { route: route.clone(), cap, reduction }))
+    }
+}
+
+/// A claim that has no size yet.
+pub(super) fn bare_claim(
+    policy: &Policy,
+    ledger: &Ledger,
+    caller: &Caller,
+    profile: &Profile,
+    route: &Route,
+    arrived: Micros,
+) -> Claim {
+    let tenant = policy.tenant(&caller.tenant);
+    let account = || if caller.is_known || ledger.has_account_room(caller.id) { caller.id } else { Id::OVERFLOW };
+    Claim {
+        pool: route.pool(policy).id,
+        class: policy.classes[profile.class].id,
+        tenant: caller.id,
+        model: route.model(policy).id,
+        weight: tenant.weight,
+        account: tenant.limits.map(|limits| Box::new((account(), limits))),
+        rank: profile.deadline_unix_ms,
+        arrived,
+        deadline: arrived + profile.timeout,
+        start_by: arrived + profile.max_wait.min(profile.timeout),
+        bytes: 0,
+        streams: true,
+        tokens: Tokens::default(),
+        price: Money::ZERO,
+        is_open_ended: false,
+        earns_retries: 0.0,
+        key: None,
+    }
+}

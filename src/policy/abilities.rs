@@ -1,0 +1,36 @@
+//! What a model can do, as far as a fallback must.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Feature {
+    Tools,
+    HostedTools,
+    JsonSchema,
+    Images,
+    Audio,
+    Files,
+}
+
+/// An API, or a cloud's own paths for one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Protocol {
+    Chat,
+    Responses,
+    Embeddings,
+    Messages,
+    Gemini,
+    Azure,
+    Vertex,
+}
+
+#[derive(Debug)]
+pub struct Abilities {
+    /// In tokens, for the prompt and the output together.
+    pub context: Option<u64>,
+    pub supports: Vec<Feature>,
+    /// `None` speaks whatever the model that it stands in for does.
+    pub protocols: Option<Vec<Protocol>>,
+}
