@@ -82,7 +82,8 @@ pub struct Choice<'a> {
     pub profile: &'a Profile,
     pub primary: &'a Route,
     pub uses: Uses,
-    pub waited: Micros,
+    /// Set once it has a place in a queue, where the forecast for a newcomer no longer applies.
+    pub waited: Option<Micros>,
     pub start_by: Micros,
     /// From 0 to 1. A stage that is being undone still applies to requests whose luck is below its force.
     pub luck: f64,
@@ -118,10 +119,7 @@ impl Choice<'_> {
         }
         best.map(|(_, drafted)| drafted).map_err(|refusal| match first_unfit {
             Some((route, unfit)) if !has_fit && refusal.reason == Reason::RouteUnavailable => {
-                let message = format!(
-                    "The provider is failing, and the fallback `{}` {unfit}; retry after the time given.",
-                    route.name
-                );
+                let message = format!("{} Its fallback `{}` {unfit}.", refusal.message, route.name);
                 Refusal::new(Reason::FallbackUnsupported, message).retry_in(refusal.retry_in)
             }
             _ => refusal,
@@ -143,7 +141,7 @@ impl Choice<'_> {
         let spills = |fallback: &&Fallback| fallback.spill_after.is_some();
         self.policy.classes[self.profile.class].fallbacks.iter().find(spills)?;
         let wait = self.ledger.expected_wait(own, self.now);
-        let is_too_long = |after: Micros| self.waited.saturating_add(wait) > after.min(self.profile.max_wait);
+        let is_too_long = |after: Micros| self.waited.unwrap_or(wait) >= after.min(self.profile.max_wait);
         fallbacks(self.policy, self.profile, self.primary)
             .filter(|(fallback, route)| {
                 fallback.spill_after.is_some_and(is_too_long) && self.drawback(route) == Ok(None)
@@ -168,12 +166,12 @@ impl Choice<'_> {
             Availability::Rationed | Availability::Resting { .. } => return Ok(Some(Drawback::MustWait)),
             Availability::Shut { until, is_quota_spent: true } => (
                 Reason::RouteUnavailable,
-                "The provider's quota is spent and no approved fallback is up; tell the operator.",
+                "The provider's quota is spent, and no other may take this request; tell the operator.",
                 until,
             ),
             Availability::Shut { until, .. } => (
                 Reason::RouteUnavailable,
-                "The provider is failing and no approved fallback is up; retry after the time given.",
+                "The provider is failing, and no other may take this request; retry after the time given.",
                 until,
             ),
         };

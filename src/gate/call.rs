@@ -108,7 +108,7 @@ impl Call {
             profile: &self.profile,
             primary: &self.primary,
             uses: Uses::of(&self.endpoint, &self.body),
-            waited: now.at.saturating_sub(self.ready),
+            waited: self.has_queued.then(|| now.at.saturating_sub(self.ready)),
             start_by: self.waits_until().min(self.deadline()),
             luck: self.tries.luck(),
             failures: &self.tries.failures,

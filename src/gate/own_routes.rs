@@ -46,7 +46,7 @@ impl<H: Host> Gate<H> {
             profile: &profile,
             primary: &primary,
             uses: Uses::default(),
-            waited: 0,
+            waited: None,
             start_by: now.at + max_wait,
             luck: head.tries.luck(),
             failures: &[],

@@ -158,8 +158,12 @@ impl<H: Host> Gate<H> {
         let mut tries = call.tries.clone();
         tries.failures.push(failed_pool);
         tries.waited += flight.sent - call.ready;
-        let choice =
-            Choice { failures: &tries.failures, start_by: call.deadline(), ..call.choice(&self.policy, ledger, now) };
+        let choice = Choice {
+            failures: &tries.failures,
+            start_by: call.deadline(),
+            waited: None,
+            ..call.choice(&self.policy, ledger, now)
+        };
         let (claim, _) = call.draft(&choice).ok()?;
 
         // What the reply's body said reaches the ledger only when the attempt ends.

@@ -34,7 +34,7 @@ impl<H: Host> Gate<H> {
         let now = self.books.now();
         let is_watched = attempt.route.pool(&self.policy).terms.slowdown.is_some();
         let reviews = route::fallbacks(&self.policy, &call.profile, &call.primary).filter_map(|(fallback, _)| {
-            let spills_at = fallback.spill_after.map(|after| call.ready + after + 1).filter(|at| *at > now);
+            let spills_at = fallback.spill_after.map(|after| call.ready + after).filter(|at| *at > now);
             (is_watched || fallback.spill_after.is_some())
                 .then(|| spills_at.unwrap_or(Micros::MAX).min(now + REVIEW_EVERY))
         });

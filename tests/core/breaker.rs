@@ -104,7 +104,7 @@ fn while_it_is_open_approved_work_is_rerouted_and_the_rest_told_when_to_return()
     assert!(rerouted.removed_headers.contains(&"authorization".into()));
     assert_eq!(find(&rerouted.sent_headers, "authorization"), None);
     let refused = world.ask(call("only").at(5 * SECOND));
-    assert_eq!(refused.refusal(), (503, "route_unavailable"));
+    assert_eq!(refused.refusal(), (503, "fallback_unsupported"));
     assert_within(refused.retry_after(), 10 * SECOND..11100 * MS);
 }
 
@@ -116,7 +116,7 @@ fn waiters_move_when_it_opens() {
     let [moved, refused] = [approved(), call("only")].map(|it| world.send(it.at(10 * MS)));
     world.run_until(6 * SECOND);
     assert!(world.record(moved).is_whole);
-    assert_eq!(world.record(refused).refusal(), (503, "route_unavailable"));
+    assert_eq!(world.record(refused).refusal(), (503, "fallback_unsupported"));
 }
 
 #[test]
@@ -172,7 +172,7 @@ fn a_spent_quota_opens_it_at_once_and_for_a_minute() {
     let world = World::new(POLICY);
     ask_times(&world, 1, Answer { ending: Ending::Error(r#"{"type":"insufficient_quota"}"#), ..Answer::error(429) });
     let refused = world.ask(call("only").at(50 * SECOND));
-    assert!(refused.refusal() == (503, "route_unavailable") && refused.body.contains("quota"), "{refused:?}");
+    assert!(refused.refusal() == (503, "fallback_unsupported") && refused.body.contains("quota"), "{refused:?}");
     world.run_until(MINUTE);
     assert_eq!(stage(&world), PROBING);
 }

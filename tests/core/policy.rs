@@ -123,6 +123,11 @@ fn an_impossible_value_gets_its_path_and_a_fix() {
         ("classes: {a: {reserve: 0.5}}", "classes.a.reserve", "such as 10%"),
         ("classes: {a: {}, b: {}}", "classes.a", "`priority` is missing"),
         ("classes: {interactive: {reserve: 70%}, background: {min_share: 40%}}", "classes", "110%"),
+        ("classes: {a: {retry: {max_attempts: 11}}}", "classes.a.retry.max_attempts", "at most 10"),
+        ("classes: {a: {reduce: {workloads: chat}}}", "classes.a.reduce", "allows nothing"),
+        ("classes: {critical: {reduce: {duplicates: true}}}", "classes.critical.reduce", "keeps its quality"),
+        ("models: {a: {supports: [image]}}", "models.a.supports", "did you mean `images`"),
+        (&pool("slowdown: {sustain: 5s}"), "pools.main.slowdown", "`first_output` is missing"),
         ("models: {'a*b': {}}", "models.a*b", "only come last"),
         ("tenants: {'team-*': {}}", "tenants.team-*", "list each tenant"),
         ("tenants: {a: {weight: -1}}", "tenants.a.weight", "from 0.001"),
@@ -136,12 +141,9 @@ fn an_impossible_value_gets_its_path_and_a_fix() {
 #[test]
 fn keys_of_later_versions_are_refused_not_ignored() {
     let top = ["mode", "escalations", "operators", "fleet", "store"].map(|key| (format!("{key}: 1"), key.to_owned()));
-    let of_class = ["retry", "reduce", "cache", "batch", "defer", "first_output_timeout", "stall_timeout"]
-        .map(|key| (format!("classes: {{a: {{{key}: 1}}}}"), format!("classes.a.{key}")));
-    let of_model =
-        ["context", "supports"].map(|key| (format!("models: {{a: {{{key}: 1}}}}"), format!("models.a.{key}")));
-    let of_pool = (pool("slowdown: 1"), "pools.main.slowdown".to_owned());
-    for (yaml, path) in top.into_iter().chain(of_class).chain(of_model).chain([of_pool]) {
+    let of_class =
+        ["cache", "batch", "defer"].map(|key| (format!("classes: {{a: {{{key}: 1}}}}"), format!("classes.a.{key}")));
+    for (yaml, path) in top.into_iter().chain(of_class) {
         is_refused(&yaml, &path, "not available in this version");
     }
 }
@@ -173,6 +175,8 @@ fn what_is_legal_but_unwise_gets_one_warning() {
         (&pool("credential: {env: MAIN}"), "other_requests:"),
         ("tenants: {acme: {weight: 2}}", "tenants:"),
         ("classes: {a: {deadline: 1s, max_wait: 2s}}", "classes.a.max_wait:"),
+        ("classes: {a: {deadline: 1s, stall_timeout: 2s}}", "classes.a.stall_timeout:"),
+        ("classes: {a: {reduce: {duplicates: true}}}", "classes.a.reduce:"),
         ("classes: {a: {preemptible: true}}", "classes.a.preemptible:"),
         ("classes: {a: {fallback: [{from: big, to: small}]}}", "classes.a.fallback[0]:"),
         ("rules: [{match: {app: pager}, class: critical}]", "rules[0]:"),

@@ -39,6 +39,14 @@ fn plan(random: &mut Rng) -> Plan {
     let mut maybe = |text: &str| if !is_plain && random.bool() { text.to_owned() } else { String::new() };
     let pool = [maybe("adaptive: {min_active: 1},"), maybe("tokens_per_minute: 30000,")].concat();
     let (reserve, share, preemptible) = (maybe("reserve: 30%,"), maybe("min_share: 20%,"), maybe("preemptible: true,"));
+    let slowdown = maybe("slowdown: {first_output: 100ms, min_samples: 2, sustain: 300ms},");
+    let stress = [
+        maybe("retry: {max_attempts: 3, budget: 50%},"),
+        maybe("first_output_timeout: 1s,"),
+        maybe("stall_timeout: 1s,"),
+    ]
+    .concat();
+    let (reduce, spill) = (maybe("reduce: {max_output_tokens: 20},"), maybe("spill_after: 100ms,"));
     let (rate, limited) = match is_plain {
         true => (String::new(), String::new()),
         false => (
@@ -52,12 +60,12 @@ fn plan(random: &mut Rng) -> Plan {
     let (price, queue) = ("price: {input: 1000000, output: 1000000}", random.u32(0..40));
     let policy = format!(
         "pools:
-  main: {{{pool} {rate} max_active: {main}, trusted_for: [secret], breaker: {{min_samples: 4, cooldown: 1s, ramp: 2s}}}}
+  main: {{{pool} {slowdown} {rate} max_active: {main}, trusted_for: [secret], breaker: {{min_samples: 4, cooldown: 1s, ramp: 2s}}}}
   spare: {{max_active: {spare}, credential: {{env: SPARE}}}}
 models: {{big: {{pool: main, {price}}}, small: {{pool: spare, {price}}}}}
 classes:
-  critical: {{{reserve} deadline: 6s, max_wait: 2s, max_queue: {queue}}}
-  interactive: {{{reserve} deadline: 6s, max_wait: 500ms, max_queue: {queue}, fallback: [{{from: big, to: small, workloads: [chat]}}]}}
+  critical: {{{reserve} {stress} deadline: 6s, max_wait: 2s, max_queue: {queue}}}
+  interactive: {{{reserve} {stress} {reduce} deadline: 6s, max_wait: 500ms, max_queue: {queue}, fallback: [{{{spill} from: big, to: small, workloads: [chat]}}]}}
   background: {{{share} {preemptible} deadline: 6s, max_wait: 5s, max_queue: {queue}, max_queued_bytes: 5000}}
 tenants: {{limited: {{{limited} weight: 1}}, heavy: {{weight: 3}}}}"
     );
@@ -80,6 +88,9 @@ fn random_call(random: &mut Rng) -> Call {
             it = it.with(header, value);
         }
     }
+    if random.u8(..10) == 0 {
+        it = it.with("idempotency-key", "once").tokens(1, 1).capped(1);
+    }
     it
 }
 
@@ -97,13 +108,16 @@ fn simulate(seed: u64, planted: Chaos) {
     world.set_chaos(Chaos { interleavings: random.f64() * 0.5, lost_swaps: random.f64() * 0.3, ..planted });
     let (mut dice, outage) = (random.fork(), random.u64(..10 * SECOND));
     let fails = if plan.is_plain { 0..0 } else { outage..outage + 3 * SECOND };
-    world.set_provider(move |visit| match dice.u8(..8) {
+    world.set_provider(move |visit| match dice.u8(..14) {
         _ if visit.pool == "spare" || !fails.contains(&visit.now) => Answer { first_output: 0, ..Answer::ok() },
         0 => Answer::error(429).with("retry-after", 1),
         1 => Answer { ending: Ending::Reset, ..Answer::ok() },
         2 => Answer { ending: Ending::Error(r#"{"type":"overloaded_error"}"#), ..Answer::ok() },
         3 => Answer { first_output: MINUTE, ..Answer::ok() },
         4 => Answer::error(400),
+        5 => Answer::empty(Ending::Reset),
+        6 => Answer::empty(Ending::Close),
+        7..=10 => Answer::after(300 * MS),
         _ => Answer::error(503),
     });
     world.send_all((0..random.usize(20..200)).map(|_| random_call(&mut random)).collect::<Vec<_>>());
@@ -139,7 +153,7 @@ fn check_step(world: &World, plan: &Plan, mishaps: &Mishaps, idle_since: &mut Op
             world.in_flight("main") <= plan.main && world.in_flight("spare") <= plan.spare,
             "a pool is over its limit"
         );
-        let is_running = |it: &&Record| it.sent.is_some() && it.ended.is_none() && it.call.tenant == "limited";
+        let is_running = |it: &&Record| it.is_at_pool && it.call.tenant == "limited";
         assert!(
             plan.is_plain || records.iter().filter(is_running).count() <= plan.tenant_slots,
             "a tenant is over its limit"
@@ -162,13 +176,23 @@ fn check_outcome(world: &World, plan: &Plan, mishaps: &Mishaps) {
         assert!(it.ended.unwrap() <= it.call.at + deadline + late, "it outlived its deadline: {it:?}");
         assert!(it.status != 0 || it.call.hangs_up_after.is_some() || mishaps.has_deaths, "it got no answer: {it:?}");
         assert!(!(it.is_whole && it.body.contains("error")), "a cut stream looks whole: {it:?}");
+        assert!(it.visits.len() <= 3, "it was tried too often: {it:?}");
+        let is_restarted = it.first_output.zip(it.sent).is_some_and(|(output, sent)| sent > output);
+        assert!(!is_restarted, "it was restarted after its output: {it:?}");
         let is_rerouted = it.pool.as_deref() == Some("spare");
         let is_approved =
             it.call.class == "interactive" && sent("x-weirgate-workload") && !sent("x-weirgate-sensitivity");
-        assert!(is_approved || !is_rerouted, "it went to a model that is not approved: {it:?}");
+        assert!(is_approved || !it.pools().contains(&"spare"), "it went to a model that is not approved: {it:?}");
         assert_eq!(find(&it.sent_headers, "authorization").is_some(), is_rerouted, "the wrong key travelled: {it:?}");
         if it.status == 200 {
-            assert_eq!(it.header("x-weirgate-action").unwrap().contains("rerouted"), is_rerouted, "{it:?}");
+            let action = it.header("x-weirgate-action").unwrap();
+            assert_eq!(action.contains("rerouted"), is_rerouted, "{it:?}");
+            assert_eq!(
+                action == "served",
+                !is_rerouted && it.sent_cap == it.call.cap,
+                "it was changed silently: {it:?}"
+            );
+            assert!(it.call.class == "interactive" || !action.contains("reduced"), "{it:?}");
         }
     }
     if !mishaps.has_deaths {
@@ -177,8 +201,13 @@ fn check_outcome(world: &World, plan: &Plan, mishaps: &Mishaps) {
     if plan.is_plain || mishaps.longest_stall >= SUSPICION {
         return;
     }
-    let mut starts: Vec<_> =
-        records.iter().filter(|it| it.pool.as_deref() == Some("main")).filter_map(|it| it.sent).collect();
+    for tenant in TENANTS {
+        let has_key = |it: &Record| it.call.headers.iter().any(|(name, _)| *name == "idempotency-key");
+        let runs = world.count(|it| it.call.tenant == tenant && has_key(it) && it.first_output.is_some());
+        assert!(runs <= 1, "a duplicate ran twice for {tenant}");
+    }
+    let visits = records.iter().flat_map(|it| &it.visits);
+    let mut starts: Vec<_> = visits.filter(|(pool, _)| pool == "main").map(|(_, at)| *at).collect();
     starts.sort_unstable();
     for (first, last) in (0..starts.len()).flat_map(|last| (0..last).map(move |first| (first, last))) {
         let allowed = plan.burst + (starts[last] - starts[first] + late) * plan.per_minute / MINUTE;

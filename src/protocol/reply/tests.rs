@@ -245,7 +245,7 @@ fn a_compressed_reply_passes_unread() {
     let headers = Headers::from_iter([("content-type", EVENTS), ("content-encoding", "gzip")]);
     let mut watch = Watch::new(OpenAi, 200, &headers, true);
     assert_eq!(watch.feed(CHAT_USAGE.as_bytes(), true), None);
-    assert_eq!((watch.seen().usage(), watch.event_break(), watch.changes_length()), (None, None, false));
+    assert_eq!((watch.seen().usage(), watch.event_break(), watch.is_readable()), (None, None, false));
 }
 
 #[test]

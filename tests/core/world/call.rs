@@ -1,6 +1,6 @@
 //! One request: what its caller sends, how the provider treats it, and what became of it.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use weirgate::unstable::{Headers, Micros};
 
 use super::{MS, SECOND};
@@ -13,6 +13,10 @@ pub struct Call {
     pub tenant: String,
     pub model: String,
     pub headers: Vec<(&'static str, String)>,
+    pub path: &'static str,
+    pub streams: bool,
+    /// Added to its body.
+    pub fields: Value,
     pub input: u64,
     pub output: u64,
     pub cap: Option<u64>,
@@ -32,6 +36,9 @@ pub fn call(class: &'static str) -> Call {
         tenant: "anyone".into(),
         model: "big".into(),
         headers: Vec::new(),
+        path: "/v1/chat/completions",
+        streams: true,
+        fields: json!({}),
         input: 20,
         output: 100,
         cap: None,
@@ -62,6 +69,15 @@ impl Call {
         Call { input, output, ..self }
     }
 
+    pub fn plain(self) -> Call {
+        Call { streams: false, ..self }
+    }
+
+    pub fn having(mut self, field: &str, value: Value) -> Call {
+        self.fields[field] = value;
+        self
+    }
+
     pub fn capped(self, cap: u64) -> Call {
         Call { cap: Some(cap), ..self }
     }
@@ -80,8 +96,8 @@ impl Call {
     pub(super) fn body(&self) -> Vec<u8> {
         // With its quotes, the text comes to four bytes for each token.
         let text = "x".repeat((self.input as usize * 4).saturating_sub(2));
-        let body =
-            json!({"model": self.model, "stream": true, "max_tokens": self.cap, "messages": [{"content": text}]});
+        let mut body = json!({"model": self.model, "stream": self.streams, "max_tokens": self.cap, "messages": [{"content": text}]});
+        body.as_object_mut().unwrap().extend(self.fields.as_object().unwrap().clone());
         body.to_string().into_bytes()
     }
 }
@@ -92,6 +108,8 @@ pub struct Answer {
     pub status: u16,
     pub headers: Vec<(&'static str, String)>,
     pub first_output: Micros,
+    /// If not, the ending comes in place of the first output.
+    pub has_output: bool,
     /// Set if more output follows the first, this far apart.
     pub output_gap: Option<Micros>,
     pub ending: Ending,
@@ -101,13 +119,31 @@ pub struct Answer {
 pub enum Ending {
     Whole,
     Reset,
+    /// A clean close, with no last event.
+    Close,
     /// An error object, as the body or as the last event.
     Error(&'static str),
 }
 
 impl Answer {
     pub fn ok() -> Answer {
-        Answer { status: 200, headers: Vec::new(), first_output: 50 * MS, output_gap: None, ending: Ending::Whole }
+        Answer {
+            status: 200,
+            headers: Vec::new(),
+            first_output: 50 * MS,
+            has_output: true,
+            output_gap: None,
+            ending: Ending::Whole,
+        }
+    }
+
+    pub fn after(first_output: Micros) -> Answer {
+        Answer { first_output, ..Answer::ok() }
+    }
+
+    /// A 200 that ends so before any output.
+    pub fn empty(ending: Ending) -> Answer {
+        Answer { has_output: false, ending, ..Answer::ok() }
     }
 
     pub fn error(status: u16) -> Answer {
@@ -124,7 +160,11 @@ impl Answer {
 pub struct Record {
     pub call: Call,
     pub worker: usize,
-    /// The pool that it reached, with the headers that the gate set and removed.
+    /// The pool and the time of each attempt.
+    pub visits: Vec<(String, Micros)>,
+    pub is_at_pool: bool,
+    pub sent_body: Value,
+    /// The pool that it last reached, with the headers that the gate set and removed.
     pub pool: Option<String>,
     pub sent_headers: Vec<(String, String)>,
     pub removed_headers: Vec<String>,
@@ -147,6 +187,9 @@ impl Record {
         Record {
             call,
             worker,
+            visits: Vec::new(),
+            is_at_pool: false,
+            sent_body: Value::Null,
             pool: None,
             sent_headers: Vec::new(),
             removed_headers: Vec::new(),
@@ -163,6 +206,10 @@ impl Record {
 
     pub fn header(&self, name: &str) -> Option<&str> {
         find(&self.headers, name)
+    }
+
+    pub fn pools(&self) -> Vec<&str> {
+        self.visits.iter().map(|(pool, _)| pool.as_str()).collect()
     }
 
     pub fn reason(&self) -> Option<&str> {

@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 use weirgate::Policy;
-use weirgate::unstable::{Action, Micros};
+use weirgate::unstable::{Action, Micros, RequestId};
 
 pub use self::call::{Answer, Call, Ending, Record, call, find};
 pub use self::measure::assert_within;
@@ -49,9 +49,9 @@ type Provider = Box<dyn FnMut(Visit) -> Answer>;
 #[derive(Debug)]
 enum Event {
     Arrive(usize),
-    Headers(usize, Answer),
-    Output(usize, Option<Micros>),
-    Finish(usize, Ending),
+    Headers(RequestId, Answer),
+    Output(RequestId, Option<Micros>),
+    Finish(RequestId, Ending),
     HangUp { call: usize, unless_served: bool },
     Wake,
     Timer,
