@@ -1,5 +1,6 @@
 # An example policy: a self-hosted model server, and a smaller model to fall back to.
-#   ./build.sh run envoy/policy.yaml
+#   ./build.sh run envoy/policy.yaml          serves it
+#   weirgate drill envoy/policy.yaml --all    rehearses ten incidents with it
 version: 1
 
 # Who is calling. Trust a header only if something in front of Envoy sets it.
@@ -14,14 +15,15 @@ pools:
     max_active: 16 # requests in flight, across all of Envoy's workers
     requests_per_minute: 1200
     breaker: {min_samples: 10, failure_rate: 50%, window: 10s, cooldown: 15s, probes: 2, ramp: 30s}
+    slowdown: {first_output: 2s, min_samples: 20, sustain: 10s} # contain, then reduce, then reroute
   spare:
     url: http://127.0.0.1:8001
     max_active: 8
 
-# The model names that callers may ask for. A name may end in `*`.
+# The model names that callers may ask for. A name may end in `*`. Prices are for a million tokens.
 models:
-  "*": {pool: main}
-  small: {pool: spare}
+  "*": {pool: main, price: {input: 3, output: 15}}
+  small: {pool: spare, price: {input: 0.2, output: 0.8}, context: 32000, supports: [json_schema]}
 
 # When a slot frees, the waiting request with the lowest priority number gets it.
 classes:
@@ -31,6 +33,9 @@ classes:
     max_wait: 5s
     max_queue: 50
     reserve: 7% # kept free while the class is busy, and lent while it is not
+    first_output_timeout: 20s
+    stall_timeout: 15s # the longest silence in a stream
+    retry: {max_attempts: 3, budget: 20%} # retries, as a share of first tries
   interactive:
     priority: 1
     deadline: 30s
@@ -38,13 +43,20 @@ classes:
     max_queue: 200
     reserve: 50%
     max_output_tokens: 4096
-    fallback: [{from: "*", to: small, workloads: [classify]}] # while main's breaker is open
+    first_output_timeout: 15s
+    stall_timeout: 15s
+    retry: {max_attempts: 3, budget: 10%}
+    reduce: {duplicates: true, max_output_tokens: 512} # while main is slow
+    fallback: [{from: "*", to: small, workloads: [classify]}] # while main is slow or failing
   background:
     priority: 2
     deadline: 10m
     max_wait: 60s
     max_queue: 1000
     min_share: 10% # keeps it moving under any load from above
+    first_output_timeout: 60s
+    stall_timeout: 30s
+    retry: {max_attempts: 3, budget: 10%}
 default_class: interactive
 
 # For callers that send no x-weirgate-class header. The first match wins.
@@ -54,4 +66,4 @@ rules:
 # A tenant with no `classes` may use the default class and those below it.
 tenants:
   oncall: {classes: [critical]}
-  etl: {max_active: 8, requests_per_minute: 300}
+  etl: {max_active: 8, requests_per_minute: 300, budget: {amount: 50, per: day}}

@@ -37,4 +37,5 @@ pub mod unstable {
     pub use crate::gate::{Action, Gate, HeaderEdit, Reply, ReplyPiece, ReplyStart};
     pub use crate::headers::Headers;
     pub use crate::host::{Host, MetricKind};
+    pub use crate::policy::{outline, values};
 }

@@ -21,6 +21,10 @@ impl Money {
         (0.0..=Self::MAX_UNITS).contains(&units).then(|| Money((units * 1e6).round() as u128 * MILLION))
     }
 
+    pub fn units(self) -> f64 {
+        self.0 as f64 / 1e12
+    }
+
     /// Whole millionths, and the rest.
     pub fn split_micros(self) -> (u64, Money) {
         (u64::try_from(self.0 / MILLION).unwrap_or(u64::MAX), Money(self.0 % MILLION))

@@ -1,10 +1,16 @@
 //! The parts of the `weirgate` command, which its tests and benchmarks share.
 
 pub mod child;
-pub mod demo;
+pub mod drill;
 pub mod envoy;
+pub mod output;
+pub mod plan;
 pub mod policy_file;
+pub mod rehearsal;
+pub mod scenario;
+pub mod seconds;
 pub mod serve;
 pub mod table;
 pub mod trace;
 pub mod traffic;
+mod yaml;

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser};
-use weirgate_cli::demo::demo;
+use weirgate_cli::drill::{Demo, Drill};
 use weirgate_cli::envoy::{self, Module, Ports};
 use weirgate_cli::policy_file::PolicyFile;
 use weirgate_cli::serve::serve;
@@ -31,8 +31,10 @@ enum Command {
         #[arg(long, value_name = "N")]
         workers: Option<NonZeroU16>,
     },
-    /// Play a short overload and an outage through Envoy, against a simulated provider
-    Demo(Module),
+    /// Rehearse an incident: the policy in real Envoy, against simulated providers
+    Drill(Drill),
+    /// Play a short drill of the example policy
+    Demo(Demo),
 }
 
 #[derive(Args)]
@@ -68,27 +70,31 @@ fn load(path: &Path) -> Result<PolicyFile> {
     Ok(file)
 }
 
-async fn run(command: Command) -> Result<()> {
+/// Whether every expectation held.
+async fn run(command: Command) -> Result<bool> {
     match command {
         Command::Check { policy } => {
             load(&policy)?;
-            Ok(writeln!(io::stdout(), "{} is valid", policy.display())?)
+            writeln!(io::stdout(), "{} is valid", policy.display())?;
         }
         Command::Envoy(gateway) => {
             let config = envoy::render(&gateway.load_policy()?, gateway.ports, &gateway.module)?;
-            Ok(io::stdout().write_all(config.as_bytes())?)
+            io::stdout().write_all(config.as_bytes())?;
         }
         Command::Serve { gateway, workers } => {
-            serve(&gateway.load_policy()?, gateway.ports, &gateway.module, workers).await
+            serve(&gateway.load_policy()?, gateway.ports, &gateway.module, workers).await?;
         }
-        Command::Demo(module) => demo(&module).await,
+        Command::Drill(drill) => return drill.run().await,
+        Command::Demo(demo) => return demo.run().await,
     }
+    Ok(true)
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     match run(Command::parse()).await {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE

@@ -1,12 +1,12 @@
 //! A policy as a user wrote it, in YAML or JSON.
 
-use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
-use serde_saphyr::UserMessageFormatter;
 use weirgate::Policy;
+
+use crate::yaml;
 
 /// A valid policy, together with the document that the filter will be given.
 #[derive(Debug)]
@@ -17,17 +17,11 @@ pub struct PolicyFile {
 
 impl PolicyFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Self::parse(&text).map_err(|error| anyhow!("{}: {error:#}{}", path.display(), no_break_space_hint(&text)))
+        yaml::open(path, Self::parse)
     }
 
     pub fn parse(text: &[u8]) -> Result<Self> {
-        // YAML 1.1 would turn a workload called `no` or `on` into a boolean.
-        let options = serde_saphyr::options! { strict_booleans: true };
-        let document: Value = serde_saphyr::from_reader_with_options(text, options).map_err(|error| {
-            let message = error.render_with_formatter(&UserMessageFormatter);
-            anyhow!("{}", message.trim_start_matches("error: "))
-        })?;
+        let document = yaml::parse(text)?;
         ensure!(!document.is_null(), "the policy is empty; it needs at least `version: 1` and `pools`");
         Self::new(document)
     }
@@ -37,9 +31,10 @@ impl PolicyFile {
     }
 
     /// The same policy after `change`, checked again.
-    pub fn edit(mut self, change: impl FnOnce(&mut Value)) -> Result<Self> {
-        change(&mut self.document);
-        Self::new(self.document)
+    pub fn edit(&self, change: impl FnOnce(&mut Value)) -> Result<Self> {
+        let mut document = self.document.clone();
+        change(&mut document);
+        Self::new(document)
     }
 
     pub fn document(&self) -> &Value {
@@ -49,10 +44,4 @@ impl PolicyFile {
     pub fn policy(&self) -> &Policy {
         &self.policy
     }
-}
-
-/// Text copied from a web page often has these, and the errors that they cause point elsewhere.
-fn no_break_space_hint(text: &[u8]) -> String {
-    let line = String::from_utf8_lossy(text).lines().position(|line| line.contains('\u{a0}'));
-    line.map(|line| format!("\nhint: line {} has a no-break space; type an ordinary one", line + 1)).unwrap_or_default()
 }

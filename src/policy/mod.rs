@@ -5,9 +5,10 @@ mod compile;
 mod decode;
 mod document;
 mod error;
+pub mod outline;
 mod pattern;
 pub(crate) mod terms;
-mod values;
+pub mod values;
 mod warnings;
 
 use std::time::Duration;
@@ -37,6 +38,7 @@ pub struct Policy {
     pub(crate) models: Vec<Model>,
     /// From the highest priority to the lowest.
     pub(crate) classes: Vec<Class>,
+    pub(crate) default_class: usize,
     pub(crate) rules: Vec<Rule>,
     pub(crate) tenants: HashMap<String, Tenant>,
     pub(crate) unlisted_tenant: Tenant,

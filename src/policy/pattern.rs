@@ -1,8 +1,10 @@
 //! Names that may end in `*`.
 
+use serde::Serialize;
+
 use super::PolicyError;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Pattern(String);
 
 impl Pattern {

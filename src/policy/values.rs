@@ -122,6 +122,7 @@ impl TryFrom<String> for VariableName {
 }
 
 /// A list that may be written as its one item.
+#[derive(Debug)]
 pub struct List<T>(pub Vec<T>);
 
 impl<T> Default for List<T> {

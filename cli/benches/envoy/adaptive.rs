@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep_until};
-use weirgate_cli::traffic::{Caller, Driver, Flow, schedule};
+use weirgate_cli::traffic::{Behaviour, Caller, Effect, Fault, Flow, schedule};
 
 use crate::report::{per_cent, verdict};
 use crate::rig::{Rig, Run, compare};
@@ -42,23 +41,20 @@ impl Run for Case {
         policy["classes"]["interactive"] = json!({"deadline": "2m", "max_wait": "10s", "max_queue": 100});
     }
 
+    fn behaviour(&self) -> Behaviour {
+        let effect = Effect::Throttle { capacity: FEW_SLOTS as f64 / Self::SLOTS as f64, retry_after: None };
+        let faults = vec![Fault { during: DROP, share: 1.0, effect }];
+        Behaviour { faults, ..Behaviour::healthy(Self::SLOTS, Self::PACE) }
+    }
+
     async fn play(&self, rig: Rig) -> Result<Vec<String>> {
-        let caller = Caller::new("interactive", "chat");
-        let flow = Flow { caller, slots: LOAD * Self::SLOTS as f64, median_tokens: self.median_tokens };
+        let flow = Flow::new(Caller::new("interactive", "chat"), LOAD * Self::SLOTS as f64, self.median_tokens);
         let length = DROP.end + Duration::from_secs(RECOVERY_SECONDS);
-        let calls = schedule(&[flow], Self::PACE, length, 1)?;
-        let (driver, start) = (Driver::new(rig.gate.address()), Instant::now());
-        let (results, ()) = tokio::join!(driver.play(calls, start, start + length), async {
-            for (at, slots) in [(DROP.start, FEW_SLOTS), (DROP.end, Self::SLOTS)] {
-                sleep_until(start + at).await;
-                rig.provider.set_slots(slots);
-            }
-        });
-        let record = rig.record(start, results)?;
+        let record = rig.play(schedule(&[flow], Self::PACE, length, 1)?, length).await?;
 
         let in_use = |window| record.slot_share(&window, |_, _| true);
         let low = DROP.start + GRACE..DROP.end;
-        let (attempts, rejected) = record.attempts(&low);
+        let (attempts, rejected) = record.throttled(&low);
         let mut times = (SPAN.as_secs()..=RECOVERY_SECONDS).map(Duration::from_secs);
         let recovery = times.find(|&after| in_use(DROP.end + after - SPAN..DROP.end + after) >= 0.9);
         Ok(vec![

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
+use serde_json::json;
 use tokio::time::Instant;
 use weirgate_cli::envoy::Envoy;
 use weirgate_cli::table::table;
-use weirgate_cli::traffic::{Call, Caller, Driver, Ending, Pace, Provider};
+use weirgate_cli::traffic::{Behaviour, Call, Caller, Driver, Ending, Pace, Provider};
 
 use crate::gate;
 use crate::report::{quartiles, verdict};
@@ -31,20 +32,22 @@ const TRICKLE: Pace =
     Pace { first_output: Duration::ZERO, chunk_interval: Duration::from_millis(3), tokens_per_chunk: 13 };
 
 pub async fn overhead() -> Result<()> {
-    let rig = Rig::start(INSTANT, false, 20).await?;
-    let busy = rig.pairs(CONNECTIONS).await?;
-    let alone = rig.pairs(1).await?;
-    let cpu = Comparison::of(&busy, |burst| micros(burst.cpu) / burst.latencies.len() as f64);
-    let latency = Comparison::of(&alone, |burst| quartiles(burst.latencies.iter().copied().map(micros))[1]);
+    for (name, has_retry, target) in [("one-hop", false, 1.75), ("two-hops", true, 2.6)] {
+        let rig = Rig::start(INSTANT, false, 20, has_retry).await?;
+        let busy = rig.pairs(CONNECTIONS).await?;
+        let alone = rig.pairs(1).await?;
+        let cpu = Comparison::of(&busy, |burst| micros(burst.cpu) / burst.latencies.len() as f64);
+        let latency = Comparison::of(&alone, |burst| quartiles(burst.latencies.iter().copied().map(micros))[1]);
 
-    println!("\nOverhead of a 2 KB request: the medians of {PAIRS} pairs of bursts\n");
-    println!("{}", table(&Comparison::HEADER, [cpu.row("Envoy's CPU"), latency.row("p50 latency")]));
-    println!("\n{}\n", cpu.verdict(1.75));
+        println!("\nOverhead of a 2 KB request, {name}: the medians of {PAIRS} pairs of bursts\n");
+        println!("{}", table(&Comparison::HEADER, [cpu.row("Envoy's CPU"), latency.row("p50 latency")]));
+        println!("\n{}\n", cpu.verdict(target));
+    }
     Ok(())
 }
 
 pub async fn stream() -> Result<()> {
-    let rig = Rig::start(TRICKLE, true, CHUNKS_PER_STREAM * TRICKLE.tokens_per_chunk).await?;
+    let rig = Rig::start(TRICKLE, true, CHUNKS_PER_STREAM * TRICKLE.tokens_per_chunk, false).await?;
     let pairs = rig.pairs(CONNECTIONS).await?;
     // Envoy sends one piece per callback, so dividing by pieces stays fair when it reads two chunks at once.
     let cpu = Comparison::of(&pairs, |burst| micros(burst.cpu) / f64::from(burst.pieces));
@@ -74,11 +77,15 @@ struct Burst {
 }
 
 impl Rig {
-    async fn start(pace: Pace, streams: bool, output_tokens: u32) -> Result<Self> {
-        let provider = Provider::start(SLOTS, pace)?;
-        let envoys = [gate::bare_envoy(&provider).await?, gate::weirgate(gate::policy(&provider, SLOTS)?, 1).await?];
+    /// A class with `retry` gives Weirgate its second hop.
+    async fn start(pace: Pace, streams: bool, output_tokens: u32, has_retry: bool) -> Result<Self> {
+        let provider = Provider::start(Behaviour::healthy(SLOTS, pace))?;
+        let retry = has_retry.then(|| json!({"max_attempts": 3}));
+        let policy = gate::policy(&provider, SLOTS)?;
+        let policy = policy.edit(|policy| policy["classes"]["interactive"]["retry"] = retry.into())?;
+        let envoys = [gate::bare_envoy(&provider).await?, gate::weirgate(policy, 1).await?];
         let sides = envoys.map(|envoy| {
-            let driver = Driver::new(envoy.address);
+            let driver = Driver::new(envoy.address, Instant::now());
             (envoy, driver)
         });
         let caller = Caller { streams, ..Caller::new("interactive", "chat") };
@@ -108,8 +115,8 @@ impl Rig {
             while calls.is_empty() || Instant::now() < end {
                 let start = Instant::now();
                 let seen = driver.call(&self.call, start + CALL_LIMIT).await;
-                ensure!(seen.ending == Ending::Whole, "a call was not answered: {:?}", seen.ending);
-                calls.push((start.elapsed(), seen.pieces));
+                ensure!(*seen.ending() == Ending::Whole, "a call was not answered: {:?}", seen.ending());
+                calls.push((start.elapsed(), seen.last().pieces));
             }
             Ok(calls)
         };

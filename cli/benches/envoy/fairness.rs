@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep_until;
 use weirgate_cli::traffic::{Caller, Driver, Ending, Flow, schedule};
 
 use crate::report::{per_cent, verdict};
@@ -46,28 +46,27 @@ impl Run for Case {
     }
 
     async fn play(&self, rig: Rig) -> Result<Vec<String>> {
-        let flows = WEIGHTS.map(|weight| Flow {
-            caller: Caller::new("interactive", &weight.to_string()),
-            slots: 2.0 * Self::SLOTS as f64,
-            median_tokens: MEDIAN_TOKENS * if self.long == Some(weight) { 10.0 } else { 1.0 },
+        let flows = WEIGHTS.map(|weight| {
+            let median_tokens = MEDIAN_TOKENS * if self.long == Some(weight) { 10.0 } else { 1.0 };
+            Flow::new(Caller::new("interactive", &weight.to_string()), 2.0 * Self::SLOTS as f64, median_tokens)
         });
         let calls = &schedule(&flows, Self::PACE, COUNTED.end, 1)?;
-        let (address, start) = (rig.gate.address(), Instant::now());
+        let (address, start) = (rig.gate.address(), rig.start_clock());
         let end = start + COUNTED.end;
 
         // Each tenant keeps more calls open than the pool has slots, so it always has some waiting.
         let backlog = async |weight: u8| {
-            let driver =
-                &if self.on_one_worker == Some(weight) { Driver::multiplexed(address) } else { Driver::new(address) };
+            let connect = if self.on_one_worker == Some(weight) { Driver::multiplexed } else { Driver::new };
+            let driver = &connect(address, start);
             let own = stream::iter(calls.iter().filter(|call| call.caller.tenant == weight.to_string()));
             let made = own
                 .take_until(sleep_until(end))
                 .map(|call| async move { (call.clone(), driver.call(call, end).await) });
             made.buffer_unordered(2 * Self::SLOTS).collect::<Vec<_>>().await
         };
-        let record = rig.record(start, join_all(WEIGHTS.map(backlog)).await.concat())?;
-        let mut endings = record.results.iter().map(|(_, seen)| &seen.ending);
-        if let Some(ending) = endings.find(|ending| !matches!(ending, Ending::Whole | Ending::HungUp)) {
+        let record = rig.record(join_all(WEIGHTS.map(backlog)).await.concat())?;
+        let mut endings = record.calls.iter().map(|(_, seen)| seen.ending());
+        if let Some(ending) = endings.find(|ending| !matches!(ending, Ending::Whole | Ending::Unfinished)) {
             bail!("a call was not answered: {ending:?}");
         }
 

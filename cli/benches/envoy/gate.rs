@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 use weirgate_cli::child;
+use weirgate_cli::drill::{Lane, stock_envoy};
 use weirgate_cli::envoy::{self, Envoy, Module, Ports};
 use weirgate_cli::policy_file::PolicyFile;
 use weirgate_cli::traffic::Provider;
@@ -48,11 +49,12 @@ impl Gate {
         let long_queue = LONG_QUEUE * slots / USUAL_SLOTS;
         let envoy = match self {
             Self::None => bare_envoy(provider).await,
-            Self::OneQueue => stock_envoy(provider, json!({"main": [slots, long_queue]})).await,
+            Self::OneQueue => stock_envoy(&[lane(provider, slots, long_queue)]).await,
             Self::FixedSplit => {
                 // A short foreground queue, so that what waits in it can still be on time.
-                let lanes = json!({"background": [slots / 4, long_queue], "main": [slots - slots / 4, slots / 4]});
-                stock_envoy(provider, lanes).await
+                let header = Some(("x-weirgate-class", "background".into()));
+                let background = Lane { header, ..lane(provider, slots / 4, long_queue) };
+                stock_envoy(&[background, lane(provider, slots - slots / 4, slots / 4)]).await
             }
             Self::Haproxy => return haproxy(provider, slots),
             Self::Weirgate => weirgate(policy(provider, slots)?, WEIRGATE_WORKERS).await,
@@ -101,15 +103,11 @@ pub async fn weirgate(policy: PolicyFile, workers: u16) -> Result<Envoy> {
 }
 
 pub async fn bare_envoy(provider: &Provider) -> Result<Envoy> {
-    stock_envoy(provider, json!({"main": [UNLIMITED, UNLIMITED]})).await
+    stock_envoy(&[lane(provider, UNLIMITED, UNLIMITED)]).await
 }
 
-/// Each lane is `[slots, queue length]`.
-///
-/// One worker is Envoy's best case: with more, each has a queue of its own and can overshoot the limit.
-async fn stock_envoy(provider: &Provider, lanes: Value) -> Result<Envoy> {
-    let values = json!({"lanes": lanes, "port": provider.address.port()});
-    Envoy::start(&envoy::fill(include_str!("stock-envoy.yaml.j2"), &values)?, Some(NonZeroU16::MIN)).await
+fn lane(provider: &Provider, slots: usize, queue: usize) -> Lane {
+    Lane { header: None, port: provider.address.port(), slots, queue }
 }
 
 fn haproxy(provider: &Provider, slots: usize) -> Result<Running> {

@@ -70,11 +70,11 @@ impl Incident {
                 "background" => (load, shape.background_tokens, None),
                 _ => (load * shape.foreground_load, shape.foreground_tokens, Some(FOREGROUND_PATIENCE)),
             };
-            Flow {
-                caller: Caller { patience, ..Caller::new(class, tenant) },
-                slots: load * f64::from(shape.slots),
-                median_tokens: median_tokens.into(),
-            }
+            Flow::new(
+                Caller { patience, ..Caller::new(class, tenant) },
+                load * f64::from(shape.slots),
+                median_tokens.into(),
+            )
         };
         self.loads().iter().map(flow).collect()
     }

@@ -8,12 +8,12 @@ use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use futures_util::future::try_join_all;
 use tokio::time::Instant;
+use weirgate_cli::drill::Lag;
 use weirgate_cli::table::table;
-use weirgate_cli::traffic::{Driver, Pace, Provider, Record, Score, schedule};
+use weirgate_cli::traffic::{Behaviour, Driver, Pace, Provider, Record, Score, schedule};
 
 use crate::gate::{Gate, Running};
 use crate::incident::{Incident, Shape};
-use crate::lag::Lag;
 
 /// Calls arrive from the start, but the time in which the queues fill is not counted.
 const COUNTED: Range<Duration> = Duration::from_secs(6)..Duration::from_secs(40);
@@ -63,7 +63,8 @@ pub async fn run(options: &Options) -> Result<()> {
         eprintln!("Incidents: round {number} of {}, which takes {length:?}", waves.len());
         // Compiling the module is heavy, so no run begins until all of this round's gates are up.
         let rigs = try_join_all(wave.iter().map(|run| run.set_up(slots))).await?;
-        scores.extend(lag.during(wave.iter().zip(rigs).map(|(run, rig)| run.play(rig, shape, length))).await?);
+        let playing = try_join_all(wave.iter().zip(rigs).map(|(run, rig)| run.play(rig, shape, length)));
+        scores.extend(lag.during(playing).await?);
     }
 
     let seeds = options.seeds.len();
@@ -79,7 +80,7 @@ pub async fn run(options: &Options) -> Result<()> {
 
 impl Run {
     async fn set_up(self, slots: usize) -> Result<(Provider, Running)> {
-        let provider = Provider::start(slots, Pace::TYPICAL)?;
+        let provider = Provider::start(Behaviour::healthy(slots, Pace::TYPICAL))?;
         let gate = self.gate.start(&provider, slots).await.with_context(|| format!("{self:?}"))?;
         Ok((provider, gate))
     }
@@ -87,9 +88,10 @@ impl Run {
     async fn play(self, (provider, mut gate): (Provider, Running), shape: Shape, length: Duration) -> Result<Score> {
         let calls = schedule(&self.incident.flows(shape), Pace::TYPICAL, COUNTED.end, self.seed)?;
         let start = Instant::now();
-        let results = Driver::new(gate.address()).play(calls, start, start + length).await;
+        provider.start_clock(start);
+        let results = Driver::new(gate.address(), start).play(calls, start + length).await;
         gate.require_alive().with_context(|| format!("{self:?}"))?;
-        let record = Record::new(start, shape.slots.into(), results, &provider);
+        let record = Record::new(results, [(shape.slots.into(), provider.attempts())]);
         Ok(record.score(&COUNTED, |caller| self.incident.protects(caller)))
     }
 }

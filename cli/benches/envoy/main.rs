@@ -6,7 +6,6 @@ mod fairness;
 mod gate;
 mod incident;
 mod incidents;
-mod lag;
 mod report;
 mod rig;
 mod traces;
@@ -14,7 +13,7 @@ mod wait;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use weirgate_cli::drill::raise_open_files_limit;
 
 #[derive(Subcommand)]
 enum Benchmark {
@@ -48,9 +47,7 @@ struct Options {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let options = Options::parse();
-    // Every queued call holds a connection. Where the limit cannot be raised, it may still be enough.
-    let open_files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files }).ok();
+    raise_open_files_limit();
 
     let all = || {
         use Benchmark::*;

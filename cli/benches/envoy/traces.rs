@@ -7,9 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::Value;
-use tokio::time::Instant;
 use weirgate_cli::trace::{Source, Trace};
-use weirgate_cli::traffic::{Bucket, Call, Caller, Ending, Outcome, Pace, in_order};
+use weirgate_cli::traffic::{Behaviour, Bucket, Call, Caller, Ending, Outcome, Pace, in_order};
 
 use crate::factor;
 use crate::report::{per_cent, verdict};
@@ -48,9 +47,8 @@ pub async fn run(options: &Options) -> Result<()> {
     let per_minute = (demand / options.overload).ceil() as u32;
 
     // The overload begins where a provider with no gate would first refuse a call.
-    let start = Instant::now();
-    let mut bucket = Bucket::full(per_minute, start);
-    let refused = calls.iter().find(|call| bucket.take(call.tokens(), start + call.at).is_err());
+    let mut bucket = Bucket::full(per_minute);
+    let refused = calls.iter().find(|call| bucket.take(call.tokens(), call.at).is_err());
     let from = refused.context("these calls never use up the allowance; lower --speed or raise --overload")?.at;
 
     let title = format!(
@@ -102,18 +100,21 @@ impl Run for Case<'_> {
         }
     }
 
+    fn behaviour(&self) -> Behaviour {
+        Behaviour { tokens_per_minute: Some(self.per_minute), ..Behaviour::healthy(Self::SLOTS, Self::PACE) }
+    }
+
     async fn play(&self, rig: Rig) -> Result<Vec<String>> {
         let window = &self.overload;
-        rig.provider.limit_tokens(self.per_minute);
         let record = rig.play(self.calls.to_vec(), window.end + DRAIN).await?;
 
-        let (attempts, rejected) = record.attempts(window);
-        let paid = record.served().filter(|(.., slot)| window.contains(&(slot.from - record.start)));
+        let (attempts, rejected) = record.throttled(window);
+        let paid = record.served().filter(|(.., slot)| window.contains(&slot.from));
         let allowance = f64::from(self.per_minute) * (window.end - window.start).as_secs_f64() / 60.0;
         let used = paid.map(|(call, ..)| call.tokens()).sum::<f64>() / allowance;
         let on_time = record.score(window, |caller| caller.class == "interactive").on_time;
         let interactive =
-            record.results.iter().filter(|(call, _)| window.contains(&call.at) && call.caller.class == "interactive");
+            record.calls.iter().filter(|(call, _)| window.contains(&call.at) && call.caller.class == "interactive");
         let count =
             |counts: fn(&Outcome) -> bool| interactive.clone().filter(|(_, seen)| counts(seen)).count().to_string();
         Ok(vec![
@@ -122,8 +123,8 @@ impl Run for Case<'_> {
             format!("{:.2}%", rejected * 100.0),
             per_cent(used),
             on_time.map_or("no calls".into(), per_cent),
-            count(|seen| matches!(seen.ending, Ending::Refused(_))),
-            count(|seen| !seen.queued.is_zero()),
+            count(|seen| matches!(seen.ending(), Ending::Refused(_))),
+            count(|seen| !seen.last().queued.is_zero()),
             verdict(rejected < 0.01 && used >= 0.9 && on_time.is_none_or(|share| share >= 0.99)),
         ])
     }

@@ -47,21 +47,20 @@ impl Run for Case {
     }
 
     async fn play(&self, rig: Rig) -> Result<Vec<String>> {
-        let flow = |&(class, tenant, load, median_tokens): &(_, _, f64, _)| Flow {
-            caller: Caller { asks_wait: true, ..Caller::new(class, tenant) },
-            slots: load * Self::SLOTS as f64,
-            median_tokens,
+        let flow = |&(class, tenant, load, median_tokens): &(_, _, f64, _)| {
+            let caller = Caller { asks_wait: true, ..Caller::new(class, tenant) };
+            Flow::new(caller, load * Self::SLOTS as f64, median_tokens)
         };
         let flows: Vec<_> = self.1.iter().map(flow).collect();
         let record = rig.play(schedule(&flows, Self::PACE, LENGTH, 1)?, LENGTH).await?;
 
-        let arrivals: HashMap<_, _> = record.occupancies.iter().map(|slot| (slot.call_id, slot.from)).collect();
+        let arrivals: HashMap<_, _> = record.served().map(|(call, _, attempt)| (call.id, attempt.from)).collect();
         let mut waits = Vec::new();
-        for (call, seen) in record.results.iter().filter(|(call, _)| COUNTED.contains(&call.at)) {
-            let (expected, started) = seen.expected_wait.zip(seen.started).context("the wait route did not answer")?;
+        for (call, seen) in record.calls.iter().filter(|(call, _)| COUNTED.contains(&call.at)) {
+            let (expected, started) = (seen.expected_wait.context("the wait route did not answer")?, seen.started());
             // A call that was neither refused nor served counts as a miss.
             let real = arrivals.get(&call.id).map_or(f64::INFINITY, |&arrival| (arrival - started).as_secs_f64());
-            if !matches!(seen.ending, Ending::Refused(_)) && real.max(expected.as_secs_f64()) >= NO_WAIT {
+            if !matches!(seen.ending(), Ending::Refused(_)) && real.max(expected.as_secs_f64()) >= NO_WAIT {
                 waits.push((real, expected.as_secs_f64() / real));
             }
         }

@@ -4,24 +4,23 @@ use std::time::Duration;
 
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderValue};
-use tokio::time::Instant;
 
 /// Holds a minute's tokens, and refills steadily.
 #[derive(Debug)]
 pub struct Bucket {
     per_minute: f64,
     left: f64,
-    at: Instant,
+    at: Duration,
 }
 
 impl Bucket {
-    pub fn full(per_minute: u32, now: Instant) -> Self {
-        Self { per_minute: per_minute.into(), left: per_minute.into(), at: now }
+    pub fn full(per_minute: u32) -> Self {
+        Self { per_minute: per_minute.into(), left: per_minute.into(), at: Duration::ZERO }
     }
 
     /// Takes all of `tokens`, or none and says how long they would take to come.
-    pub fn take(&mut self, tokens: f64, now: Instant) -> Result<(), Duration> {
-        let refill = (now - self.at).as_secs_f64() / 60.0 * self.per_minute;
+    pub fn take(&mut self, tokens: f64, now: Duration) -> Result<(), Duration> {
+        let refill = now.saturating_sub(self.at).as_secs_f64() / 60.0 * self.per_minute;
         (self.left, self.at) = (self.per_minute.min(self.left + refill), now);
         if tokens > self.left {
             return Err(self.until_it_holds(tokens));
@@ -52,10 +51,10 @@ mod tests {
 
     #[test]
     fn it_refills_steadily_up_to_a_minute_and_says_what_is_left() {
-        let (start, seconds) = (Instant::now(), Duration::from_secs);
-        let mut bucket = Bucket::full(600, start);
-        assert_eq!(bucket.take(600.0, start + seconds(30)), Ok(()));
-        let refusal = bucket.take(175.0, start + seconds(45)).err();
+        let seconds = Duration::from_secs;
+        let mut bucket = Bucket::full(600);
+        assert_eq!(bucket.take(600.0, seconds(30)), Ok(()));
+        let refusal = bucket.take(175.0, seconds(45)).err();
         assert_eq!(refusal, Some(Duration::from_millis(2500)));
 
         let headers = bucket.headers(refusal);

@@ -1,18 +1,32 @@
 //! Simulated traffic: callers, the provider that they reach through a gateway, and what each side saw.
+//!
+//! Only `driver` and `provider` know sockets or a clock. The rest is told the time, as a span since the run's start.
 
+mod answer;
+mod backend;
 mod bucket;
+mod client;
 mod driver;
+mod fault;
+mod pace;
 mod provider;
+mod record;
 mod score;
 mod workload;
 
+pub use self::answer::{Answer, End, Output, error_body};
+pub use self::backend::{Ask, Backend, Behaviour};
 pub use self::bucket::Bucket;
-pub use self::driver::{Driver, Ending, Outcome};
-pub use self::provider::{Occupancy, Pace, Provider};
-pub use self::score::{Record, Score};
-pub use self::workload::{Call, Caller, Flow, in_order, schedule};
+pub use self::client::{Reading, Stop};
+pub use self::driver::Driver;
+pub use self::fault::{Effect, Fault};
+pub use self::pace::Pace;
+pub use self::provider::Provider;
+pub use self::record::{Attempt, Ending, Outcome, Record, Try};
+pub use self::score::Score;
+pub use self::workload::{CHAT_PATH, Call, Caller, Flow, USUAL_INPUT_TOKENS, in_order, schedule};
 
-const BYTES_PER_TOKEN: usize = 4;
+pub const BYTES_PER_TOKEN: usize = 4;
 /// Lets a provider's record of a call be matched with the caller's.
 const CALL_ID_HEADER: &str = "x-simulated-call";
 /// How long the answer will be. It is not in the body, where a gateway would take it for a declared cap.

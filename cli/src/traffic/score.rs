@@ -1,25 +1,13 @@
-//! Judges a run by what its callers and its provider saw.
+//! The benchmarks' figures for a run.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-use super::{Call, Caller, Ending, Occupancy, Outcome, Provider};
+use super::{Attempt, Call, Caller, Ending, Outcome, Record};
 
 /// A foreground call is on time if its first output comes this soon and its stream ends whole.
 const ON_TIME: Duration = Duration::from_millis(500);
-
-/// Everything that happened in one run.
-#[derive(Debug)]
-pub struct Record {
-    pub start: Instant,
-    pub slots: usize,
-    pub results: Vec<(Call, Outcome)>,
-    pub occupancies: Vec<Occupancy>,
-    pub rejections: Vec<Instant>,
-}
 
 /// Shares from 0 to 1. All but the first are of the provider's whole slot time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,15 +22,11 @@ pub struct Score {
 }
 
 impl Record {
-    pub fn new(start: Instant, slots: usize, results: Vec<(Call, Outcome)>, provider: &Provider) -> Self {
-        Self { start, slots, results, occupancies: provider.occupancies(), rejections: provider.rejections() }
-    }
-
     /// Counts the calls that arrive in `window`, and the slot time that lies in it.
     pub fn score(&self, window: &Range<Duration>, is_protected: impl Fn(&Caller) -> bool) -> Score {
-        let protected = self.results.iter().filter(|(call, _)| window.contains(&call.at) && is_protected(&call.caller));
+        let protected = self.calls.iter().filter(|(call, _)| window.contains(&call.at) && is_protected(&call.caller));
         let (calls, on_time) = (protected.clone().count(), protected.filter(|(_, seen)| is_on_time(seen)).count());
-        let is_stopped = |seen: &Outcome| !matches!(seen.ending, Ending::Whole | Ending::HungUp);
+        let is_stopped = |seen: &Outcome| !matches!(seen.ending(), Ending::Whole | Ending::HungUp | Ending::Unfinished);
         let background = self.slot_share(window, |call, seen| is_background(call) && !is_stopped(seen));
         Score {
             on_time: (calls > 0).then(|| on_time as f64 / calls as f64),
@@ -52,28 +36,25 @@ impl Record {
         }
     }
 
-    /// The share of the provider's slot time in `window` that went to the calls that count.
+    /// The share of the providers' slot time in `window` that went to the calls that count.
     pub fn slot_share(&self, window: &Range<Duration>, counts: impl Fn(&Call, &Outcome) -> bool) -> f64 {
-        let (open, close) = (self.start + window.start, self.start + window.end);
-        let held =
-            |slot: &Occupancy| slot.until.unwrap_or(close).min(close).saturating_duration_since(open.max(slot.from));
-        let time: Duration =
-            self.served().filter(|(call, seen, _)| counts(call, seen)).map(|(.., slot)| held(slot)).sum();
-        time.div_duration_f64(close - open) / self.slots as f64
+        let served = self.served().filter(|(call, seen, _)| counts(call, seen));
+        let time: Duration = served.map(|(.., attempt)| attempt.held_in(window)).sum();
+        time.div_duration_f64(window.end - window.start) / self.slots.iter().sum::<usize>() as f64
     }
 
-    /// How many calls reached the provider in `window`, and the share of them that got a 429.
-    pub fn attempts(&self, window: &Range<Duration>) -> (usize, f64) {
-        let is_inside = |at: &Instant| window.contains(&(*at - self.start));
-        let rejected = self.rejections.iter().copied().filter(is_inside).count();
-        let attempts = rejected + self.occupancies.iter().map(|slot| slot.from).filter(is_inside).count();
+    /// How many calls reached a provider in `window`, and the share of them that got a 429.
+    pub fn throttled(&self, window: &Range<Duration>) -> (usize, f64) {
+        let inside = self.attempts.iter().filter(|attempt| window.contains(&attempt.from));
+        let (attempts, rejected) = (inside.clone().count(), inside.filter(|attempt| attempt.status == 429).count());
         (attempts, rejected as f64 / attempts as f64)
     }
 
-    /// The calls that got a slot.
-    pub fn served(&self) -> impl Iterator<Item = (&Call, &Outcome, &Occupancy)> {
-        let by_id: HashMap<_, _> = self.results.iter().map(|(call, seen)| (call.id, (call, seen))).collect();
-        self.occupancies.iter().filter_map(move |slot| by_id.get(&slot.call_id).map(|&(call, seen)| (call, seen, slot)))
+    /// The attempts that got a slot.
+    pub fn served(&self) -> impl Iterator<Item = (&Call, &Outcome, &Attempt)> {
+        let by_id: HashMap<_, _> = self.calls.iter().map(|(call, seen)| (call.id, (call, seen))).collect();
+        let served = self.attempts.iter().filter(|attempt| attempt.is_served());
+        served.filter_map(move |attempt| by_id.get(&attempt.call_id).map(|&(call, seen)| (call, seen, attempt)))
     }
 }
 
@@ -82,18 +63,19 @@ fn is_background(call: &Call) -> bool {
 }
 
 fn is_on_time(seen: &Outcome) -> bool {
-    seen.ending == Ending::Whole && seen.first_output.is_some_and(|after| after <= ON_TIME)
+    *seen.ending() == Ending::Whole && seen.first_output().is_some_and(|after| after <= ON_TIME)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::traffic::Try;
 
     #[test]
     fn only_timely_whole_answers_inside_the_window_count() {
-        let (start, seconds) = (Instant::now(), Duration::from_secs);
-        let rejections = [1, 3, 9, 10].map(|at| start + seconds(at)).into();
-        let mut record = Record { start, slots: 4, results: Vec::new(), occupancies: Vec::new(), rejections };
+        let seconds = Duration::from_secs;
+        let rejection = |at| Attempt { call_id: 99, from: seconds(at), status: 429, ..Attempt::default() };
+        let mut record = Record { slots: vec![4], calls: Vec::new(), attempts: [1, 3, 9, 10].map(rejection).into() };
         let calls = [
             ("critical", 0, Some(4), 100, Ending::Whole), // arrived before the window; 2 s lie in it
             ("critical", 4, Some(5), 500, Ending::Whole),
@@ -101,14 +83,15 @@ mod tests {
             ("critical", 6, Some(7), 100, Ending::Cut),
             ("interactive", 6, Some(7), 100, Ending::Whole),
             ("background", 2, Some(6), 900, Ending::Cut),
-            ("background", 4, None, 900, Ending::HungUp), // still running at the end
+            ("background", 4, None, 900, Ending::Unfinished), // still running at the end
         ];
         for ((class, from, until, first_output_ms, ending), id) in calls.into_iter().zip(0..) {
             let call = Call { id, at: seconds(from), ..Call::new(Caller::new(class, "acme"), 1) };
-            let first_output = Some(Duration::from_millis(first_output_ms));
-            let until = until.map(|until| start + seconds(until));
-            record.occupancies.push(Occupancy { call_id: id, from: start + call.at, until });
-            record.results.push((call, Outcome { ending, first_output, ..Outcome::default() }));
+            let first_output = Some(call.at + Duration::from_millis(first_output_ms));
+            let until = until.map(seconds);
+            record.attempts.push(Attempt { call_id: id, from: call.at, until, status: 200, ..Attempt::default() });
+            let tries = vec![Try { sent: call.at, ending, first_output, ..Try::default() }];
+            record.calls.push((call, Outcome { tries, expected_wait: None }));
         }
 
         let window = seconds(2)..seconds(10);
@@ -116,6 +99,6 @@ mod tests {
         let expected =
             Score { on_time: Some(1.0 / 3.0), useful: 10.0 / 32.0, background: 6.0 / 32.0, thrown_away: 4.0 / 32.0 };
         assert_eq!(score, expected);
-        assert_eq!(record.attempts(&window), (8, 0.25));
+        assert_eq!(record.throttled(&window), (8, 0.25));
     }
 }

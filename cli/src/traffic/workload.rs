@@ -1,6 +1,7 @@
 //! Who calls, when, and for how long an answer.
 
 use std::iter;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,60 +9,107 @@ use anyhow::Result;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand_distr::{Distribution, Gamma, LogNormal};
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
-use super::Pace;
+use super::{BYTES_PER_TOKEN, Pace};
+use crate::seconds;
 
 /// Of the gamma-distributed gaps between arrivals. Below 1, they are burstier than Poisson's.
 const GAP_SHAPE: f64 = 0.5;
 /// Of the log-normal output lengths.
 const LENGTH_SIGMA: f64 = 0.6;
 /// Makes a request's body about 2 KB.
-const USUAL_INPUT_TOKENS: u32 = 462;
+pub const USUAL_INPUT_TOKENS: u32 = 462;
+pub const CHAT_PATH: &str = "/v1/chat/completions";
+const PROMPT_LINE: &str = "Summarise the \"quarterly\" report, in brief.\n";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Caller {
+    /// What results call it.
+    pub name: String,
     pub class: String,
     pub tenant: String,
     pub model: String,
+    /// Beside those of its class and tenant. Names are in lower case.
+    pub headers: Vec<(String, String)>,
     pub streams: bool,
+    pub max_tokens: Option<u32>,
     /// It asks the `wait` route just before each call.
     pub asks_wait: bool,
-    /// It hangs up if no output has come by then. It never retries.
+    /// It hangs up after this long without output.
     pub patience: Option<Duration>,
+    /// How often it repeats a call that failed, as the vendors' SDKs do.
+    pub retries: u32,
+    /// An answer whose first output comes later than this is of no use to it.
+    pub on_time: Option<Duration>,
 }
 
 impl Caller {
-    /// A patient caller that streams from the model `big`.
+    /// A patient caller that streams from the model `big`, and never retries.
     pub fn new(class: &str, tenant: &str) -> Self {
         Self {
+            name: format!("{class}/{tenant}"),
             class: class.into(),
             tenant: tenant.into(),
             model: "big".into(),
+            headers: Vec::new(),
             streams: true,
+            max_tokens: None,
             asks_wait: false,
             patience: None,
+            retries: 0,
+            on_time: None,
         }
+    }
+
+    /// The headers that say who it is and what it wants.
+    pub fn all_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        let own = [("x-weirgate-class", self.class.as_str()), ("x-weirgate-tenant", self.tenant.as_str())];
+        own.into_iter().chain(self.headers.iter().map(|(name, value)| (name.as_str(), value.as_str())))
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Call {
     pub id: u64,
     /// Since the start of the run.
+    #[serde(serialize_with = "seconds::one")]
     pub at: Duration,
+    #[serde(serialize_with = "by_name")]
     pub caller: Arc<Caller>,
     pub input_tokens: u32,
     pub output_tokens: u32,
+    /// As a trace recorded it. Only the simulator's provider follows it.
+    #[serde(skip)]
+    pub pace: Option<Pace>,
+}
+
+fn by_name<S: Serializer>(caller: &Arc<Caller>, out: S) -> Result<S::Ok, S::Error> {
+    caller.name.serialize(out)
 }
 
 impl Call {
     /// With a prompt of the usual size, at the start of the run.
     pub fn new(caller: impl Into<Arc<Caller>>, output_tokens: u32) -> Self {
-        Self { id: 0, at: Duration::ZERO, caller: caller.into(), input_tokens: USUAL_INPUT_TOKENS, output_tokens }
+        let input_tokens = USUAL_INPUT_TOKENS;
+        Self { id: 0, at: Duration::ZERO, caller: caller.into(), input_tokens, output_tokens, pace: None }
     }
 
     pub fn tokens(&self) -> f64 {
         f64::from(self.input_tokens) + f64::from(self.output_tokens)
+    }
+
+    /// What it posts to `CHAT_PATH`.
+    pub fn body(&self) -> String {
+        let bytes = self.input_tokens as usize * BYTES_PER_TOKEN;
+        let prompt = PROMPT_LINE.repeat(bytes.div_ceil(PROMPT_LINE.len()));
+        let messages = json!([{"role": "user", "content": prompt[..bytes]}]);
+        let mut body = json!({"model": self.caller.model, "stream": self.caller.streams, "messages": messages});
+        if let Some(cap) = self.caller.max_tokens {
+            body["max_completion_tokens"] = cap.into();
+        }
+        body.to_string()
     }
 }
 
@@ -72,6 +120,23 @@ pub struct Flow {
     /// How many slots it would keep busy on average, if every call were served.
     pub slots: f64,
     pub median_tokens: f64,
+    pub input_tokens: u32,
+    pub during: Range<Duration>,
+}
+
+impl Flow {
+    /// With prompts of the usual size, for the whole run.
+    pub fn new(caller: Caller, slots: f64, median_tokens: f64) -> Self {
+        Self { caller, slots, median_tokens, input_tokens: USUAL_INPUT_TOKENS, during: Duration::ZERO..Duration::MAX }
+    }
+
+    pub fn mean_tokens(&self) -> f64 {
+        self.median_tokens * (LENGTH_SIGMA.powi(2) / 2.0).exp()
+    }
+
+    pub fn calls_per_second(&self, pace: Pace) -> f64 {
+        self.slots / pace.mean_duration(self.mean_tokens()).as_secs_f64()
+    }
 }
 
 /// The calls that `flows` make during `length`, in order. One seed gives one schedule.
@@ -79,18 +144,17 @@ pub fn schedule(flows: &[Flow], pace: Pace, length: Duration, seed: u64) -> Resu
     let mut rng = StdRng::seed_from_u64(seed);
     let mut calls = Vec::new();
     for flow in flows {
-        let mean_tokens = flow.median_tokens * (LENGTH_SIGMA.powi(2) / 2.0).exp();
-        let mean_gap = pace.mean_duration(mean_tokens).as_secs_f64() / flow.slots;
-        let gaps = Gamma::new(GAP_SHAPE, mean_gap / GAP_SHAPE)?;
+        let gaps = Gamma::new(GAP_SHAPE, 1.0 / flow.calls_per_second(pace) / GAP_SHAPE)?;
         let lengths = LogNormal::new(flow.median_tokens.ln(), LENGTH_SIGMA)?;
 
         let caller = Arc::new(flow.caller.clone());
-        let mut at = Duration::ZERO;
+        let mut at = flow.during.start;
         let arrivals = iter::repeat_with(|| {
             at += Duration::from_secs_f64(gaps.sample(&mut rng));
-            Call { at, ..Call::new(caller.clone(), lengths.sample(&mut rng).ceil() as u32) }
+            let output_tokens = lengths.sample(&mut rng).ceil() as u32;
+            Call { at, input_tokens: flow.input_tokens, ..Call::new(caller.clone(), output_tokens) }
         });
-        calls.extend(arrivals.take_while(|call| call.at < length));
+        calls.extend(arrivals.take_while(|call| call.at < length.min(flow.during.end)));
     }
     Ok(in_order(calls))
 }
@@ -106,7 +170,7 @@ mod tests {
     use super::*;
 
     fn calls(seed: u64) -> Vec<Call> {
-        let flow = Flow { caller: Caller::new("interactive", "acme"), slots: 32.0, median_tokens: 100.0 };
+        let flow = Flow::new(Caller::new("interactive", "acme"), 32.0, 100.0);
         schedule(&[flow], Pace::TYPICAL, Duration::from_secs(1000), seed).unwrap()
     }
 

@@ -6,10 +6,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use weirgate_cli::envoy::Envoy;
-use weirgate_cli::traffic::{Driver, Ending, Pace, Provider};
+use weirgate_cli::traffic::Ending;
 
 use crate::support::{
-    Folder, MODULE, ROOT, SMALLEST, Server, assert_fails, call, envoys, far_off, get, send, stdout_of,
+    Folder, MODULE, ROOT, SMALLEST, Server, assert_fails, call, driver, envoys, far_off, get, provider, send, stdout_of,
 };
 
 const AWKWARD: &str = "no: \"x\" #'{{ y }}' \\ é";
@@ -106,7 +106,7 @@ fn a_route_joins_the_path_sets_the_host_and_adds_no_noise() {
 
 #[tokio::test]
 async fn the_hand_written_configuration_serves_a_call() {
-    let provider = Provider::start(1, Pace::TYPICAL).unwrap();
+    let provider = provider(1);
     let mut config = fs::read_to_string(format!("{ROOT}/envoy/envoy.yaml")).unwrap();
     for (written, here) in [
         ("port_value: 10000", "port_value: 0".to_owned()),
@@ -118,6 +118,6 @@ async fn the_hand_written_configuration_serves_a_call() {
         config = config.replace(written, &here);
     }
     let envoy = Envoy::start(&config, NonZeroU16::new(2)).await.unwrap();
-    let seen = Driver::new(envoy.address).call(&call(20), far_off()).await;
-    assert_eq!((seen.ending, seen.actions), (Ending::Whole, vec!["served".to_owned()]));
+    let seen = driver(envoy.address).call(&call(20), far_off()).await;
+    assert_eq!((seen.ending(), &seen.last().actions), (&Ending::Whole, &vec!["served".to_owned()]));
 }

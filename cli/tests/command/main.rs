@@ -1,7 +1,6 @@
 //! The command as users run it. These tests need dist/weirgate.wasm, $ENVOY and $ENVOY_OLDEST: use `./build.sh test`.
 
 mod check;
-mod demo;
 mod envoy;
 mod serve;
 mod support;

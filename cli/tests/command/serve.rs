@@ -4,18 +4,18 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Stdio;
 
 use rustix::process::Signal;
-use weirgate_cli::traffic::{Driver, Ending, Pace, Provider};
+use weirgate_cli::traffic::Ending;
 
-use crate::support::{Folder, SMALLEST, Server, assert_fails, call, envoys, far_off, get, until};
+use crate::support::{Folder, SMALLEST, Server, assert_fails, call, driver, envoys, far_off, get, provider, until};
 
 #[tokio::test]
 async fn it_serves_calls_and_labelled_metrics_at_the_urls_that_it_prints() {
-    let provider = Provider::start(1, Pace::TYPICAL).unwrap();
+    let provider = provider(1);
     let folder = Folder::with(SMALLEST.replace("http://127.0.0.1:8000", &provider.url()));
     let servers = envoys().map(|envoy| Server::start(folder.serve(0, 0).env("ENVOY", envoy)));
     for server in &servers {
-        let seen = Driver::new(([127, 0, 0, 1], server.port).into()).call(&call(20), far_off()).await;
-        assert_eq!(seen.ending, Ending::Whole);
+        let seen = driver(([127, 0, 0, 1], server.port).into()).call(&call(20), far_off()).await;
+        assert_eq!(seen.ending(), &Ending::Whole);
         let is_the_count =
             |line: &str| line.starts_with("weirgate_requests_total{") && line.contains(r#"class="interactive""#);
         until(|| get(server.admin_port, "/stats/prometheus").lines().any(is_the_count)).await;

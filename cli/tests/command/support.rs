@@ -1,5 +1,5 @@
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{env, fs};
@@ -7,7 +7,7 @@ use std::{env, fs};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::time::Instant;
-use weirgate_cli::traffic::{Call, Caller};
+use weirgate_cli::traffic::{Behaviour, Call, Caller, Driver, Pace, Provider};
 
 pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 pub const MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../dist/weirgate.wasm");
@@ -113,6 +113,14 @@ pub fn get(port: u16, path: &str) -> String {
 
 pub fn call(output_tokens: u32) -> Call {
     Call::new(Caller::new("interactive", "acme"), output_tokens)
+}
+
+pub fn provider(slots: usize) -> Provider {
+    Provider::start(Behaviour::healthy(slots, Pace::TYPICAL)).unwrap()
+}
+
+pub fn driver(gateway: SocketAddr) -> Driver {
+    Driver::new(gateway, Instant::now())
 }
 
 pub fn far_off() -> Instant {

@@ -66,6 +66,7 @@ pub fn compile(document: Document) -> Result<Policy> {
         pools,
         models,
         classes,
+        default_class,
         rules,
         tenants: tenants.into_iter().collect(),
         unlisted_tenant,

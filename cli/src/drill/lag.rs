@@ -1,9 +1,8 @@
-//! Shows whether the machine kept up with runs that are played at once.
+//! Shows whether the machine kept up with a run.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::Result;
-use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
 const PROBE: Duration = Duration::from_millis(20);
@@ -12,9 +11,9 @@ const PROBE: Duration = Duration::from_millis(20);
 pub struct Lag(Vec<Duration>);
 
 impl Lag {
-    /// Plays `runs` at once, and meanwhile notes how late timers fire.
-    pub async fn during<T>(&mut self, runs: impl Iterator<Item: Future<Output = Result<T>>>) -> Result<Vec<T>> {
-        let mut playing = std::pin::pin!(try_join_all(runs));
+    /// Notes how late timers fire until `playing` is done.
+    pub async fn during<T>(&mut self, playing: impl Future<Output = T>) -> T {
+        let mut playing = pin!(playing);
         loop {
             let due = Instant::now() + PROBE;
             tokio::select! {
@@ -24,9 +23,13 @@ impl Lag {
         }
     }
 
-    pub fn print(mut self) {
+    pub fn p99(&mut self) -> Option<Duration> {
         self.0.sort();
-        if let Some((lag, worst)) = self.0.get(self.0.len() * 99 / 100).zip(self.0.last()) {
+        self.0.get(self.0.len() * 99 / 100).copied()
+    }
+
+    pub fn print(mut self) {
+        if let Some((lag, worst)) = self.p99().zip(self.0.last()) {
             println!("\nThe driver's timers ran {lag:.1?} late at the 99th percentile, and {worst:.0?} at worst.\n");
         }
     }

@@ -1,0 +1,7 @@
+description: One tenant in the default class asks for three times the capacity.
+length: 6m
+usual_load: 60%
+traffic:
+  - {name: loud, class: $default, load: 3, from: 30s, until: 3m}
+expect:
+  protected: $foreground

@@ -1,0 +1,7 @@
+description: The provider takes 8 seconds to start each answer, and reports no error.
+length: 6m
+faults:
+  - {kind: slow, first_output: 8s, from: 20s, until: 3m}
+expect:
+  protected: $with_fallback # nothing else can be on time
+  grace: 90s # a slowdown must last before it is believed

@@ -1,0 +1,114 @@
+//! `weirgate drill`: plays a scenario through real Envoy, against simulated providers on loopback.
+
+mod command;
+mod lag;
+mod progress;
+mod stock;
+
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::FutureExt;
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::time::Instant;
+
+pub use self::command::{Demo, Drill};
+pub use self::lag::Lag;
+pub use self::stock::{Lane, stock_envoy};
+use crate::envoy::{self, Envoy, Module, Ports};
+use crate::plan::{POOL_HEADER, Plan};
+use crate::rehearsal::{Engine, Rehearsal};
+use crate::traffic::{Driver, Provider, Record};
+
+/// Calls that are still open this long after the scenario's end count as unfinished.
+const DRAIN: Duration = Duration::from_secs(6);
+/// In any one second of a drill.
+const MOST_CALLS: usize = 1000;
+const MOST_INPUT_TOKENS: u64 = 5_000_000;
+/// A machine whose timers run later than this may have decided a verdict.
+const HARMLESS_LAG: Duration = Duration::from_millis(100);
+
+/// Plays the plan through Weirgate and through its first-come-first-served twin at once.
+pub async fn drill(plan: &Plan, module: &Module, workers: NonZeroU16) -> Result<Rehearsal> {
+    module.require()?;
+    raise_open_files_limit();
+    let (ours, twin) = tokio::try_join!(Side::weirgate(plan, module, workers), Side::twin(plan))?;
+
+    let (start, started, mut lag) = (Instant::now(), Timestamp::now(), Lag::default());
+    let playing = lag.during(try_join_all([ours, twin].map(|side| side.play(plan, start))));
+    let mut records = progress::show(plan, start, playing).await?;
+    let (twin, ours) = (records.remove(1), records.remove(0));
+
+    let mut rehearsal = Rehearsal::judge(plan, Engine::Envoy, started, ours, twin)?;
+    if let Some(lag) = lag.p99().filter(|lag| *lag > HARMLESS_LAG) {
+        let note = format!("This machine ran up to {lag:.0?} late, which may have made calls late. Try a quieter one.");
+        eprintln!("warning: {note}");
+        rehearsal.notes.push(note);
+    }
+    Ok(rehearsal)
+}
+
+/// Every queued call holds a connection. Where the limit cannot be raised, it may still be enough.
+pub fn raise_open_files_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
+}
+
+fn check_rate(plan: &Plan) -> Result<()> {
+    for second in plan.calls.chunk_by(|one, next| one.at.as_secs() == next.at.as_secs()) {
+        let (calls, tokens) = (second.len(), second.iter().map(|call| u64::from(call.input_tokens)).sum::<u64>());
+        ensure!(
+            calls <= MOST_CALLS && tokens <= MOST_INPUT_TOKENS,
+            "the traffic reaches {calls} calls and {tokens} input tokens a second, and a drill plays at most \
+             {MOST_CALLS} and {MOST_INPUT_TOKENS}; lower `load`, `input_tokens` or --max-slots, or use `weirgate simulate`"
+        );
+    }
+    Ok(())
+}
+
+/// A gateway, with a provider of its own for each pool.
+struct Side {
+    envoy: Envoy,
+    providers: Vec<Provider>,
+}
+
+impl Side {
+    async fn weirgate(plan: &Plan, module: &Module, workers: NonZeroU16) -> Result<Self> {
+        let providers = start_providers(plan)?;
+        let policy = plan.policy.edit(|document| {
+            for (pool, provider) in plan.outline.pools.iter().zip(&providers) {
+                document["pools"][&pool.name]["url"] = provider.url().into();
+            }
+        })?;
+        let config = envoy::render(&policy, Ports::ANY_ON_LOOPBACK, module)?;
+        Ok(Self { envoy: Envoy::start(&config, Some(workers)).await?, providers })
+    }
+
+    async fn twin(plan: &Plan) -> Result<Self> {
+        let providers = start_providers(plan)?;
+        let lanes = providers.iter().zip(&plan.providers).enumerate().map(|(pool, (provider, behaviour))| Lane {
+            header: Some((POOL_HEADER, pool.to_string())),
+            port: provider.address.port(),
+            slots: behaviour.slots,
+            queue: plan.twin_queue(),
+        });
+        Ok(Self { envoy: stock_envoy(&lanes.collect::<Vec<_>>()).await?, providers })
+    }
+
+    async fn play(mut self, plan: &Plan, start: Instant) -> Result<Record> {
+        self.providers.iter().for_each(|provider| provider.start_clock(start));
+        let calls = Driver::new(self.envoy.address, start).play(plan.calls.clone(), start + plan.length + DRAIN).await;
+        let status = self.envoy.exited().now_or_never().transpose()?;
+        ensure!(status.is_none(), "Envoy stopped during the drill; its own message is above");
+        let slots = plan.providers.iter().map(|behaviour| behaviour.slots);
+        Ok(Record::new(calls, slots.zip(self.providers.iter().map(Provider::attempts))))
+    }
+}
+
+fn start_providers(plan: &Plan) -> Result<Vec<Provider>> {
+    let providers = plan.providers.iter().cloned().map(Provider::start);
+    providers.collect::<Result<_, _>>().context("cannot start a simulated provider")
+}

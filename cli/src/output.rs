@@ -1,0 +1,77 @@
+//! Where the results of drills and simulations go: the terminal, JSON, and the page.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use crate::rehearsal::{Finding, Rehearsal};
+use crate::table::table;
+
+#[derive(Args, Debug)]
+pub struct Output {
+    /// Print everything as JSON, one line for each result
+    #[arg(long)]
+    pub json: bool,
+    /// Also write a self-contained page. With several results, each one's name is added to the file's
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+    /// Decides the calls, and which of them a fault touches
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub seed: u64,
+}
+
+/// Shows each result as it comes, and sums up several.
+pub struct Publisher<'a> {
+    output: &'a Output,
+    is_one_of_many: bool,
+    rows: Vec<Vec<String>>,
+    failed: usize,
+}
+
+impl Output {
+    /// Call it before the work, so that a report's bad path costs no run.
+    pub fn publisher(&self, results: usize) -> Result<Publisher<'_>> {
+        if let Some(file) = &self.report {
+            let has_folder = path::absolute(file)?.parent().is_some_and(Path::is_dir);
+            ensure!(has_folder && !file.is_dir(), "--report {}: name a file in a folder that exists", file.display());
+        }
+        Ok(Publisher { output: self, is_one_of_many: results > 1, rows: Vec::new(), failed: 0 })
+    }
+}
+
+impl Publisher<'_> {
+    pub fn add(&mut self, result: Rehearsal) -> Result<()> {
+        let mut out = BufWriter::new(io::stdout().lock());
+        if self.output.json {
+            serde_json::to_writer(&mut out, &result)?;
+            writeln!(out)?;
+        } else {
+            write!(out, "{result}")?;
+        }
+        out.flush()?;
+
+        let marks = result.verdicts.iter().map(|verdict| match verdict.finding {
+            Finding::NotExercised => "-".to_owned(),
+            finding => finding.word().to_owned(),
+        });
+        self.rows.push([result.scenario.clone()].into_iter().chain(marks).collect());
+        self.failed += usize::from(!result.passed);
+        Ok(())
+    }
+
+    /// Whether all have passed.
+    pub fn finish(self) -> Result<bool> {
+        if self.is_one_of_many && !self.output.json {
+            let header = ["", "protection", "delay", "retries", "fallback", "recovery", "signals", "cost"];
+            let (passed, all) = (self.rows.len() - self.failed, self.rows.len());
+            writeln!(
+                io::stdout(),
+                "\n{}\n\n{passed} of {all} passed. A dash was not exercised.",
+                table(&header, self.rows)
+            )?;
+        }
+        Ok(self.failed == 0)
+    }
+}

@@ -1,0 +1,67 @@
+//! Finds callers that a policy accepts: a model to ask for, and a tenant for each class.
+
+use std::cmp::Reverse;
+
+use anyhow::{Context, Result};
+use weirgate::unstable::outline::{Identity, Outline, Pattern};
+
+use super::standing::unknown;
+use super::{POOL_HEADER, Standing};
+use crate::traffic::Caller;
+
+/// A name that the pattern matches.
+fn example(pattern: &Pattern) -> String {
+    pattern.as_str().replace('*', "example")
+}
+
+/// The model that most fallbacks stand in for; failing that, one in the largest pool that is not just a fallback.
+pub fn main_model(outline: &Outline, chosen: Option<&str>) -> Result<String> {
+    if let Some(name) = chosen {
+        let known = outline.models.iter().map(|model| model.name.as_str());
+        return outline.model(name).map(|_| name.to_owned()).with_context(|| unknown("model", name, known));
+    }
+    let fallbacks = || outline.classes.iter().flat_map(|class| &class.fallbacks);
+    let patterns = outline.models.iter().map(|model| &model.name).chain(fallbacks().map(|entry| &entry.from));
+    let candidates = patterns.map(example).filter_map(|name| Some((outline.model(&name)?.pool, name)));
+    let best = candidates.min_by_key(|(pool, name)| {
+        let is_spare = fallbacks().any(|entry| entry.to == *name);
+        let covered = fallbacks().filter(|entry| entry.from.matches(name)).count();
+        (is_spare, Reverse(covered), Reverse(outline.pools[*pool].limits.max_active))
+    });
+    best.map(|(_, name)| name).context("the policy has no model")
+}
+
+/// `wanted`, as a tenant that may use its class: its own if it can be, else a listed one, else one that a rule raises.
+pub fn admitted(outline: &Outline, wanted: &Caller) -> Option<Caller> {
+    let listed = outline.tenants.keys().map(|tenant| Caller { tenant: tenant.clone(), ..wanted.clone() });
+    let raised = outline.rules.iter().map(|rule| {
+        let mut caller = wanted.clone();
+        caller.tenant = rule.tenant.as_ref().map_or(caller.tenant, example);
+        caller.headers.extend(rule.app.as_ref().map(|app| ("x-weirgate-app".to_owned(), example(app))));
+        caller.headers.extend(rule.headers.iter().map(|(name, value)| (name.clone(), example(value))));
+        caller
+    });
+    let mut candidates = [wanted.clone()].into_iter().chain(listed).chain(raised).map(|it| addressed(outline, it));
+    candidates.find(|caller| Standing::of(outline, caller).is_ok_and(|it| it.may_use_class && it.is_trusted))
+}
+
+/// Adds the headers that name its tenant to this policy, and its pool to the twin.
+pub fn addressed(outline: &Outline, mut caller: Caller) -> Caller {
+    if let Identity::Header(name) = &outline.identity
+        && caller.all_headers().all(|header| header.0 != name)
+    {
+        caller.headers.push((name.clone(), caller.tenant.clone()));
+    }
+    caller.headers.extend(outline.model(&caller.model).map(|model| (POOL_HEADER.to_owned(), model.pool.to_string())));
+    caller
+}
+
+/// A class and tenant that have a budget, of the lowest class that has any. `own` stands for an unlisted tenant.
+pub fn budgeted(outline: &Outline, own: &str) -> Option<(usize, Option<String>)> {
+    let is_seen = |name: &str| outline.identity != Identity::OneTenant || name == "default";
+    let listed = outline.tenants.iter().filter(|(name, _)| is_seen(name)).map(|(name, terms)| (name.as_str(), terms));
+    let tenants = listed.chain([(own, &outline.unlisted_tenant)]).filter(|(_, terms)| terms.budget.is_some());
+    let by_tenant = tenants.filter_map(|(name, terms)| Some((*terms.classes.iter().max()?, Some(name.to_owned()))));
+    let by_class = outline.classes.iter().rposition(|class| class.budget.is_some());
+    by_tenant.max_by_key(|(class, _)| *class).or(by_class.map(|class| (class, None)))
+}

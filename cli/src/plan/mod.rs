@@ -1,0 +1,161 @@
+//! A scenario made definite for one policy: every call, each provider's behaviour, and what is expected.
+
+mod cast;
+mod expectations;
+mod faults;
+mod flows;
+mod scale;
+mod stand_in;
+mod standing;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use weirgate::unstable::outline::Outline;
+
+pub use self::expectations::{Expectations, Who};
+use self::flows::Traffic;
+use self::scale::Scale;
+pub use self::standing::{Destination, Standing};
+use crate::policy_file::PolicyFile;
+use crate::scenario::{self, Scenario};
+use crate::seconds;
+use crate::traffic::{Behaviour, Call, Pace, schedule};
+
+/// Tells a gateway that does not read bodies which pool a call is for.
+pub const POOL_HEADER: &str = "x-simulated-pool";
+const MAX_CALLS: f64 = 1e6;
+
+/// How a scenario is to be played. The default changes nothing of the policy's times and sizes.
+#[derive(Clone, Debug)]
+pub struct Staging {
+    pub seed: u64,
+    /// What callers ask for, unless the scenario says. `None` chooses the policy's main model.
+    pub model: Option<String>,
+    /// How many times as fast as written.
+    pub speed: f64,
+    /// The policy shrinks until no pool that callers ask for is larger.
+    pub most_slots: Option<u32>,
+}
+
+impl Default for Staging {
+    fn default() -> Self {
+        Self { seed: 1, model: None, speed: 1.0, most_slots: None }
+    }
+}
+
+/// Its times are as played, and count from the run's start.
+#[derive(Debug)]
+pub struct Plan {
+    pub name: String,
+    pub description: String,
+    pub seed: u64,
+    /// What to play. It has no URL, cluster or credential, and its tenants come from a header.
+    pub policy: PolicyFile,
+    pub outline: Outline,
+    /// One for each pool.
+    pub providers: Vec<Behaviour>,
+    pub calls: Vec<Call>,
+    /// No call starts after this.
+    pub length: Duration,
+    /// The faults, and the traffic that comes and goes.
+    pub events: Vec<Event>,
+    /// The names of the callers that are part of the incident. Roles such as `$foreground` leave them out.
+    pub culprits: BTreeSet<String>,
+    pub expect: Expectations,
+    /// How what is played differs from what was written, in sentences.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Event {
+    pub label: String,
+    #[serde(serialize_with = "seconds::range")]
+    pub during: Range<Duration>,
+}
+
+impl Plan {
+    pub fn new(policy: &PolicyFile, scenario: &Scenario, staging: &Staging) -> Result<Self> {
+        let written = &scenario.written;
+        let as_written = Outline::of(policy.policy());
+        let model = cast::main_model(&as_written, staging.model.as_deref())?;
+        let asked_for = written.traffic().iter().filter_map(|flow| flow.model.as_ref()).map(|name| name.0.as_str());
+        let scale = Scale::new(staging, &as_written, asked_for.chain([model.as_str()]), written.length());
+
+        let mut notes = scale.notes();
+        let policy = policy.edit(|document| {
+            stand_in::detach(document, &as_written, &mut notes);
+            scale.apply(document, &as_written);
+        })?;
+        let outline = Outline::of(policy.policy());
+        let (length, pace) = (scale.instant(written.length()), pace(written.provider.as_ref(), &scale));
+
+        let mut traffic = Traffic::new(&outline, &scale, pace, &model);
+        traffic.add_all(written)?;
+        let expected_calls = traffic
+            .flows
+            .iter()
+            .map(|flow| flow.calls_per_second(pace) * (flow.during.end.min(length) - flow.during.start).as_secs_f64());
+        ensure!(
+            expected_calls.sum::<f64>() <= MAX_CALLS,
+            "the traffic comes to more than {MAX_CALLS} calls; lower `length` or `load`"
+        );
+        let calls = schedule(&traffic.flows, pace, length, staging.seed)?;
+        let Traffic { mut events, culprits, burns, notes: traffic_notes, .. } = traffic;
+        notes.extend(traffic_notes);
+        let policy = stand_in::drain_budgets(&policy, &outline, &burns, &calls, &mut notes)?;
+
+        let mut providers = faults::healthy(&outline, pace, staging.seed);
+        let main_pool = outline.model(&model).map_or(0, |model| model.pool);
+        for (at, fault) in written.faults().iter().enumerate() {
+            let event = faults::add(fault, &outline, main_pool, &scale, &mut providers);
+            events.push(event.with_context(|| format!("faults[{at}]"))?);
+        }
+        events.iter_mut().for_each(|event| event.during.end = event.during.end.min(length));
+        events.sort_by_key(|event| event.during.start);
+
+        Ok(Self {
+            name: scenario.name.clone(),
+            description: written.description.as_deref().unwrap_or_default().trim().to_owned(),
+            seed: staging.seed,
+            expect: Expectations::new(written.expect.as_ref(), &scale)?,
+            outline: Outline::of(policy.policy()),
+            policy,
+            providers,
+            calls,
+            length,
+            events,
+            culprits,
+            notes,
+        })
+    }
+
+    /// From the start of the first event to the end of the last. With none, the whole run.
+    pub fn incident(&self) -> Range<Duration> {
+        let start = self.events.iter().map(|event| event.during.start).min();
+        let end = self.events.iter().map(|event| event.during.end).max();
+        start.unwrap_or_default()..end.unwrap_or(self.length).min(self.length)
+    }
+
+    /// The first-come-first-served twin has this many places in one queue at each pool, and answers 503 beyond them.
+    /// It keeps to the pool's `max_active`, and has no other limit, timeout, retry or fallback.
+    pub fn twin_queue(&self) -> usize {
+        self.outline.classes.iter().map(|class| class.max_queue as usize).sum()
+    }
+}
+
+fn pace(written: Option<&scenario::Provider>, scale: &Scale) -> Pace {
+    let mut pace = Pace::TYPICAL;
+    if let Some(wait) = written.and_then(|written| written.first_output.as_ref()) {
+        pace.first_output = scale.span(Duration::from_micros(wait.0));
+    }
+    if let Some(speed) = written.and_then(|written| written.tokens_per_second.as_ref()) {
+        let speed = f64::from(speed.0);
+        pace.tokens_per_chunk = (speed * pace.chunk_interval.as_secs_f64()).ceil() as u32;
+        pace.chunk_interval = Duration::from_secs_f64(f64::from(pace.tokens_per_chunk) / speed);
+    }
+    pace
+}

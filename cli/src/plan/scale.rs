@@ -1,0 +1,152 @@
+//! Fits minutes and hundreds of slots into seconds on a small machine.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+use weirgate::unstable::outline::{Limits, Outline};
+use weirgate::unstable::values::{Span, Wait};
+
+use super::Staging;
+
+/// The first part of every span keeps its length. Were it shortened too, a busy machine's delays would decide verdicts.
+const KEPT: Duration = Duration::from_millis(500);
+/// A shrunken breaker or ladder still waits for this many samples, unless the policy asks for fewer.
+const FEWEST_SAMPLES: u32 = 10;
+
+#[derive(Debug)]
+pub struct Scale {
+    speed: f64,
+    /// Sizes are divided by this.
+    shrink: f64,
+    /// Of the scenario, as written.
+    length: Duration,
+}
+
+impl Scale {
+    pub fn new<'a>(
+        staging: &Staging,
+        outline: &Outline,
+        models: impl Iterator<Item = &'a str>,
+        length: Duration,
+    ) -> Self {
+        let sizes = models.filter_map(|name| outline.pools[outline.model(name)?.pool].limits.max_active);
+        let shrink = sizes.max().zip(staging.most_slots).map(|(size, most)| f64::from(size) / f64::from(most));
+        Self { speed: staging.speed, shrink: shrink.unwrap_or(1.0).max(1.0), length }
+    }
+
+    /// For a point on the scenario's timeline, or a stretch of it.
+    pub fn instant(&self, written: Duration) -> Duration {
+        written.div_f64(self.speed)
+    }
+
+    /// For a timer. Of two timers, the longer stays the longer.
+    pub fn span(&self, written: Duration) -> Duration {
+        written.min(KEPT) + written.saturating_sub(KEPT).div_f64(self.speed)
+    }
+
+    pub fn during(&self, from: Option<&Wait>, until: Option<&Span>) -> Result<Range<Duration>> {
+        let from = Duration::from_micros(from.map_or(0, |from| from.0));
+        let until = until.map(|until| Duration::from_micros(until.0));
+        ensure!(from < self.length, "`from` is not before the scenario's end; lower it, or raise `length`");
+        ensure!(until.is_none_or(|until| from < until), "`until` is not after `from`; both count from the start");
+        ensure!(until <= Some(self.length), "`until` is after the scenario's end; lower it, or raise `length`");
+        Ok(self.instant(from)..until.map_or(Duration::MAX, |until| self.instant(until)))
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let (speed, shrink, example) = (self.speed, self.shrink, Duration::from_secs(30));
+        let time = format!(
+            "Time runs {speed:.1} times as fast, and all figures are as played. Timers keep their first {KEPT:?} \
+             ({example:?} becomes {:.2?}), and rates rise to match.",
+            self.span(example)
+        );
+        let size = format!(
+            "Slots, queues and rates are divided by {shrink:.1}. A smaller pool takes bursts less well than yours."
+        );
+        [(speed > 1.0).then_some(time), (shrink > 1.0).then_some(size)].into_iter().flatten().collect()
+    }
+
+    /// Writes out the defaults too, since they must change with the rest.
+    pub fn apply(&self, document: &mut Value, outline: &Outline) {
+        if self.speed == 1.0 && self.shrink == 1.0 {
+            return;
+        }
+        for pool in &outline.pools {
+            let written = &mut document["pools"][&pool.name];
+            self.limits(written, pool.limits);
+            written["preemptions_per_minute"] = self.rate(pool.preemptions_per_minute);
+            if let Some(slots) = pool.min_active {
+                written["adaptive"]["min_active"] = self.count(slots).into();
+            }
+            if let Some(slowdown) = pool.slowdown {
+                written["slowdown"]["first_output"] = self.timer(slowdown.first_output);
+                written["slowdown"]["min_samples"] = self.samples(slowdown.min_samples);
+                written["slowdown"]["sustain"] = self.timer(slowdown.sustain);
+            }
+            let (written, breaker) = (&mut written["breaker"], pool.breaker);
+            written["min_samples"] = self.samples(breaker.min_samples);
+            written["probes"] = self.count(breaker.probes).max(breaker.probes.min(2)).into();
+            for (key, span) in [("window", breaker.window), ("cooldown", breaker.cooldown), ("ramp", breaker.ramp)] {
+                written[key] = self.timer(span);
+            }
+        }
+        for class in &outline.classes {
+            let written = &mut document["classes"][&class.name];
+            written["max_queue"] = self.count(class.max_queue).into();
+            written["deadline"] = self.timer(class.deadline);
+            written["max_wait"] = self.timer(class.max_wait);
+            for (key, span) in
+                [("first_output_timeout", class.first_output_timeout), ("stall_timeout", class.stall_timeout)]
+            {
+                written[key] = span.map(|span| self.timer(span)).into();
+            }
+            for (at, fallback) in class.fallbacks.iter().enumerate() {
+                written["fallback"][at]["spill_after"] = fallback.spill_after.map(|span| self.timer(span)).into();
+            }
+            // Writing `classes` out would otherwise drop the built-in classes' shares.
+            written["reserve"] = share(class.reserve);
+            written["min_share"] = share(class.min_share);
+        }
+        let listed = outline.tenants.iter().map(|(name, tenant)| (name.as_str(), tenant));
+        for (name, tenant) in listed.chain([("*", &outline.unlisted_tenant)]) {
+            if let Some(written) = document.get_mut("tenants").and_then(|tenants| tenants.get_mut(name)) {
+                self.limits(written, tenant.limits);
+            }
+        }
+    }
+
+    fn limits(&self, written: &mut Value, limits: Limits) {
+        if let Some(slots) = limits.max_active {
+            written["max_active"] = self.count(slots).into();
+        }
+        if let Some(rate) = limits.requests_per_minute {
+            written["requests_per_minute"] = self.rate(rate);
+            written["burst"] = limits.burst.map(|burst| self.count(burst)).into();
+        }
+        if let Some(rate) = limits.tokens_per_minute {
+            written["tokens_per_minute"] = self.rate(rate);
+        }
+    }
+
+    fn timer(&self, written: Duration) -> Value {
+        format!("{}us", self.span(written).as_micros()).into()
+    }
+
+    fn count(&self, written: u32) -> u32 {
+        ((f64::from(written) / self.shrink).round() as u32).max(written.min(1))
+    }
+
+    fn samples(&self, written: u32) -> Value {
+        self.count(written).max(written.min(FEWEST_SAMPLES)).into()
+    }
+
+    fn rate(&self, per_minute: f64) -> Value {
+        (per_minute * self.speed / self.shrink).clamp(0.01, 1e12).into()
+    }
+}
+
+fn share(share: f64) -> Value {
+    format!("{}%", share * 100.0).into()
+}

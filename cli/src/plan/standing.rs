@@ -1,0 +1,103 @@
+//! What a policy grants one caller. It is worked out apart from the filter, since it is used to judge the filter.
+
+use anyhow::{Context, Result};
+use weirgate::unstable::outline::{Class, Identity, Model, Outline, Pattern, Rule};
+
+use crate::traffic::{Attempt, CHAT_PATH, Call, Caller};
+
+#[derive(Debug)]
+pub struct Standing<'a> {
+    /// As the policy sees it.
+    pub tenant: String,
+    pub class: &'a Class,
+    pub may_use_class: bool,
+    /// Its class is meant to give way: it ranks below the default class.
+    pub is_low: bool,
+    pub primary: Destination<'a>,
+    /// The pool of the model that it asks for may have its data.
+    pub is_trusted: bool,
+    /// Those that are approved for it.
+    pub fallbacks: Vec<Destination<'a>>,
+}
+
+#[derive(Debug)]
+pub struct Destination<'a> {
+    pub model: &'a Model,
+    /// As the provider is told it.
+    pub name: String,
+}
+
+impl<'a> Destination<'a> {
+    pub fn of(outline: &'a Outline, name: &str) -> Option<Self> {
+        outline.model(name).map(|model| Self { model, name: model.upstream_name.as_deref().unwrap_or(name).into() })
+    }
+
+    pub fn took(&self, attempt: &Attempt) -> bool {
+        attempt.pool == self.model.pool && attempt.model == self.name
+    }
+
+    pub fn has_room_for(&self, call: &Call) -> bool {
+        self.model.context.is_none_or(|context| u64::from(call.input_tokens) <= context)
+    }
+}
+
+impl<'a> Standing<'a> {
+    pub fn of(outline: &'a Outline, caller: &Caller) -> Result<Self> {
+        let class_at = outline.class(&caller.class).with_context(|| {
+            unknown("class", &caller.class, outline.classes.iter().map(|class| class.name.as_str()))
+        })?;
+        let primary = Destination::of(outline, &caller.model)
+            .with_context(|| unknown("model", &caller.model, outline.models.iter().map(|model| model.name.as_str())))?;
+        let tenant = if outline.identity == Identity::OneTenant { "default" } else { &caller.tenant };
+        let rules: Vec<_> = outline.rules.iter().filter(|rule| matches(rule, caller, tenant)).collect();
+
+        let lower_case = |name| header(caller, name).map(str::to_ascii_lowercase);
+        let workload = lower_case("x-weirgate-workload").or_else(|| rules.first()?.sets_workload.clone());
+        let stated = lower_case("x-weirgate-sensitivity").unwrap_or_default();
+        let stated = stated.split([',', ';', ' ']).filter(|label| !label.is_empty());
+        let labels = stated.chain(rules.iter().flat_map(|rule| &rule.adds_sensitivity).map(String::as_str));
+        let is_trusted = |to: &Destination| {
+            labels.clone().all(|label| outline.pools[to.model.pool].trusted_for.iter().any(|own| own == label))
+        };
+
+        let (class, terms) = (&outline.classes[class_at], outline.tenant(tenant));
+        let approved = class.fallbacks.iter().filter(|fallback| {
+            let is_listed = |listed: &Vec<String>| workload.as_ref().is_some_and(|own| listed.contains(own));
+            fallback.from.matches(&caller.model) && fallback.workloads.as_ref().is_none_or(is_listed)
+        });
+        let approved = approved.filter_map(|entry| Destination::of(outline, &entry.to));
+        let by_rule = rules.first().and_then(|rule| rule.sets_class).filter(|_| !terms.is_confined);
+        Ok(Self {
+            tenant: tenant.to_owned(),
+            class,
+            may_use_class: terms.classes.contains(&class_at) || by_rule == Some(class_at),
+            is_low: is_low(outline, class),
+            is_trusted: is_trusted(&primary),
+            fallbacks: approved.filter(|to| is_trusted(to) && to.model.speaks_chat).collect(),
+            primary,
+        })
+    }
+}
+
+pub fn is_low(outline: &Outline, class: &Class) -> bool {
+    class.priority > outline.classes[outline.default_class].priority
+}
+
+pub fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    format!("there is no {kind} `{name}`; use one of `{}`", known.into_iter().collect::<Vec<_>>().join("`, `"))
+}
+
+fn header<'a>(caller: &'a Caller, name: &str) -> Option<&'a str> {
+    caller.all_headers().find(|header| header.0 == name).map(|header| header.1)
+}
+
+fn matches(rule: &Rule, caller: &Caller, tenant: &str) -> bool {
+    let holds = |pattern: Option<&Pattern>, value: Option<&str>| {
+        pattern.is_none_or(|pattern| value.is_some_and(|value| pattern.matches(value)))
+    };
+    holds(rule.app.as_ref(), header(caller, "x-weirgate-app"))
+        && holds(rule.tenant.as_ref(), Some(tenant))
+        && holds(rule.model.as_ref(), Some(&caller.model))
+        && holds(rule.path.as_ref(), Some(CHAT_PATH))
+        && rule.headers.iter().all(|(name, pattern)| holds(Some(pattern), header(caller, name)))
+}

@@ -1,0 +1,62 @@
+//! Who was kept waiting, and was it within the scenario's limit for the protected and the policy's for all?
+
+use std::time::Duration;
+
+use super::{falls_short, list};
+use crate::rehearsal::evidence::{Case, Evidence};
+use crate::rehearsal::words::time;
+use crate::rehearsal::{Question, Tally, Verdict};
+
+/// A shorter delay can't be told from the trip through a busy gateway.
+const NOTICEABLE: Duration = Duration::from_millis(100);
+/// How much a wait may seem to pass `max_wait` on a busy machine.
+const SLACK: Duration = Duration::from_secs(1);
+const WITHIN_MAX_WAIT: f64 = 0.95;
+
+pub fn judge(seen: &Evidence) -> Verdict {
+    let (expect, incident) = (&seen.plan.expect, seen.plan.incident());
+    let mut problems = Vec::new();
+    for party in seen.among(&expect.protected) {
+        let cases = party.during(&(incident.start + expect.grace..incident.end));
+        let delays: Vec<_> = cases.iter().filter_map(Case::delay).collect();
+        let prompt = delays.iter().filter(|delay| **delay <= expect.max_delay).count();
+        if falls_short(prompt, delays.len(), expect.useful) {
+            let (name, slow, limit) = (&party.caller.name, delays.len() - prompt, time(expect.max_delay));
+            problems.push(format!("{slow} of {} answers to `{name}` were delayed by over {limit}", delays.len()));
+        }
+    }
+
+    let mut delayed = Vec::new();
+    for party in &seen.parties {
+        let (name, cases) = (&party.caller.name, party.during(&incident));
+        let waits: Vec<_> = cases.iter().flat_map(waits).collect();
+        let within = waits.iter().filter(|wait| **wait <= party.standing.class.max_wait + SLACK).count();
+        if falls_short(within, waits.len(), WITHIN_MAX_WAIT) {
+            problems.push(format!("`{name}` waited past its `max_wait` {} times", waits.len() - within));
+        }
+        let p90 = Tally::of([(party, cases)]).p90_delay;
+        delayed.extend(p90.filter(|delay| *delay >= NOTICEABLE).map(|delay| (name, delay)));
+    }
+
+    let mut answer =
+        if problems.is_empty() { String::new() } else { format!("Too long: {}. ", list(problems.clone())) };
+    answer += &match list(delayed.iter().map(|(name, delay)| format!("`{name}` {}", time(*delay)))) {
+        names if names.is_empty() => {
+            format!("Nine in ten of each caller's answers were delayed by under {NOTICEABLE:?}.")
+        }
+        names => {
+            format!("At the 90th percentile: {names}. The protected may be delayed by {}.", time(expect.max_delay))
+        }
+    };
+    Verdict::new(Question::Delay, !delayed.is_empty(), !problems.is_empty(), answer)
+        .with(delayed.iter().map(|(name, delay)| (format!("p90.{name}"), delay.as_secs_f64())))
+        .with([("allowed", expect.max_delay.as_secs_f64())])
+}
+
+/// For each try, the time until it reached a provider or else ended.
+fn waits<'a>(case: &'a Case) -> impl Iterator<Item = Duration> + 'a {
+    case.seen.tries.iter().map(|tried| {
+        let arrival = case.attempts.iter().map(|attempt| attempt.from).find(|from| *from >= tried.sent);
+        arrival.unwrap_or(tried.ended).min(tried.ended) - tried.sent
+    })
+}

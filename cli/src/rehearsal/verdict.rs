@@ -1,0 +1,77 @@
+//! The seven questions, and the form of their answers.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Question {
+    Protection,
+    Delay,
+    Retries,
+    Fallback,
+    Recovery,
+    Signals,
+    Cost,
+}
+
+impl Question {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Protection => "Which workloads were protected?",
+            Self::Delay => "Which were delayed?",
+            Self::Retries => "Did retries stay bounded?",
+            Self::Fallback => "Was fallback used only where allowed?",
+            Self::Recovery => "Did lower-priority work recover?",
+            Self::Signals => "Did callers get clear signals?",
+            Self::Cost => "Did cost stay within its guardrails?",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finding {
+    Passed,
+    Failed,
+    /// The incident did not put this to the test.
+    NotExercised,
+}
+
+impl Finding {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::Failed => "FAILED",
+            Self::NotExercised => "not exercised",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Verdict {
+    pub question: Question,
+    pub finding: Finding,
+    /// A few sentences with the figures. Users' names stand between backticks.
+    pub answer: String,
+    /// The same figures for programs. Shares are from 0 to 1, and times are in seconds.
+    pub figures: BTreeMap<String, f64>,
+}
+
+impl Verdict {
+    /// A failure counts even if the incident was not meant to exercise the question.
+    pub(super) fn new(question: Question, is_exercised: bool, is_failed: bool, answer: String) -> Self {
+        let finding = match (is_failed, is_exercised) {
+            (true, _) => Finding::Failed,
+            (false, true) => Finding::Passed,
+            (false, false) => Finding::NotExercised,
+        };
+        Self { question, finding, answer, figures: BTreeMap::new() }
+    }
+
+    pub(super) fn with<N: Into<String>>(mut self, figures: impl IntoIterator<Item = (N, f64)>) -> Self {
+        self.figures.extend(figures.into_iter().map(|(name, figure)| (name.into(), figure)));
+        self
+    }
+}

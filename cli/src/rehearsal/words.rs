@@ -1,0 +1,26 @@
+//! Figures as people read them.
+
+use std::time::Duration;
+
+const WIDTH: usize = 100;
+
+/// It says 100% or 0% only of all or none.
+pub fn per_cent(share: f64) -> String {
+    let rounded = (share * 100.0).round();
+    format!("{}%", if 0.0 < share && share < 1.0 { rounded.clamp(1.0, 99.0) } else { rounded })
+}
+
+pub fn time(span: Duration) -> String {
+    match span.as_millis() {
+        millis @ ..1000 => format!("{millis}ms"),
+        _ => format!("{:.1}s", span.as_secs_f64()),
+    }
+}
+
+pub fn money(amount: f64) -> String {
+    if amount < 1.0 { format!("{amount:.4}") } else { format!("{amount:.2}") }
+}
+
+pub fn paragraph(text: &str, indent: &str) -> String {
+    textwrap::fill(text, textwrap::Options::new(WIDTH).initial_indent(indent).subsequent_indent(indent))
+}
