@@ -13,6 +13,7 @@ pytestmark = pytest.mark.both_envoys
 
 NORMAL, OPEN, PROBING, RAMPING = 0, 4, 5, 6
 UNAVAILABLE = (503, "route_unavailable")
+UNAPPROVED = (503, "fallback_unsupported")
 MIN_SAMPLES = 4
 
 
@@ -76,7 +77,7 @@ def test_failures_on_different_workers_add_up_and_open_the_breaker(lab, script, 
         gate.call(sent)
 
     wait_for_stage(gate, OPEN)
-    assert gate.call(chat()).outcome == UNAVAILABLE
+    assert gate.call(chat()).outcome == UNAPPROVED
     assert len(lab.main.seen) == MIN_SAMPLES
 
 
@@ -139,9 +140,13 @@ def test_while_open_approved_work_is_rerouted_and_the_rest_told_when_to_return(l
     assert (rerouted.outcome, rerouted.actions) == (SERVED, {"rerouted"})
     assert rerouted.headers["x-weirgate-model"] == "small"
 
-    for request in [chat(), chat(workload="chat"), chat(workload="classify", class_="background")]:
+    for request, outcome in [
+        (chat(), UNAPPROVED),
+        (chat(workload="chat"), UNAPPROVED),
+        (chat(workload="classify", class_="background"), UNAVAILABLE),
+    ]:
         refusal = gate.call(request)
-        assert refusal.outcome == UNAVAILABLE
+        assert (refusal.outcome, refusal.stage) == (outcome, "open")
         assert 24 <= int(refusal.headers["retry-after"]) <= 38
     assert (lab.main.labels, lab.spare.labels) == ([], ["approved"])
 
@@ -176,7 +181,7 @@ def test_waiters_move_to_the_fallback_or_are_refused_when_it_opens(lab):
 
     last_straw.release()
     assert [call.result().actions for call in moving] == [{"rerouted"}] * 4
-    assert [call.result().outcome for call in stuck] == [UNAVAILABLE] * 4
+    assert [call.result().outcome for call in stuck] == [UNAPPROVED] * 4
     assert [seen.json["model"] for seen in lab.spare.seen] == ["small"] * 4
     assert len(lab.main.seen) == MIN_SAMPLES
 
@@ -206,7 +211,8 @@ def start_probes(lab, script, **settings):
 
 def test_after_the_cooldown_only_the_probes_try_the_pool(lab):
     gate, _ = start_probes(lab, held())
-    assert [gate.call(approved()).actions for _ in range(4)] == [{"rerouted"}] * 4
+    for reply in gate.call_all([approved()] * 4):
+        assert (reply.actions, reply.stage) == ({"rerouted"}, "probing")
     waiter = gate.enqueue(chat())
     assert lab.main.labels == ["probe", "probe"]
 
@@ -218,7 +224,7 @@ def test_a_failed_probe_opens_it_again(lab):
     gate, _ = start_probes(lab, held(fail(500)))
     waiter = gate.enqueue(chat())
     lab.main.last.release()
-    assert waiter.result().outcome == UNAVAILABLE
+    assert waiter.result().outcome == UNAPPROVED
     assert lab.main.labels == ["probe", "probe"]
 
 

@@ -18,7 +18,6 @@ from harness.scripts import fail
 
 KEYS = {"MAIN_KEY": "sk-main-secret", "SPARE_KEY": "sk-spare-secret"}
 KEY_HEADERS = {"authorization", "x-api-key", "api-key", "x-goog-api-key"}
-UNAVAILABLE = (503, "route_unavailable")
 
 
 def start(lab, spare="credential: {env: SPARE_KEY}"):
@@ -119,7 +118,7 @@ def test_a_fallback_with_no_credential_gets_no_key_at_all(lab):
 
 def test_sensitive_data_is_not_rerouted_to_an_untrusted_pool(lab):
     gate = start_with_main_down(lab)
-    assert gate.call(chat(sensitivity="restricted")).outcome == UNAVAILABLE
+    assert gate.call(chat(sensitivity="restricted")).outcome == (503, "fallback_unsupported")
     assert lab.spare.seen == []
 
 

@@ -22,15 +22,18 @@ from cryptography.hazmat.primitives.serialization import (
 from harness.apis import CALLER_KEY, azure_chat, chat, gemini, messages
 from harness.client import SERVED
 from harness.config import TYPE, http_filters, listener
+from harness.scripts import at_first, fail
 
 DENIED = (403, "policy_denied")
+RETRYING = "{critical: {retry: {}}, interactive: {retry: {}}}"
 JWT_SECRET = b"a secret that only these tests know"
 
 
-def start(lab, source, oncall="oncall", edit=None):
+def start(lab, source, oncall="oncall", edit=None, classes="{critical: {}, interactive: {}}"):
     policy = f"""
         identity: {{tenant: {source}}}
         pools: {{main: {{max_active: 4}}}}
+        classes: {classes}
         tenants: {{"{oncall}": {{classes: [critical]}}}}
     """
     return lab.start(policy, edit=edit)
@@ -151,6 +154,7 @@ def test_a_verified_jwt_claim_names_the_tenant(lab, source, payload_key, claims)
 def test_a_jwt_that_envoy_has_not_verified_names_no_one(lab):
     gate = start(lab, "{jwt_claim: sub}")
     assert gate.call(with_jwt({"sub": "oncall"})).outcome == DENIED
+    assert gate.call(posing_as("oncall", chat())).outcome == DENIED
 
 
 @pytest.mark.parametrize(
@@ -170,6 +174,37 @@ def test_a_client_certificate_names_the_tenant(lab, field, oncall):
 
     assert gate.call(chat(), tls=client_tls(authority)).outcome == DENIED
     assert classes(lab.main) == ["critical", "interactive"]
+
+
+def posing_as(name, request):
+    return request.with_headers({"x-weirgate-caller": name})
+
+
+@pytest.mark.both_envoys
+def test_the_front_hop_passes_on_a_verified_claim_and_no_other(lab):
+    source = "{jwt_claim: org.id, jwt_payload: token}"
+    gate = start(lab, source, edit=verify_jwts("token"), classes=RETRYING)
+    lab.main.script = at_first(1, fail(503))
+    assert gate.call(with_jwt({"org": {"id": "oncall"}})).attempts == 2
+    gate.call(posing_as("oncall", with_jwt({"org": {"id": "sales"}})))
+
+    for request in [messages(), with_jwt({"name": "oncall"}), with_jwt({"org": {"id": ""}})]:
+        assert gate.call(posing_as("oncall", request)).outcome == DENIED
+    assert classes(lab.main) == ["critical", "critical", "interactive"]
+    assert all("x-weirgate-caller" not in seen.headers for seen in lab.main.seen)
+
+
+@pytest.mark.both_envoys
+def test_the_front_hop_passes_on_a_certificates_name_and_no_other(lab):
+    authority, oncall = trustme.CA(), "spiffe://mesh.test/oncall"
+    gate = start(lab, "{mtls: uri_san}", oncall, ask_for_client_certificates(authority), RETRYING)
+    lab.main.script = at_first(1, fail(503))
+    for name in ["oncall", "sales"]:
+        tls = client_tls(authority, mesh_certificate(authority, name))
+        assert gate.call(posing_as(oncall, chat()), tls=tls).outcome == SERVED
+
+    assert gate.call(posing_as(oncall, chat()), tls=client_tls(authority)).outcome == DENIED
+    assert classes(lab.main) == ["critical", "critical", "interactive"]
 
 
 def test_an_api_key_names_the_tenant_wherever_an_sdk_puts_it(lab):

@@ -1,7 +1,9 @@
 """The metrics on /stats/prometheus, and their labels."""
 
-from harness.apis import chat
-from harness.scripts import fail, held
+import time
+
+from harness.apis import chat, messages
+from harness.scripts import HOLD, Pause, before_output, fail, held, mid_stream
 
 POLICY = """
 identity: {tenant: {header: x-weirgate-tenant}}
@@ -69,6 +71,36 @@ def test_attempts_are_counted_by_outcome(lab):
     for outcome in ["abandoned", "success", "client_error", "failure", "timeout", "rate_limited"]:
         gate.wait_for("attempts_total", 1, pool="spare", outcome=outcome)
     assert gate.metric("attempts_total") == 6
+
+
+def test_histograms_time_the_wait_the_first_output_and_the_whole(lab):
+    gate = lab.start(POLICY, edit=lambda config: config.update(stats_flush_interval="0.1s"))
+    lab.spare.next(held(), held(), before_output(Pause(0.3)))
+    lab.main.next(mid_stream(HOLD))
+    long_answer = gate.send(chat(model=MODEL, stream=True))
+    for count in [1, 2]:
+        gate.send(chat(model="small", class_="background"))
+        lab.spare.wait_for(count)
+    waiter = gate.enqueue(messages(model="small", stream=True))
+    time.sleep(0.3)
+    lab.spare.release_all()
+    waiter.result()
+    lab.main.release_all()
+    long_answer.result()
+
+    def timings(model):
+        labels = {"class_": "interactive", "model": model}
+        names = ["queue_wait_ms", "first_output_ms", "duration_ms"]
+        for name in names:
+            gate.wait_for(f"{name}_count", 1, **labels)
+            assert gate.metric(f"{name}_bucket", le="+Inf", **labels) == 1
+        return [gate.metric(f"{name}_sum", **labels) for name in names]
+
+    # Envoy keeps two digits of each value.
+    waited, first_output, duration = timings("small")
+    assert min(waited, first_output, duration / 2) >= 290
+    waited, first_output, duration = timings(MODEL)
+    assert duration >= max(waited + first_output + 500, 590)
 
 
 def test_callers_cannot_make_labels_without_bound(lab):

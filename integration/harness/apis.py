@@ -78,6 +78,12 @@ class Api:
     def credential(self, key: str) -> dict[str, str]:
         return {self.key_header: f"Bearer {key}" if self.key_header == "authorization" else key}
 
+    def cap(self, tokens: int) -> dict[str, Any]:
+        """The fields that limit the output."""
+        if self.protocol == "gemini":
+            return {"generationConfig": {"maxOutputTokens": tokens}}
+        return {"max_output_tokens" if self.protocol == "responses" else "max_tokens": tokens}
+
     def _prompt(self) -> dict[str, Any]:
         messages = [{"role": "user", "content": PROMPT}]
         match self.protocol:

@@ -47,6 +47,14 @@ class Reply:
         return self.status, self.headers.get("x-weirgate-reason")
 
     @property
+    def attempts(self) -> int:
+        return int(self.headers["x-weirgate-attempts"])
+
+    @property
+    def stage(self) -> str:
+        return self.headers.get("x-weirgate-stage", "normal")
+
+    @property
     def retry_after(self) -> float:
         return int(self.headers["retry-after-ms"]) / 1000
 

@@ -6,6 +6,7 @@ import socket
 import ssl
 import subprocess
 import time
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict
 from http.client import HTTPConnection
@@ -82,6 +83,11 @@ class Gate:
         self, request: Request, http: type[Call] = Http1, tls: ssl.SSLContext | None = None
     ) -> Reply:
         return self.send(request, http, tls).result()
+
+    def call_all(self, requests: Iterable[Request], http: type[Call] = Http1) -> list[Reply]:
+        """Sends them all before it reads any reply."""
+        calls = [self.send(request, http) for request in requests]
+        return [call.result() for call in calls]
 
     def enqueue(self, request: Request, http: type[Call] = Http1) -> Call:
         """Returns once the request is waiting, which fixes its place in the order of arrival."""

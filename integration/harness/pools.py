@@ -16,6 +16,10 @@ from harness.replies import Usage
 from harness.scripts import held
 from harness.waiting import wait_for
 
+# Each first try earns a retry, so that only the tests of the budget meet it.
+AMPLE_RETRIES = {"budget": "100%"}
+PATIENT_BREAKER = {"min_samples": 10_000}
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -24,9 +28,10 @@ class Terms:
     pool: Config
     tenant: Config
     price: Config
+    own_class: Config
 
 
-def policy_with(base: str, terms_by_name: dict[str, Terms], url: str) -> str:
+def policy_with(base: str, terms_by_name: dict[str, Terms], url: str, spare_url: str) -> str:
     """Adds to `base` a pool, a model and a tenant of each name. Any tenant may use any class."""
     policy: Config = {"pools": {}, "models": {}, "tenants": {}} | yaml.safe_load(base)
     policy["identity"] = {"tenant": {"header": "x-weirgate-tenant"}}
@@ -38,7 +43,22 @@ def policy_with(base: str, terms_by_name: dict[str, Terms], url: str) -> str:
     for tenant in policy["tenants"].values():
         # The first is the default.
         tenant["classes"] = sorted(policy["classes"], key=lambda name: name != "interactive")
+    for name, terms in terms_by_name.items():
+        if terms.own_class:
+            _add_class(policy, name, terms.own_class, spare_url)
     return yaml.safe_dump(policy)
+
+
+def _add_class(policy: Config, name: str, keys: Config, spare_url: str) -> None:
+    """It is its tenant's default. Its fallbacks lead to a pool and model called NAME-spare."""
+    policy["classes"][name] = {"priority": 1} | keys
+    policy["tenants"][name]["classes"].insert(0, name)
+    if "fallback" in keys:
+        spare = f"{name}-spare"
+        policy["pools"][spare] = {"url": spare_url, "max_active": 100}
+        policy["models"][spare] = policy["models"][name] | {"pool": spare}
+        ends = {"from": name, "to": spare}
+        policy["classes"][name]["fallback"] = [ends | entry for entry in keys["fallback"]]
 
 
 @dataclass(frozen=True)
@@ -48,6 +68,7 @@ class Pool:
     name: str
     gate: Gate
     provider: Provider
+    spare: Provider
 
     def request(self, label: str = "", api: Api = chat, **control: Any) -> Request:
         control = {"model": self.name, "tenant": self.name} | control

@@ -20,6 +20,7 @@ from harness.waiting import wait_for
 
 @dataclass(frozen=True)
 class Exchange(Received):
+    arrived: float = field(default_factory=time.monotonic)
     released: threading.Event = field(default_factory=threading.Event)
     hung_up: threading.Event = field(default_factory=threading.Event)
     sent: bytearray = field(default_factory=bytearray)
@@ -71,6 +72,9 @@ class Provider(socketserver.ThreadingTCPServer):
     @property
     def last(self) -> Exchange:
         return self.seen[-1]
+
+    def labelled(self, label: str) -> list[Exchange]:
+        return [exchange for exchange in self.seen if exchange.label == label]
 
     def wait_for(self, count: int) -> Exchange:
         """Waits until `count` requests have arrived in all, and returns that one."""

@@ -1,6 +1,7 @@
 """Scripts for the mock provider. A script turns a request into the steps of its reply."""
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -112,6 +113,37 @@ def mid_stream(*steps: Step) -> Script:
         stream = _stream(request, Usage())
         first, *rest = stream.output
         return [EVENT_STREAM, *stream.opening, first, *steps, *rest, *stream.closing]
+
+    return script
+
+
+def before_output(*steps: Step) -> Script:
+    """A good stream, with `steps` between its openers and its first word."""
+
+    def script(request: Received) -> list[Step]:
+        stream = _stream(request, Usage())
+        return [EVENT_STREAM, *stream.opening, *steps, *stream.output, *stream.closing]
+
+    return script
+
+
+def unfinished(words: int, *steps: Step) -> Script:
+    """A stream that ends after so many words and `steps`, with no closing events."""
+
+    def script(request: Received) -> list[Step]:
+        stream = _stream(request, Usage())
+        return [EVENT_STREAM, *stream.opening, *stream.output[:words], *steps]
+
+    return script
+
+
+def at_first(times: int, failure: Script) -> Script:
+    """Plays `failure` so many times for each label, and then answers."""
+    tries: Counter[str] = Counter()
+
+    def script(request: Received) -> list[Step]:
+        tries[request.label] += 1
+        return (failure if tries[request.label] <= times else ok)(request)
 
     return script
 
