@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Parser};
 use weirgate_cli::drill::{Demo, Drill};
-use weirgate_cli::envoy::{self, Module, Ports};
+use weirgate_cli::envoy::{self, AccessLog, Module, Ports};
 use weirgate_cli::policy_file::PolicyFile;
 use weirgate_cli::serve::serve;
 
@@ -45,6 +45,8 @@ struct Gateway {
     ports: Ports,
     #[command(flatten)]
     module: Module,
+    #[command(flatten)]
+    log: AccessLog,
 }
 
 impl Gateway {
@@ -78,11 +80,11 @@ async fn run(command: Command) -> Result<bool> {
             writeln!(io::stdout(), "{} is valid", policy.display())?;
         }
         Command::Envoy(gateway) => {
-            let config = envoy::render(&gateway.load_policy()?, gateway.ports, &gateway.module)?;
+            let config = envoy::render_logging(&gateway.load_policy()?, gateway.ports, &gateway.module, &gateway.log)?;
             io::stdout().write_all(config.as_bytes())?;
         }
         Command::Serve { gateway, workers } => {
-            serve(&gateway.load_policy()?, gateway.ports, &gateway.module, workers).await?;
+            serve(&gateway.load_policy()?, gateway.ports, &gateway.module, &gateway.log, workers).await?;
         }
         Command::Drill(drill) => return drill.run().await,
         Command::Demo(demo) => return demo.run().await,

@@ -9,11 +9,17 @@ use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use weirgate::{Policy, Upstream};
 
-use crate::envoy::{self, Envoy, Module, Ports};
+use crate::envoy::{self, AccessLog, Envoy, Module, Ports};
 use crate::policy_file::PolicyFile;
 
-pub async fn serve(file: &PolicyFile, ports: Ports, module: &Module, workers: Option<NonZeroU16>) -> Result<()> {
-    let config = envoy::render(file, ports, module)?;
+pub async fn serve(
+    file: &PolicyFile,
+    ports: Ports,
+    module: &Module,
+    log: &AccessLog,
+    workers: Option<NonZeroU16>,
+) -> Result<()> {
+    let config = envoy::render_logging(file, ports, module, log)?;
     require_credentials(file.policy())?;
     module.require()?;
     require_free(ports)?;

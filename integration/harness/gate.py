@@ -43,13 +43,15 @@ class Gate:
         # Connections stay open until the end, so that Envoy deals the next to another worker.
         self._calls: list[Call] = []
         self._log = folder / "envoy.log"
+        self._access_log = folder / "access.log"
         self._admin_address = folder / "admin-address"
         (folder / "envoy.yaml").write_text(yaml.safe_dump(config))
         command = [str(envoy), "--config-path", str(folder / "envoy.yaml")]
         command += ["--concurrency", str(workers), "--disable-hot-restart"]
         command += ["--admin-address-path", str(self._admin_address)]
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
+        command += ["--file-flush-interval-msec", "50"]
+        with self._log.open("wb") as log, self._access_log.open("wb") as records:
+            self._process = subprocess.Popen(command, stdout=records, stderr=log, env=env)
 
     def wait_until_ready(self) -> None:
         wait_for(self._workers_started, True, "Envoy's start")
@@ -63,6 +65,11 @@ class Gate:
     @property
     def log(self) -> str:
         return self._log.read_text(errors="replace")
+
+    def records(self, count: int) -> list[Config]:
+        """The decision records in the access log, once there are exactly `count`."""
+        wait_for(lambda: self._access_log.read_text().count("\n"), count, "decision records")
+        return [json.loads(line) for line in self._access_log.read_text().split("\n")[:count]]
 
     def connect(self) -> socket.socket:
         connection = socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
@@ -143,8 +150,9 @@ class Gate:
         assert self._process.poll() is None, "Envoy has exited"
         assert bool(_PANIC.search(self.log)) == self.expects_panic, "see Envoy's log for a panic"
         self.wait_until_idle()
-        assert PROMPT not in self.log
-        assert CALLER_KEY not in self.log
+        logs = self.log + self._access_log.read_text()
+        assert PROMPT not in logs
+        assert CALLER_KEY not in logs
 
     def stop(self) -> None:
         self.hang_up_all()

@@ -12,6 +12,7 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 use serde_json::{Value, json};
 
+use super::access_log::AccessLog;
 use super::cluster::clusters;
 use crate::policy_file::PolicyFile;
 
@@ -64,7 +65,12 @@ impl Module {
     }
 }
 
+/// With no access log, as drills and benchmarks need it.
 pub fn render(file: &PolicyFile, ports: Ports, module: &Module) -> Result<String> {
+    render_logging(file, ports, module, &AccessLog::NONE)
+}
+
+pub fn render_logging(file: &PolicyFile, ports: Ports, module: &Module, log: &AccessLog) -> Result<String> {
     let policy = file.policy();
     let clusters = clusters(policy)?;
     let needs_roots = clusters.values().any(|cluster| cluster.is_tls);
@@ -79,6 +85,7 @@ pub fn render(file: &PolicyFile, ports: Ports, module: &Module) -> Result<String
         "credentials": policy.upstreams().filter_map(|pool| pool.credential_env).collect::<BTreeSet<_>>(),
         "buffer_bytes": policy.max_body_bytes().saturating_add(BUFFER_HEADROOM_BYTES).min(LARGEST_HTTP2_WINDOW_BYTES),
         "idle_seconds": policy.longest_deadline().as_secs() + IDLE_HEADROOM_SECONDS,
+        "log": log.values()?,
         "labels": weirgate::METRIC_LABELS,
         "has_front": policy.has_retries(),
         "verified_caller": policy.identity_attribute().map(header_format),

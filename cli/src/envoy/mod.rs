@@ -1,8 +1,10 @@
 //! Stock Envoy: its configuration for a policy, and its process.
 
+mod access_log;
 mod cluster;
 mod config;
 mod process;
 
-pub use self::config::{Module, Ports, fill, render};
+pub use self::access_log::AccessLog;
+pub use self::config::{Module, Ports, fill, render, render_logging};
 pub use self::process::Envoy;

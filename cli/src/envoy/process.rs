@@ -41,6 +41,8 @@ impl Envoy {
         command.arg("--config-path").arg(config_file).arg("--admin-address-path").arg(&admin_file);
         // Hot restart takes a machine-wide lock, which would allow only one Envoy at a time.
         command.args(["--disable-hot-restart", "--log-level", "warn"]).stdin(Stdio::null());
+        // By default a record would take up to ten seconds to reach the access log.
+        command.args(["--file-flush-interval-msec", "200"]);
         if let Some(workers) = workers {
             command.args(["--concurrency", &workers.to_string()]);
         }

@@ -1,0 +1,28 @@
+//! Where Envoy writes the decision records.
+
+use std::path::{self, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use serde_json::{Value, json};
+
+#[derive(Args, Clone, Debug)]
+pub struct AccessLog {
+    /// Append each request's decision record to this file [default: stdout]
+    #[arg(long = "access-log", id = "access_log", value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Write no decision records
+    #[arg(long = "no-access-log", id = "no_access_log", conflicts_with = "access_log")]
+    is_off: bool,
+}
+
+impl AccessLog {
+    pub const NONE: Self = Self { file: None, is_off: true };
+
+    /// What the templates need to know.
+    pub(super) fn values(&self) -> Result<Value> {
+        let file = self.file.as_ref().map(path::absolute).transpose()?;
+        let file = file.as_ref().map(|file| file.to_str().context("the access log's path is not UTF-8")).transpose()?;
+        Ok(json!({"is_on": !self.is_off, "file": file}))
+    }
+}
