@@ -11,7 +11,7 @@ use crate::host::Host;
 use crate::id::Id;
 use crate::journal::{Corrupt, Journal};
 use crate::policy::Policy;
-use crate::policy::terms::{ClassTerms, PoolTerms};
+use crate::policy::terms::{ClassTerms, PoolTerms, TenantLimits};
 use crate::refusal::Refusal;
 
 /// The shell's name for a request.
@@ -30,7 +30,9 @@ struct Holding {
 
 pub struct Books<H> {
     pub host: H,
+    name: String,
     journal: Journal,
+    policy: Id,
     loaded_at: Micros,
     pools: Vec<(Id, PoolTerms)>,
     classes: Vec<(Id, ClassTerms)>,
@@ -60,11 +62,13 @@ impl<H: Host> Books<H> {
     /// Touches no shared state, since Envoy also loads the filter just to try it.
     pub fn new(host: H, name: &str, policy: &Policy) -> Self {
         let mut books = Books {
+            name: name.into(),
             journal: Journal::new(name),
+            policy: policy.id,
             loaded_at: host.now(),
             host,
-            pools: policy.pools.iter().map(|pool| (pool.id, pool.terms)).collect(),
-            classes: policy.classes.iter().map(|class| (class.id, class.terms)).collect(),
+            pools: Vec::new(),
+            classes: Vec::new(),
             member: None,
             holdings: HashMap::new(),
             requests: HashMap::new(),
@@ -78,6 +82,10 @@ impl<H: Host> Books<H> {
         };
         books.read_wall_clock();
         books
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     pub fn read_clock(&mut self) -> Micros {
@@ -174,6 +182,10 @@ impl<H: Host> Books<H> {
         }
     }
 
+    pub fn wake_all(&self) {
+        self.ledger().members().filter(|(id, _)| Some(*id) != self.member).for_each(|(id, _)| self.wake(id));
+    }
+
     /// Asks for one poll. Returns false if this worker has no queue yet.
     pub fn wake_self(&mut self) -> bool {
         let Some(member) = self.member else { return false };
@@ -198,6 +210,20 @@ impl<H: Host> Books<H> {
         }
     }
 
+    /// Like `write`, for what is seldom due: the ledger is caught up only if this copy calls for a fact.
+    /// Returns what was noted with the fact, if this worker wrote one.
+    pub fn decide<T>(&mut self, decide: impl Fn(&Self) -> Option<(Fact, T)>) -> Result<Option<T>, Corrupt> {
+        let mut noted = None;
+        if decide(self).is_some() {
+            self.write(|books| {
+                let fact;
+                (fact, noted) = decide(books).unzip();
+                fact
+            })?;
+        }
+        Ok(noted)
+    }
+
     /// Like `write`, for use while the membership itself is in doubt. Returns what `decide` last noted.
     fn insist<T>(&mut self, decide: impl Fn(&Self) -> (Fact, T)) -> Result<T, Corrupt> {
         loop {
@@ -209,9 +235,46 @@ impl<H: Host> Books<H> {
         }
     }
 
-    fn configure(&mut self) -> Result<(), Corrupt> {
+    /// Returns whether this worker is the first to load its policy.
+    pub fn adopt(&mut self) -> Result<bool, Corrupt> {
+        let is_newer = |books: &Self| {
+            books.ledger().overrides().policy.is_none_or(|(policy, at)| policy != books.policy && at <= books.loaded_at)
+        };
+        Ok(self
+            .decide(|books| is_newer(books).then_some((Fact::Adopted(books.policy, books.loaded_at), ())))?
+            .is_some())
+    }
+
+    pub fn has_latest_policy(&self) -> bool {
+        self.ledger().overrides().policy.is_some_and(|(policy, _)| policy == self.policy)
+    }
+
+    /// Stores the policy's text for its successor to compare with. Returns that of the one before.
+    pub fn exchange_document(&self, document: &str) -> Option<Vec<u8>> {
+        let key = self.journal.key("policy");
+        loop {
+            let (earlier, version) = self.host.load(&key).unzip();
+            if self.host.swap(&key, document.as_bytes(), version) {
+                return earlier;
+            }
+        }
+    }
+
+    /// Call before any request, and whenever overrides change the policy.
+    pub fn set_terms(&mut self, policy: &Policy, tenants: Vec<(Id, TenantLimits)>) -> Result<(), Corrupt> {
+        self.pools = policy.pools.iter().map(|pool| (pool.id, pool.terms)).collect();
+        self.classes = policy.classes.iter().map(|class| (class.id, class.terms)).collect();
+        // Every worker with the latest policy speaks with the same authority, whenever it loaded it.
+        if let Some((_, loaded_at)) = self.ledger().overrides().policy.filter(|_| self.has_latest_policy()) {
+            self.loaded_at = loaded_at;
+        }
+        self.configure(if self.has_latest_policy() { tenants } else { Vec::new() })
+    }
+
+    fn configure(&mut self, tenants: Vec<(Id, TenantLimits)>) -> Result<(), Corrupt> {
         self.insist(|it| {
-            (Fact::Configured { loaded_at: it.loaded_at, pools: it.pools.clone(), classes: it.classes.clone() }, ())
+            let (pools, classes, tenants) = (it.pools.clone(), it.classes.clone(), tenants.clone());
+            (Fact::Configured { loaded_at: it.loaded_at, pools, classes, tenants }, ())
         })
     }
 
@@ -221,7 +284,7 @@ impl<H: Host> Books<H> {
         if let Some(name) = self.queue_name(owner) {
             self.host.listen(&name);
         }
-        self.configure()?;
+        self.configure(Vec::new())?;
         // What is running comes first, before any waiter can be given its slot.
         let mut held: Vec<_> = self.holdings.iter().map(|(request, it)| (!it.is_sent, it.ticket, *request)).collect();
         held.sort_unstable();
@@ -299,9 +362,7 @@ impl<H: Host> Books<H> {
     /// Call every `TICK`.
     pub fn tick(&mut self) -> Result<(), Corrupt> {
         self.read_wall_clock();
-        if self.ticks == 0 {
-            self.configure()?;
-        }
+
         self.ticks = self.ticks % TICKS_PER_BEAT + 1;
         self.write(|books| books.member.filter(|_| books.ticks == TICKS_PER_BEAT).map(Fact::Beat))?;
 

@@ -8,6 +8,7 @@ use crate::clock::{self, MILLISECOND, Micros};
 use crate::headers::Headers;
 use crate::id::Id;
 use crate::money::Money;
+use crate::policy::control::Promotion;
 use crate::policy::{Identity, Pattern, Policy, Rule};
 use crate::protocol::endpoint::Endpoint;
 use crate::protocol::keys;
@@ -22,6 +23,13 @@ pub struct Caller {
     pub id: Id,
     /// The policy names this tenant, so it never shares an account or a label with others.
     pub is_known: bool,
+}
+
+impl Caller {
+    /// For a request that shows no tenant.
+    pub fn nobody() -> Caller {
+        Caller { tenant: "none".into(), id: Id::NONE, is_known: true }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -125,7 +133,10 @@ pub fn classify(
             && rule.headers.iter().all(has_header)
     };
     let rules: Vec<_> = policy.rules.iter().filter(matches).collect();
+    let workload = control(headers, "x-weirgate-workload")?.map(str::to_ascii_lowercase);
+    let workload = workload.or_else(|| rules.first()?.sets_workload.clone());
     let class_at = class(policy, caller, control(headers, "x-weirgate-class")?, rules.first().copied())?;
+    let class_at = promoted(policy, caller, workload.as_deref(), class_at);
     let class = &policy.classes[class_at];
 
     let duration = |name| {
@@ -135,10 +146,9 @@ pub fn classify(
         parsed(headers, "x-weirgate-deadline", "a time in Unix milliseconds", |text| text.parse::<u64>().ok())?;
     let until_deadline = deadline.map(|deadline| deadline.saturating_sub(arrived_unix_ms).saturating_mul(MILLISECOND));
     let timeout = duration("x-weirgate-timeout")?.into_iter().chain(until_deadline).fold(class.deadline, Micros::min);
-    let workload = control(headers, "x-weirgate-workload")?.map(str::to_ascii_lowercase);
     Ok(Profile {
         class: class_at,
-        workload: workload.or_else(|| rules.first()?.sets_workload.clone()),
+        workload,
         sensitivities: sensitivities(headers, &rules)?,
         timeout,
         deadline_unix_ms: arrived_unix_ms + timeout / MILLISECOND,
@@ -164,6 +174,15 @@ fn class(policy: &Policy, caller: &Caller, asked: Option<&str>, rule: Option<&Ru
         }
         None => Err(Refusal::invalid(format!("There is no class `{asked}`; use one of: {}.", allowed()))),
     }
+}
+
+/// A promotion only ever raises a class.
+fn promoted(policy: &Policy, caller: &Caller, workload: Option<&str>, class: usize) -> usize {
+    let applies = |promotion: &&Promotion| {
+        promotion.tenant.as_ref().is_none_or(|tenant| *tenant == caller.tenant)
+            && promotion.workload.as_ref().is_none_or(|name| Some(name.as_str()) == workload)
+    };
+    policy.promotions.iter().filter(applies).map(|promotion| promotion.to).fold(class, usize::min)
 }
 
 /// Every matching rule counts here, or a caller could shed a sensitivity by matching an earlier rule.

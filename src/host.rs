@@ -24,6 +24,11 @@ pub trait Host {
     fn add_to_counter(&self, metric: u32, amount: u64);
     /// Sets a gauge, or adds a sample to a histogram.
     fn record(&self, metric: u32, value: u64);
+
+    /// Meshes log only warnings by default, and the audit trail must not be lost.
+    fn audit(&self, line: &str) {
+        log::warn!("{line}");
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

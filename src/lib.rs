@@ -5,6 +5,7 @@
 
 mod admission;
 mod allowance;
+mod audit;
 mod average;
 mod books;
 mod classify;

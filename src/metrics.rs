@@ -10,10 +10,13 @@ use crate::health::Outcome;
 use crate::host::{Host, MetricKind};
 use crate::id::Id;
 use crate::money::{Money, Usage};
+use crate::policy::control::Power;
 use crate::policy::{Policy, Pool};
+use crate::refusal::Reason;
 
 /// Every label that a metric name can carry, for Envoy's `stats_tags`.
-pub const METRIC_LABELS: &[&str] = &["action", "class", "kind", "model", "outcome", "pool", "reason", "tenant"];
+pub const METRIC_LABELS: &[&str] =
+    &["action", "class", "kind", "model", "outcome", "policy", "pool", "reason", "tenant"];
 
 /// How many tenants, and how many models, get a label of their own without being listed in the policy.
 const MAX_UNLISTED: usize = 64;
@@ -34,6 +37,9 @@ pub struct Subject<'a> {
     pub tenant: Name<'a>,
     pub model: Name<'a>,
 }
+
+/// An action, and the reason for it.
+type Verdict = (&'static str, Option<Reason>);
 
 #[derive(Clone, Copy)]
 pub enum Timing {
@@ -72,6 +78,8 @@ struct Key {
 
 #[derive(Default)]
 pub struct Metrics {
+    /// The label that every name starts with, if the policy has a name.
+    prefix: String,
     handles: HashMap<Key, Option<u32>>,
     /// The fractions of a millionth that each cost counter is still owed.
     carried: HashMap<u32, Money>,
@@ -81,6 +89,12 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    pub fn new(policy: &Policy) -> Metrics {
+        Metrics {
+            prefix: policy.name.as_ref().map(|name| labelled("policy", name)).unwrap_or_default(),
+            ..Metrics::default()
+        }
+    }
     fn handle(
         &mut self,
         host: &impl Host,
@@ -102,13 +116,16 @@ impl Metrics {
             return self.handle(host, metric, &names, words);
         }
         let labels = names.iter().map(|(label, name)| (*label, name.1)).chain(words.iter().copied());
-        let labels: String = labels.map(|(label, value)| format!("{label}=.={};.;", plain(value))).collect();
+        let labels: String = labels.map(|(label, value)| labelled(label, value)).collect();
         let kind = match metric {
             _ if metric.ends_with("_total") => MetricKind::Counter,
             _ if Timing::ALL.iter().any(|timing| timing.name() == metric) => MetricKind::Histogram,
             _ => MetricKind::Gauge,
         };
-        *self.handles.entry(key).or_insert(host.define_metric(kind, &format!("weirgate.{labels}{metric}")))
+        *self
+            .handles
+            .entry(key)
+            .or_insert(host.define_metric(kind, &format!("weirgate.{}{labels}{metric}", self.prefix)))
     }
 
     fn add(
@@ -124,15 +141,18 @@ impl Metrics {
         }
     }
 
-    pub fn count_request(
-        &mut self,
-        host: &impl Host,
-        subject: Subject,
-        action: &'static str,
-        reason: Option<&'static str>,
-    ) {
+    /// `would` is what a policy that only observes would have done.
+    pub fn count_request(&mut self, host: &impl Host, subject: Subject, done: Verdict, would: Option<Verdict>) {
         let names = [("class", subject.class), ("tenant", subject.tenant), ("model", subject.model)];
-        self.add(host, "requests_total", &names, &[("action", action), ("reason", reason.unwrap_or(NONE.1))], 1);
+        for (metric, (action, reason)) in
+            [("requests_total", done)].into_iter().chain(would.map(|it| ("observed_total", it)))
+        {
+            self.add(host, metric, &names, &[("action", action), ("reason", reason.map_or(NONE.1, Reason::name))], 1);
+        }
+    }
+
+    pub fn count_scarcity(&mut self, host: &impl Host, pool: Id, name: &str) {
+        self.add(host, "scarcity_events_total", &[("pool", Name(pool, name))], &[], 1);
     }
 
     pub fn time(&mut self, host: &impl Host, subject: Subject, timing: Timing, took: Micros) {
@@ -182,10 +202,17 @@ impl Metrics {
                 books.host.record(handle, value);
             }
         };
+        if policy.can_be_overridden() || ledger.overrides().revision > 0 {
+            for power in Power::ALL {
+                let count = ledger.overrides().active.iter().filter(|active| active.order.power == power).count();
+                set("overrides", &[("kind", Name(Id::of(power.name()), power.name()))], count as u64);
+            }
+        }
         for pool in &policy.pools {
             let name = ("pool", Name(pool.id, &pool.name));
             set("active", &[name], ledger.active(pool.id).into());
             set("limit", &[name], ledger.limit(pool.id, now).unwrap_or(0).into());
+            set("scarce", &[name], ledger.scarcity().open.contains_key(&pool.id).into());
             set("pool_stage", &[name], ledger.stage(pool.id, now) as u64);
             for class in &policy.classes {
                 let (names, (queued, oldest)) =
@@ -197,8 +224,9 @@ impl Metrics {
     }
 }
 
-/// Keeps a caller's text from closing its label or forging another.
-fn plain(value: &str) -> String {
+/// A caller's text cannot close its label or forge another.
+fn labelled(label: &str, value: &str) -> String {
     let is_safe = |letter: char| letter.is_ascii_alphanumeric() || "._-/@,+".contains(letter);
-    value.chars().take(128).map(|letter| if is_safe(letter) { letter } else { '_' }).collect()
+    let value: String = value.chars().take(128).map(|letter| if is_safe(letter) { letter } else { '_' }).collect();
+    format!("{label}=.={value};.;")
 }

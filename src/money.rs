@@ -70,6 +70,19 @@ pub struct Usage {
     pub output: u64,
 }
 
+impl Add for Usage {
+    type Output = Usage;
+
+    fn add(self, other: Usage) -> Usage {
+        Usage {
+            input: self.input + other.input,
+            cache_read: self.cache_read + other.cache_read,
+            cache_write: self.cache_write + other.cache_write,
+            output: self.output + other.output,
+        }
+    }
+}
+
 impl Usage {
     pub fn total(&self) -> u64 {
         self.input + self.cache_read + self.cache_write + self.output

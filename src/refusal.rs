@@ -61,6 +61,10 @@ impl Reason {
         self.row().1
     }
 
+    pub fn shows_scarcity(self) -> bool {
+        self.is_worth_retrying() && !matches!(self, Self::DuplicateInFlight | Self::StoreUnavailable)
+    }
+
     pub fn is_worth_retrying(self) -> bool {
         self.row().2
     }

@@ -53,6 +53,10 @@ pub struct Account {
 }
 
 impl Account {
+    fn set_limits(&mut self, limits: TenantLimits) {
+        self.limits = limits;
+        self.meters.configure(limits.requests, limits.tokens);
+    }
     pub fn restraint(&self, claim: &Claim, priority: u32, ticket: TicketId, now: Moment) -> Option<Restraint> {
         let funds = self.limits.budget.map(|budget| self.purse.funds(&budget, claim.price, now.hour));
         if let Some(funds @ (Funds::Held | Funds::Spent)) = funds {
@@ -130,11 +134,17 @@ impl Accounts {
     pub fn prepare(&mut self, claim: &Claim, now: Micros) {
         let Some((_, limits)) = claim.account.as_deref() else { return };
         if self.get(claim).is_none_or(|account| account.limits != *limits) {
-            self.edit(claim, now, |account| {
-                account.limits = *limits;
-                account.meters.configure(limits.requests, limits.tokens);
-            });
+            self.edit(claim, now, |account| account.set_limits(*limits));
         }
+    }
+
+    /// For a tenant whose waiters should not have to wait for its next claim.
+    pub fn set_limits(&mut self, tenant: Id, limits: TenantLimits) {
+        self.open.get_mut(&tenant).into_iter().for_each(|account| account.set_limits(limits));
+    }
+
+    pub fn purse(&self, tenant: Id) -> Option<Purse> {
+        self.open.get(&tenant).map(|account| account.purse)
     }
 
     pub fn edit(&mut self, claim: &Claim, now: Micros, change: impl FnOnce(&mut Account)) {

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::idempotency::{Key, KeyFate};
+use super::overrides::Override;
+use super::scarcity::Impact;
 use crate::clock::Micros;
 use crate::health::{Outcome, Stage, Timed, Workpiece};
 use crate::id::Id;
@@ -33,6 +35,8 @@ pub enum Fact {
         loaded_at: Micros,
         pools: Vec<(Id, PoolTerms)>,
         classes: Vec<(Id, ClassTerms)>,
+        /// Those whose limits an override has changed. Other tenants bring theirs with each claim.
+        tenants: Vec<(Id, TenantLimits)>,
     },
     Joined {
         loaded_at: Micros,
@@ -66,6 +70,19 @@ pub enum Fact {
     Staged(Id, Stage),
     /// A class has spent one retry of its budget.
     Retried(Id),
+    /// A policy other than the latest has been loaded, at this time.
+    Adopted(Id, Micros),
+    Imposed(Box<Override>),
+    Lifted(u64),
+    /// A pool's stage is in the audit trail.
+    Announced(Id, Stage),
+    /// A pool is scarce, with this impact on each class since the worker last said so.
+    Strained {
+        pool: Id,
+        impact: Vec<(Id, Impact)>,
+        unix_ms: u64,
+    },
+    Eased(Id),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

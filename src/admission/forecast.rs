@@ -87,11 +87,7 @@ impl Ledger {
             is_measured: is_measured && for_pool >= for_tenant,
             for_rates: for_rates(false),
             for_rates_at_best: for_rates(true),
-            for_pause: if shortage == Some(Shortage::Paused) {
-                pool.health.ladder.pause_left(&pool.terms, now)
-            } else {
-                0
-            },
+            for_pause: if shortage == Some(Shortage::Paused) { pool.pause_left(queue, now) } else { 0 },
         }
     }
 }

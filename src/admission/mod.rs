@@ -12,12 +12,14 @@ mod habits;
 pub mod idempotency;
 mod lanes;
 mod meter;
+pub mod overrides;
 mod parking;
 mod pool;
 mod preemption;
 mod purse;
 mod queue;
 mod retry_budget;
+pub mod scarcity;
 mod schedule;
 mod shares;
 mod traffic;
@@ -32,10 +34,12 @@ pub use self::arrival::Verdict;
 use self::fact::{Claim, Dismissal, Entry, Fact, Label, MemberId, Moment, Settlement, TicketId};
 use self::habits::Habits;
 use self::idempotency::{KeyFate, Keys};
+use self::overrides::Overrides;
 use self::parking::Parking;
 use self::pool::{Pool, Run};
 use self::purse::Purse;
 use self::retry_budget::RetryBudget;
+use self::scarcity::Scarcity;
 pub use self::schedule::Plan;
 pub use self::view::{Availability, Standing};
 use crate::clock::Micros;
@@ -81,6 +85,8 @@ pub struct Ledger {
     class_purses: BTreeMap<Id, Purse>,
     retry_budgets: BTreeMap<Id, RetryBudget>,
     keys: Keys,
+    overrides: Overrides,
+    scarcity: Scarcity,
     parking: Parking,
     habits: Habits,
     labels: BTreeMap<Label, BTreeSet<Id>>,
@@ -95,7 +101,21 @@ impl Ledger {
             Fact::Started(ticket) => return self.start(ticket),
             Fact::Dismissed(ticket, why) => return self.dismiss(ticket, why),
             Fact::Preempted(ticket) => return self.preempt(ticket),
-            Fact::Configured { loaded_at, pools, classes } => self.configure(loaded_at, &pools, &classes),
+            Fact::Configured { loaded_at, pools, classes, tenants } => {
+                self.configure(loaded_at, &pools, &classes);
+                for (tenant, limits) in tenants {
+                    self.accounts.set_limits(tenant, limits);
+                    self.unpark(tenant);
+                }
+            }
+            Fact::Adopted(policy, loaded_at) => self.overrides.policy = Some((policy, loaded_at)),
+            Fact::Imposed(imposed) => self.overrides.add(*imposed),
+            Fact::Lifted(id) => self.overrides.remove(id),
+            Fact::Announced(pool, stage) => self.pools.get_mut(&pool)?.announced_stage = stage,
+            Fact::Strained { pool, impact, unix_ms } => {
+                self.scarcity.note(pool, self.stage(pool, now.at), &impact, unix_ms, now.at);
+            }
+            Fact::Eased(pool) => self.scarcity.end(pool),
             Fact::Joined { loaded_at } => self.join(loaded_at),
             Fact::Beat(member) => self.members.get_mut(&member)?.beats += 1,
             Fact::Left(member) => self.remove_member(member),

@@ -9,7 +9,7 @@ use super::meter::{Meter, Meters};
 use super::queue::Queue;
 use crate::average::Average;
 use crate::clock::{Micros, SECOND};
-use crate::health::{Health, Outcome, Sample, Timed};
+use crate::health::{Health, Outcome, Sample, Stage, Timed};
 use crate::id::Id;
 use crate::policy::terms::{ClassTerms, PoolTerms};
 use crate::protocol::reply::limits::Measure;
@@ -45,6 +45,7 @@ pub struct Pool {
     pub preemptions: Meter,
     /// Preempted requests that have not ended yet.
     pub stopping: u32,
+    pub announced_stage: Stage,
 }
 
 impl Pool {
@@ -59,6 +60,7 @@ impl Pool {
             holds: Average::default(),
             preemptions: Meter::new(Measure::Requests, terms.preemptions),
             stopping: 0,
+            announced_stage: Stage::Normal,
         }
     }
 
@@ -126,7 +128,7 @@ impl Pool {
         let (queue, demand) = (self.queue(claim.class)?, Demand::of(claim.tokens));
         let work = self.work(demand, self.expected_hold(queue, claim), now);
         let bound = self.credit_bound(queue, work, now);
-        let is_stoppable = queue.terms.preemptible && !self.is_owed(queue, claim, now);
+        let is_stoppable = queue.terms.preemptible && !queue.terms.is_observed && !self.is_owed(queue, claim, now);
         let queue = self.queue_mut(claim.class)?;
         queue.active += 1;
         queue.lanes.start(claim, work);

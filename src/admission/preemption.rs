@@ -20,7 +20,10 @@ impl Pool {
         let mut above_share = below.filter(|other| {
             f64::from(other.active.saturating_sub(self.stopping)) > self.share_of_slots(other, now).floor()
         });
-        above_share.find_map(|other| other.stoppable.last()).map(|(_, ticket)| *ticket)
+        above_share
+            .find_map(|other| other.stoppable.last())
+            .map(|(_, ticket)| *ticket)
+            .filter(|_| !queue.terms.is_observed)
     }
 
     /// For a class whose next waiter lacks only a slot.

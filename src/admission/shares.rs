@@ -6,7 +6,7 @@ use super::meter::Meter;
 use super::pool::Pool;
 use super::queue::Queue;
 use super::traffic::DRAW_SPAN;
-use crate::clock::Micros;
+use crate::clock::{Micros, SECOND};
 
 /// A wait is harmless if it is within both this part of the class's `max_wait` and this part of its own running time.
 const HARMLESS_WAIT: (f64, f64) = (0.1, 0.25);
@@ -17,6 +17,7 @@ const FLEX: f64 = 0.2;
 const SMALL_BURST: f64 = 4.0;
 /// Keeps a share such as 10% of 30 from rounding up to 4.
 const ROUNDING: f64 = 1e-9;
+const ESCALATION_GUESS: Micros = 30 * SECOND;
 
 /// What keeps a request from starting at its pool.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,9 +50,19 @@ impl Pool {
         let ladder = &self.health.ladder;
         let deferrable =
             || self.queues.iter().filter(|other| other.terms.deferrable).map(|other| other.active).sum::<u32>();
-        queue.terms.deferrable
-            && ladder.deferrable_limit(&self.terms, now).is_some_and(|limit| deferrable() >= limit)
-            && !ladder.wants_scout(&self.terms, self.active, now)
+        now < queue.terms.paused_until
+            || queue.terms.deferrable
+                && ladder.deferrable_limit(&self.terms, now).is_some_and(|limit| deferrable() >= limit)
+                && !ladder.wants_scout(&self.terms, self.active, now)
+    }
+
+    /// The soonest that the class's pause can end, or a guess if an escalation made it.
+    pub fn pause_left(&self, queue: &Queue, now: Micros) -> Micros {
+        let by_override = match queue.terms.paused_until {
+            Micros::MAX => ESCALATION_GUESS,
+            until => until.saturating_sub(now),
+        };
+        by_override.max(if queue.terms.deferrable { self.health.ladder.pause_left(&self.terms, now) } else { 0 })
     }
 
     /// The classes whose reserve holds against `queue`, from the top down.

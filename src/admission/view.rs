@@ -3,14 +3,17 @@
 use super::fact::{Claim, Dismissal, Label, MemberId, Moment, TicketId};
 use super::forecast::Forecast;
 use super::habits::Habits;
+use super::overrides::Overrides;
 use super::pool::Pool;
 use super::purse::Purse;
 use super::queue::Queue;
+use super::scarcity::Scarcity;
 use super::{Ledger, Member, State};
 use crate::clock::Micros;
 use crate::health::{Phase, Stage};
 use crate::id::Id;
 use crate::money::Money;
+use crate::policy::control::Payer;
 use crate::policy::terms::Budget;
 use crate::protocol::reply::limits::Measure;
 
@@ -155,6 +158,39 @@ impl Ledger {
     pub fn queued(&self, pool: Id, class: Id) -> (u32, Option<Micros>) {
         let queue = self.pools.get(&pool).and_then(|pool| pool.queue(class));
         queue.map_or((0, None), |queue| (queue.waiting(), queue.by_arrival.first().map(|(arrived, _)| *arrived)))
+    }
+
+    /// The same, over all classes.
+    pub fn waiters(&self, pool: Id) -> (u32, Option<Micros>) {
+        let queues = self.pools.get(&pool).into_iter().flat_map(|pool| &pool.queues);
+        let oldest = queues.clone().filter_map(|queue| queue.by_arrival.first()).map(|(arrived, _)| *arrived).min();
+        (queues.map(Queue::waiting).sum(), oldest)
+    }
+
+    /// How many of the class's requests run there, and whether it is paused.
+    pub fn class_at(&self, pool: Id, class: Id, now: Micros) -> (u32, bool) {
+        let place = self.pools.get(&pool).and_then(|pool| Some((pool, pool.queue(class)?)));
+        place.map_or((0, false), |(pool, queue)| (queue.active, pool.pause_left(queue, now) > 0))
+    }
+
+    pub fn announced_stage(&self, pool: Id) -> Stage {
+        self.pools.get(&pool).map_or(Stage::Normal, |pool| pool.announced_stage)
+    }
+
+    pub fn overrides(&self) -> &Overrides {
+        &self.overrides
+    }
+
+    pub fn scarcity(&self) -> &Scarcity {
+        &self.scarcity
+    }
+
+    pub fn unspent(&self, payer: Payer, budget: &Budget, hour: u32) -> Money {
+        let purse = match payer {
+            Payer::Tenant(tenant) => self.accounts.purse(tenant),
+            Payer::Class(class) => self.class_purses.get(&class).copied(),
+        };
+        purse.unwrap_or_default().unspent(budget, hour)
     }
 
     pub fn has_account_room(&self, tenant: Id) -> bool {

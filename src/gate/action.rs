@@ -58,6 +58,11 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub(super) fn json(status: u16, body: &serde_json::Value) -> Reply {
+        let headers =
+            vec![("content-type".into(), "application/json".into()), ("cache-control".into(), "no-store".into())];
+        Reply { status, headers, body: body.to_string() }
+    }
     /// `headers` holds whatever else the caller should be told.
     pub(super) fn refusing(
         vendor: Vendor,

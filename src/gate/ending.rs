@@ -1,23 +1,22 @@
 //! The one place where a request that has ended gives back what it holds, and is charged and counted.
 
 use super::call::{Attempt, Call};
+use super::decision::{Charge, Decision, subject};
 use super::retrying::may_have_acted;
 use super::running::{Flight, Stop};
 use super::{Gate, Stage};
-use crate::admission::fact::{Label, Settlement};
+use crate::admission::fact::{Settlement, Tokens};
 use crate::admission::idempotency::KeyFate;
 use crate::allowance::{self, narrow};
-use crate::books::{Books, RequestId};
+use crate::books::RequestId;
 use crate::clock::{Micros, SECOND};
 use crate::health::Outcome;
 use crate::host::Host;
-use crate::id::Id;
-use crate::metrics::{self, NONE, Name, Subject, Timing};
-use crate::money::{Money, Usage};
-use crate::policy::{Class, Policy};
+use crate::metrics::Timing;
+use crate::money::Money;
+use crate::policy::Class;
 use crate::protocol::reply::{Fault, Seen, Watch};
 use crate::refusal::{Reason, Refusal};
-use crate::route::Route;
 
 /// How long after its backoff a retry's `Idempotency-Key` is kept for it.
 const KEY_GRACE: Micros = SECOND;
@@ -50,6 +49,15 @@ fn outcome(class: &Class, call: &Call, flight: &Flight, details: impl Fn() -> St
     }
 }
 
+fn decision(attempt: &Attempt, flight: &Flight) -> Decision {
+    match flight.stop.filter(|_| flight.would.is_none()) {
+        Some(Stop::Refused(reason)) => Decision::refused(reason),
+        Some(Stop::Unreachable | Stop::Broken) => Decision::refused(Reason::RouteUnavailable),
+        Some(Stop::Cut(reason)) => Decision { action: attempt.action(), reason: Some(reason) },
+        Some(Stop::Intercepted) | None => Decision::to(attempt.action()),
+    }
+}
+
 /// A key is spent unless nothing came of the request, and its caller was told so.
 fn key_fate(call: &Call, flight: &Flight) -> KeyFate {
     let has_failed_empty = flight.has_failed_unseen
@@ -63,29 +71,44 @@ fn key_fate(call: &Call, flight: &Flight) -> KeyFate {
 }
 
 impl<H: Host> Gate<H> {
-    pub(super) fn settle(&mut self, id: RequestId, stage: Stage, details: impl Fn() -> String) {
-        match stage {
+    /// Returns the request's record, unless another attempt follows.
+    pub(super) fn settle(&mut self, id: RequestId, stage: Stage, details: impl Fn() -> String) -> Option<String> {
+        Some(match stage {
+            Stage::Decided(record) => record,
             Stage::Reading(head) if details() == "request_payload_too_large" => {
-                self.count_head(&head, "refused", Some(Reason::TooLarge))
+                self.conclude_head(&head, Decision::refused(Reason::TooLarge), None)
             }
-            Stage::Reading(head) => self.count_head(&head, "abandoned", None),
+            Stage::Reading(head) => self.conclude_head(&head, Decision::to("abandoned"), None),
             Stage::BackingOff(call) | Stage::Waiting(call, _) => {
                 self.release(id, Settlement::UNSENT);
-                self.count_call(&call, &call.primary, "abandoned", None);
+                self.conclude(&call, None, Decision::to("abandoned"))
             }
-            Stage::Running(call, attempt, mut flight) => {
+            Stage::Running(mut call, attempt, mut flight) => {
                 // Envoy answers a reset under held headers by itself, and shows the filter only this.
                 if flight.held_start.is_some() && flight.stop.is_none() && details().starts_with("upstream_reset") {
                     flight.stop = Some(Stop::Broken);
                     self.answer_failure(id, (&call, &attempt, &mut flight), Refusal::broken());
                 }
                 let outcome = outcome(call.class(&self.policy), &call, &flight, details);
-                self.settle_attempt(id, &call, &attempt, &flight, outcome);
+                let charge = self.settle_attempt(id, &call, &attempt, &flight, outcome);
+                call.tries.charge.add(charge);
+                if flight.retried_at.is_some() {
+                    self.front.as_mut()?.carry_over(call.tries.stamp?, call.tries.charge);
+                    return None;
+                }
+                self.conclude(&call, Some((&attempt, &flight)), decision(&attempt, &flight))
             }
-        }
+        })
     }
 
-    fn settle_attempt(&mut self, id: RequestId, call: &Call, attempt: &Attempt, flight: &Flight, outcome: Outcome) {
+    fn settle_attempt(
+        &mut self,
+        id: RequestId,
+        call: &Call,
+        attempt: &Attempt,
+        flight: &Flight,
+        outcome: Outcome,
+    ) -> Charge {
         let seen = flight.seen();
         let never_ran = matches!(flight.stop, Some(Stop::Unreachable | Stop::Intercepted))
             || seen.is_some_and(|seen| {
@@ -93,10 +116,11 @@ impl<H: Host> Gate<H> {
             });
         let is_whole =
             outcome == Outcome::Success || seen.is_some_and(|seen| seen.fault().is_some() && !seen.has_output());
-        let (usage, is_estimate) = match self.books.claim(id) {
-            Some(claim) if !never_ran => allowance::charge(claim.tokens, seen, is_whole),
-            _ => (Usage::default(), false),
-        };
+        // An observed request may have run with no ticket.
+        let unplanned = || Tokens { input: narrow(call.body.prompt.tokens()), ..Tokens::default() };
+        let expected = self.books.claim(id).map_or_else(unplanned, |claim| claim.tokens);
+        let (usage, is_estimate) =
+            if never_ran { Default::default() } else { allowance::charge(expected, seen, is_whole) };
         let cost = attempt.route.model(&self.policy).price.map_or(Money::ZERO, |price| price.of(&usage));
         let is_success = outcome == Outcome::Success;
         let first_output = flight.first_output.filter(|_| is_success || call.streams());
@@ -113,7 +137,7 @@ impl<H: Host> Gate<H> {
         };
         self.release(id, settlement);
 
-        let subject = Self::subject(&self.policy, &mut self.books, call, &attempt.route);
+        let subject = subject(&self.policy, &mut self.books, call, &attempt.route);
         let (metrics, host) = (&mut self.metrics, &self.books.host);
         metrics.count_attempt(host, attempt.route.pool(&self.policy), outcome);
         metrics.count_usage(host, subject, usage, is_estimate, cost);
@@ -121,41 +145,14 @@ impl<H: Host> Gate<H> {
         if let Some(took) = first_output {
             metrics.time(host, subject, Timing::FirstOutput, took);
         }
-        if flight.retried_at.is_some() {
-            return;
+        if flight.retried_at.is_none() {
+            metrics.time(host, subject, Timing::Duration, self.books.now() - call.tries.arrived);
         }
-        let (action, reason) = match flight.stop {
-            Some(Stop::Refused(reason)) => ("refused", Some(reason)),
-            Some(Stop::Unreachable | Stop::Broken) => ("refused", Some(Reason::RouteUnavailable)),
-            Some(Stop::Cut(reason)) => (attempt.action(), Some(reason)),
-            Some(Stop::Intercepted) | None => (attempt.action(), None),
-        };
-        metrics.count_request(host, subject, action, reason.map(Reason::name));
-        metrics.time(host, subject, Timing::Duration, self.books.now() - call.tries.arrived);
+        Charge { usage, cost, is_estimate }
     }
 
     pub(super) fn release(&mut self, id: RequestId, settlement: Settlement) {
         let released = self.books.release(id, settlement);
         self.note(released);
-    }
-
-    pub(super) fn count_call(&mut self, call: &Call, route: &Route, action: &'static str, reason: Option<Reason>) {
-        let subject = Self::subject(&self.policy, &mut self.books, call, route);
-        self.metrics.count_request(&self.books.host, subject, action, reason.map(Reason::name));
-    }
-
-    pub(super) fn subject<'a>(
-        policy: &'a Policy,
-        books: &mut Books<H>,
-        call: &'a Call,
-        route: &'a Route,
-    ) -> Subject<'a> {
-        let (class, model) = (call.class(policy), route.model(policy));
-        let model = match route.name.as_str() {
-            "" => NONE,
-            name if model.name.is_exact() => Name(model.id, name),
-            name => metrics::label(books, Label::Model, Name(Id::of(name), name)),
-        };
-        Subject { class: Name(class.id, &class.name), tenant: Self::tenant_label(books, &call.caller), model }
     }
 }

@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use hashbrown::HashMap;
 
 use super::action::Reply;
+use super::decision::Charge;
 use super::retrying::Tries;
 use crate::clock::{Micros, SECOND};
 use crate::headers::Headers;
@@ -32,12 +33,12 @@ pub(super) enum Sequel {
 
 #[derive(Default)]
 pub(super) struct Front {
-    sequels: HashMap<(Id, u32), Sequel>,
-    by_age: VecDeque<(Micros, (Id, u32))>,
+    sequels: HashMap<Stamp, Sequel>,
+    by_age: VecDeque<(Micros, Stamp)>,
 }
 
 /// Which attempt of which request this is.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Stamp {
     request: Id,
     attempt: u32,
@@ -46,6 +47,10 @@ pub(super) struct Stamp {
 impl Stamp {
     pub fn of(headers: &Headers) -> Option<Stamp> {
         Some(Stamp { request: Id::of(headers.text(REQUEST)?), attempt: headers.text(ATTEMPT)?.parse().ok()? })
+    }
+
+    fn next(self) -> Stamp {
+        Stamp { attempt: self.attempt.saturating_add(1), ..self }
     }
 
     pub fn is_first(self) -> bool {
@@ -66,12 +71,19 @@ impl Front {
         } {
             self.sequels.remove(&old);
         }
-        let next = (after.request, after.attempt.saturating_add(1));
+        let next = after.next();
         self.by_age.push_back((now, next));
         self.sequels.insert(next, sequel);
     }
 
+    /// An attempt is charged when it ends, which is just after its sequel was planned.
+    pub fn carry_over(&mut self, after: Stamp, charge: Charge) {
+        if let Some(Sequel::Retry(tries)) = self.sequels.get_mut(&after.next()) {
+            tries.charge = charge;
+        }
+    }
+
     pub fn take(&mut self, stamp: Stamp) -> Option<Sequel> {
-        self.sequels.remove(&(stamp.request, stamp.attempt))
+        self.sequels.remove(&stamp)
     }
 }

@@ -3,11 +3,15 @@
 //! A request is read (`reading`), takes a ticket and perhaps waits (`waiting`), is sent on (`outbound`),
 //! is timed (`running`) while its reply passes (`replying`), and is settled (`ending`). Behind a `front`
 //! hop, an attempt that fails can be followed by another (`retrying`), which takes the same path.
+//! Between requests, each tick follows the overrides (`steering`) and the pools' stages (`watching`).
 
 mod action;
 mod call;
+mod decision;
 mod ending;
 mod front;
+mod observing;
+mod operating;
 mod outbound;
 mod own_routes;
 mod passing;
@@ -16,7 +20,10 @@ mod receipt;
 mod replying;
 mod retrying;
 mod running;
+mod status;
+mod steering;
 mod waiting;
+mod watching;
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -25,9 +32,12 @@ use hashbrown::HashMap;
 pub use self::action::{Action, HeaderEdit, Reply, ReplyPiece, ReplyStart};
 use self::call::{Attempt, Call};
 use self::front::Front;
+use self::operating::Strangers;
 use self::reading::Head;
 use self::running::Flight;
-use crate::admission::fact::Fact;
+use self::steering::Steering;
+use self::watching::Tally;
+use crate::audit::Event;
 use crate::books::{Books, RequestId, TICK};
 use crate::clock::Micros;
 use crate::headers::Headers;
@@ -44,6 +54,8 @@ enum Stage {
     BackingOff(Box<Call>),
     Waiting(Box<Call>, Attempt),
     Running(Box<Call>, Attempt, Box<Flight>),
+    /// The gate is done with it, and keeps only its record until Envoy is too.
+    Decided(String),
 }
 
 /// What one step did to a request: the stage to keep and when to look at it again, and what the shell must do.
@@ -57,8 +69,8 @@ impl Step {
         Step { next: Some((stage, due)), action: None }
     }
 
-    fn finish(action: Action) -> Step {
-        Step { next: None, action: Some(action) }
+    fn finish(action: Action, record: Option<String>) -> Step {
+        Step { next: record.map(|record| (Stage::Decided(record), Micros::MAX)), action: Some(action) }
     }
 }
 
@@ -69,6 +81,9 @@ pub struct Gate<H> {
     books: Books<H>,
     metrics: Metrics,
     front: Option<Front>,
+    steering: Steering,
+    tally: Tally,
+    strangers: Strangers,
     random: fastrand::Rng,
     requests: HashMap<RequestId, (Stage, Micros)>,
     timers: BTreeSet<(Micros, RequestId)>,
@@ -79,7 +94,7 @@ pub struct Gate<H> {
 }
 
 impl<H: Host> Gate<H> {
-    /// Gates with the same `name` share their limits. `variable` reads the environment.
+    /// Gates with the same `name` share their limits, unless the policy has a name of its own. `variable` reads the environment.
     pub fn new(
         host: H,
         name: &str,
@@ -89,9 +104,12 @@ impl<H: Host> Gate<H> {
     ) -> Result<Self, PolicyError> {
         Ok(Gate {
             keys: policy.keys(variable)?,
-            books: Books::new(host, name, &policy),
+            books: Books::new(host, policy.name.as_deref().unwrap_or(name), &policy),
+            metrics: Metrics::new(&policy),
             policy,
-            metrics: Metrics::default(),
+            steering: Steering::default(),
+            tally: Tally::new(),
+            strangers: Strangers::default(),
             front: None,
             random: fastrand::Rng::with_seed(seed),
             requests: HashMap::new(),
@@ -115,6 +133,7 @@ impl<H: Host> Gate<H> {
         property: impl Fn(&[&str]) -> Option<Vec<u8>>,
     ) -> Option<Action> {
         self.books.read_clock();
+        self.look_for_overrides();
         let step = self.read_head(headers, property);
         self.commit(id, step)
     }
@@ -126,9 +145,10 @@ impl<H: Host> Gate<H> {
 
     /// Call as a body grows, before it is copied anywhere.
     pub fn on_request_size(&mut self, id: RequestId, size: usize) -> Option<Action> {
-        let refusal = self.check_size(size as u64).err()?;
+        let Some((Stage::Reading(head), _)) = self.requests.get(&id) else { return None };
+        let refusal = self.check_size(head, size as u64).err()?;
         let head = self.take_head(id)?;
-        let step = self.refuse_head(&head, refusal);
+        let step = self.refuse_oversized(&head, refusal);
         self.commit(id, step)
     }
 
@@ -142,11 +162,13 @@ impl<H: Host> Gate<H> {
     }
 
     /// Call once for every request, however it ended. `details` reads Envoy's `response.code_details`.
-    pub fn on_end(&mut self, id: RequestId, details: impl Fn() -> String) {
-        let Some(stage) = self.take(id) else { return };
+    /// Returns its decision record, unless another attempt follows.
+    pub fn on_end(&mut self, id: RequestId, details: impl Fn() -> String) -> Option<String> {
+        let stage = self.take(id)?;
         self.books.read_clock();
-        self.settle(id, stage, details);
+        let record = self.settle(id, stage, details);
         self.follow_up();
+        record
     }
 
     /// Call when woken and at `next_poll`, never from a request's callback.
@@ -166,6 +188,7 @@ impl<H: Host> Gate<H> {
                 Some(Stage::BackingOff(call)) => self.admit(id, call),
                 Some(Stage::Waiting(call, attempt)) => self.revisit_waiting(id, call, attempt),
                 Some(Stage::Running(call, attempt, flight)) => self.revisit_running(id, call, attempt, flight),
+                Some(decided @ Stage::Decided(_)) => Step::stay(decided, Micros::MAX),
                 None => continue,
             };
             actions.extend(self.commit(id, step).map(|action| (id, action)));
@@ -189,7 +212,7 @@ impl<H: Host> Gate<H> {
     /// Call when Envoy is done with this filter.
     pub fn close(&mut self) {
         self.books.read_clock();
-        let left = self.books.leave();
+        let left = if self.tally.is_empty() { Ok(()) } else { self.watch_pools() }.and_then(|()| self.books.leave());
         self.note(left);
         // The new policy may not name this one's pools, and would leave their gauges where they stood.
         if self.next_tick > 0 {
@@ -205,8 +228,8 @@ impl<H: Host> Gate<H> {
     fn keep_books(&mut self) {
         let now = self.books.read_clock();
         let is_tick = now >= self.next_tick;
-        let kept = if is_tick { self.books.tick().and_then(|()| self.move_ladder()) } else { self.books.catch_up() };
-        let kept = kept.and_then(|()| self.books.schedule());
+        let kept = self.books.catch_up().and_then(|()| self.follow_overrides());
+        let kept = kept.and_then(|()| if is_tick { self.tick() } else { Ok(()) }).and_then(|()| self.books.schedule());
         self.note(kept);
         if is_tick {
             self.next_tick = now + TICK;
@@ -214,20 +237,14 @@ impl<H: Host> Gate<H> {
         }
     }
 
-    /// Whichever worker first sees that a step is due takes it, so each is recorded once.
-    fn move_ladder(&mut self) -> Result<(), Corrupt> {
-        let mut step = None;
-        if self.books.ledger().due_stage(self.books.now()).is_some() {
-            self.books.write(|books| {
-                step = books.ledger().due_stage(books.now());
-                step.map(|(pool, stage)| Fact::Staged(pool, stage))
-            })?;
-        }
-        if let Some((id, stage)) = step {
-            let name = self.policy.pools.iter().find(|pool| pool.id == id).map_or("", |pool| &pool.name);
-            log::warn!("weirgate: pool {name:?} is now at the stage {}", stage.name());
-        }
-        Ok(())
+    fn tick(&mut self) -> Result<(), Corrupt> {
+        self.books.tick()?;
+        self.watch_pools()?;
+        self.steer()
+    }
+
+    fn audit(&self, event: Event) {
+        self.books.host.audit(&event.line(self.books.name(), self.books.unix_ms()));
     }
 
     /// After a change to the ledger: serves whom it can, and has this worker polled if any are its own.
@@ -256,13 +273,15 @@ impl<H: Host> Gate<H> {
     fn take_head(&mut self, id: RequestId) -> Option<Box<Head>> {
         match self.wants_body(id).then(|| self.take(id))?? {
             Stage::Reading(head) => Some(head),
-            Stage::BackingOff(_) | Stage::Waiting(..) | Stage::Running(..) => None,
+            _ => None,
         }
     }
 
     fn commit(&mut self, id: RequestId, step: Step) -> Option<Action> {
         if let Some((stage, due)) = step.next {
-            self.timers.insert((due, id));
+            if due < Micros::MAX {
+                self.timers.insert((due, id));
+            }
             self.requests.insert(id, (stage, due));
         }
         step.action

@@ -4,8 +4,10 @@ use std::borrow::Cow;
 
 use super::action::{Action, HeaderEdit};
 use super::call::{Attempt, Call};
+use super::decision::Decision;
 use super::running::Flight;
 use super::{Gate, Stage, Step};
+use crate::admission::Standing;
 use crate::books::RequestId;
 use crate::clock::{MILLISECOND, Micros};
 use crate::headers::Headers;
@@ -46,15 +48,17 @@ pub(super) struct Departure {
 }
 
 impl Departure {
-    pub fn of(policy: &Policy, headers: &Headers) -> Departure {
+    /// A request that `is_observed` loses only Weirgate's own headers.
+    pub fn of(policy: &Policy, headers: &Headers, is_observed: bool) -> Departure {
         let is_identity = |name: &[u8]| matches!(&policy.identity, Identity::Header(own) if own.as_bytes() == name);
-        let is_control =
-            |name: &&[u8]| name.starts_with(b"x-weirgate-") || ROUTER_CONTROLS.contains(name) || is_identity(name);
+        let is_control = |name: &&[u8]| {
+            name.starts_with(b"x-weirgate-") || !is_observed && (ROUTER_CONTROLS.contains(name) || is_identity(name))
+        };
         let controls = headers.iter().map(|(name, _)| name).filter(is_control);
         Departure {
             controls: controls.map(|name| String::from_utf8_lossy(name).into_owned().into()).collect(),
             key_carriers: keys::carriers(headers),
-            accepts_encodings: headers.get("accept-encoding").is_some(),
+            accepts_encodings: !is_observed && headers.get("accept-encoding").is_some(),
         }
     }
 
@@ -102,11 +106,15 @@ impl<H: Host> Gate<H> {
         headers
     }
 
-    pub(super) fn send(&mut self, id: RequestId, call: Box<Call>, attempt: Attempt) -> Step {
-        self.books.mark_sent(id);
+    /// `would` is set for a request that is only observed.
+    pub(super) fn send(&mut self, id: RequestId, call: Box<Call>, attempt: Attempt, would: Option<Decision>) -> Step {
+        let is_running = would.is_none() || self.books.standing(id) == Some(Standing::Running);
+        if is_running {
+            self.books.mark_sent(id);
+        }
         let (now, route) = (self.books.now(), &attempt.route);
         let (class, model) = (&self.policy.classes[call.profile.class], route.upstream_name(&self.policy));
-        let asks_for_usage = call.body.omits_usage() && route.pool(&self.policy).stream_usage;
+        let asks_for_usage = would.is_none() && call.body.omits_usage() && route.pool(&self.policy).stream_usage;
         let savings = call.savings(&attempt);
         let body = call.body.edit(&Changes { model, cap: attempt.cap, asks_for_usage, savings });
 
@@ -117,7 +125,10 @@ impl<H: Host> Gate<H> {
         headers.set("x-weirgate-class", &class.name);
         headers.set("x-weirgate-priority", class.terms.priority);
         headers.set("x-weirgate-deadline", call.profile.deadline_unix_ms);
-        headers.set("x-envoy-upstream-rq-timeout-ms", (call.deadline().saturating_sub(now) + BACKSTOP) / MILLISECOND);
+        if would.is_none() {
+            headers
+                .set("x-envoy-upstream-rq-timeout-ms", (call.deadline().saturating_sub(now) + BACKSTOP) / MILLISECOND);
+        }
         if call.departure.accepts_encodings {
             headers.set("accept-encoding", "identity");
         }
@@ -126,12 +137,14 @@ impl<H: Host> Gate<H> {
         let patience = |claim| ledger.patience(claim).map_or(Micros::MAX, |patience| now.saturating_add(patience));
         let flight = Box::new(Flight {
             sent: now,
+            would,
             hides_usage: asks_for_usage,
             is_probe: ledger.phase(pool.id, now) == Phase::Probing,
             overdue_at: is_timed.then(|| self.books.claim(id).map(patience)).flatten(),
             ..Flight::default()
         });
-        let due = flight.due(class, &call, &attempt);
+        let starts_by = self.books.claim(id).filter(|_| !is_running).map(|claim| claim.start_by);
+        let due = starts_by.into_iter().fold(flight.due(class, &call, &attempt), Micros::min);
         Step {
             next: Some((Stage::Running(call, attempt, flight), due)),
             action: Some(Action::Forward { headers, body }),

@@ -2,10 +2,11 @@
 
 use serde_json::json;
 
-use super::Gate;
 use super::action::{Action, HeaderEdit, Reply};
 use super::call::bare_claim;
+use super::decision::Decision;
 use super::reading::Head;
+use super::{Gate, Step};
 use crate::admission::fact::Tokens;
 use crate::allowance::narrow;
 use crate::clock::MILLISECOND;
@@ -17,18 +18,52 @@ use crate::route::{self, Choice};
 pub const PREFIX: &str = "/weirgate/v1/";
 
 impl<H: Host> Gate<H> {
-    pub(super) fn answer(&mut self, head: &Head) -> Result<Action, Refusal> {
-        let reply = match (head.headers.get(":method"), head.endpoint.path.strip_prefix(PREFIX)) {
-            (Some(b"GET"), Some("wait")) => self.expected_wait(head)?,
-            _ => {
-                let refusal = Refusal::invalid("There is no such route; use GET /weirgate/v1/wait.");
+    pub(super) fn answer(&mut self, mut head: Box<Head>) -> Step {
+        let objection = head.objection.take();
+        let route = head.endpoint.path.strip_prefix(PREFIX).unwrap_or_default();
+        let reply = match (head.headers.text(":method").unwrap_or_default(), route, route.strip_prefix("overrides/")) {
+            ("GET", "wait", _) => objection.map_or_else(|| self.expected_wait(&head).map(Some), Err),
+            _ if self.policy.operators.is_empty() => Ok(None),
+            ("GET", "status", _) => self.operator(&head).map(|_| Some(Reply::json(200, &self.status()))),
+            ("GET", "overrides", _) => {
+                self.operator(&head).map(|_| Some(Reply::json(200, &json!({"overrides": self.list_overrides()}))))
+            }
+            ("POST", "overrides", _) => match self.acting_operator(&head) {
+                Ok(_) => return self.revisit_reading(head),
+                Err(refusal) => Err(refusal),
+            },
+            ("DELETE", _, Some(id)) => self.delete_override(&head, id),
+            _ => Ok(None),
+        };
+        self.finish_answer(&head, reply)
+    }
+
+    pub(super) fn answer_post(&mut self, head: &Head, body: &[u8]) -> Step {
+        let reply = self.post_override(head, body).map(Some);
+        self.finish_answer(head, reply)
+    }
+
+    /// `None` is for what does not exist.
+    fn finish_answer(&mut self, head: &Head, reply: Result<Option<Reply>, Refusal>) -> Step {
+        let reply = match reply {
+            Ok(Some(reply)) => reply,
+            Ok(None) => {
+                let refusal = Refusal::invalid(match self.policy.operators.is_empty() {
+                    true => {
+                        "There is no such route. With no `operators` in the policy, there is only GET /weirgate/v1/wait."
+                    }
+                    false => {
+                        "There is no such route or override; use `wait`, `status` or `overrides` under /weirgate/v1/."
+                    }
+                });
                 Reply {
                     status: 404,
                     ..Reply::refusing(head.endpoint.vendor, refusal, HeaderEdit::default(), &mut self.random)
                 }
             }
+            Err(refusal) => return self.refuse_head(head, None, refusal),
         };
-        Ok(Action::Reply(reply))
+        Step::finish(Action::Reply(reply), Some(self.record_head(head, Decision::to("answered"), None)))
     }
 
     /// What a usual request with the same headers would meet now.
@@ -69,10 +104,9 @@ impl<H: Host> Gate<H> {
             "expected_wait_ms": wait.min(max_wait) / MILLISECOND,
             "likely_refused": wait > max_wait,
         });
-        let mut headers = HeaderEdit::default();
-        headers.set("content-type", "application/json");
-        headers.set("cache-control", "no-store");
-        self.tell_allowance(&claim, &mut headers);
-        Ok(Reply { status: 200, headers: headers.set, body: body.to_string() })
+        let (mut reply, mut allowance) = (Reply::json(200, &body), HeaderEdit::default());
+        self.tell_allowance(&claim, &mut allowance);
+        reply.headers.extend(allowance.set);
+        Ok(reply)
     }
 }

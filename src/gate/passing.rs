@@ -1,9 +1,10 @@
 //! Requests that are not inference calls. They take no slot, and their replies are not watched.
 
-use super::Gate;
 use super::action::Action;
+use super::decision::Decision;
 use super::outbound::{Departure, KeyRule};
 use super::reading::Head;
+use super::{Gate, Step};
 use crate::host::Host;
 use crate::policy::{Identity, OtherRequests};
 use crate::protocol::request::{Body, BodyEdit, Changes};
@@ -18,20 +19,21 @@ fn not_a_call() -> Refusal {
 
 impl<H: Host> Gate<H> {
     /// A call that only counts tokens carries a prompt, so it goes to its model's pool.
-    pub(super) fn pass_count(&mut self, head: &Head, route: &Route, body: &Body) -> Result<Action, Refusal> {
+    pub(super) fn pass_count(&mut self, head: &Head, route: &Route, body: &Body) -> Result<Step, Refusal> {
         if self.policy.other_requests == Some(OtherRequests::Deny) {
             return Err(not_a_call());
         }
-        self.count_head(head, "passed", None);
-        let (model, departure) = (route.upstream_name(&self.policy), Departure::of(&self.policy, &head.headers));
+        let record = self.conclude_head(head, Decision::to("passed"), None);
+        let (model, departure) =
+            (route.upstream_name(&self.policy), Departure::of(&self.policy, &head.headers, self.waves_through(head)));
         let edit = body.edit(&Changes { model, ..Changes::default() });
         let rule = KeyRule { lends_pools: true, drops_callers: false };
         let mut headers = self.headers_for(route.model(&self.policy).pool, &head.endpoint, &departure, model, rule);
         headers.fit_length(body, &edit);
-        Ok(Action::Forward { headers, body: edit })
+        Ok(Step::finish(Action::Forward { headers, body: edit }, Some(record)))
     }
 
-    pub(super) fn pass_other(&mut self, head: &Head) -> Result<Action, Refusal> {
+    pub(super) fn pass_other(&mut self, head: &Head) -> Result<Step, Refusal> {
         let profile = self.classify(head, None)?;
         let has_budget = self.policy.tenant(&head.caller.tenant).has_budget()
             || self.policy.classes[profile.class].terms.budget.is_some();
@@ -45,8 +47,9 @@ impl<H: Host> Gate<H> {
             // The credential opens the whole account, and in a mesh this request may be for another service.
             None => only_reads && head.endpoint.describes_models(),
         };
-        let departure = Departure::of(&self.policy, &head.headers);
-        let headers = match self.policy.default_pool {
+        let departure = Departure::of(&self.policy, &head.headers, self.waves_through(head));
+        // A guess must not get the caller's key, and observing may not remove it.
+        let headers = match self.policy.default_pool.filter(|default| !(default.is_guess && self.waves_through(head))) {
             Some(default) => {
                 let pool = &self.policy.pools[default.pool];
                 route::check_trust(pool, &profile)?;
@@ -57,7 +60,7 @@ impl<H: Host> Gate<H> {
             }
             None => departure.without_pool(),
         };
-        self.count_head(head, "passed", None);
-        Ok(Action::Forward { headers, body: BodyEdit::default() })
+        let record = self.conclude_head(head, Decision::to("passed"), None);
+        Ok(Step::finish(Action::Forward { headers, body: BodyEdit::default() }, Some(record)))
     }
 }

@@ -2,18 +2,18 @@
 
 use super::action::{Action, HeaderEdit, Reply};
 use super::call::Call;
+use super::decision::Decision;
 use super::front::{self, Sequel, Stamp};
 use super::outbound::Departure;
 use super::retrying::Tries;
-use super::{Gate, Stage, Step, own_routes};
-use crate::admission::fact::Label;
+use super::{Gate, Stage, Step, operating, own_routes};
 use crate::admission::idempotency::Key;
-use crate::books::{Books, RequestId};
+use crate::books::RequestId;
 use crate::classify::{self, Caller, Profile};
-use crate::clock;
+use crate::clock::{self, Micros};
 use crate::headers::Headers;
 use crate::host::Host;
-use crate::metrics::{self, NONE, Name, Subject};
+use crate::policy::Mode;
 use crate::protocol::endpoint::Endpoint;
 use crate::protocol::request::Body;
 use crate::protocol::{Api, Vendor};
@@ -29,6 +29,14 @@ pub(super) struct Head {
     pub tries: Tries,
     /// `None` while a rule may still match on the model.
     pub profile: Option<Profile>,
+    /// Why it would be refused, while that is put off.
+    pub objection: Option<Refusal>,
+}
+
+impl Head {
+    fn is_for_gate(&self) -> bool {
+        self.endpoint.path.starts_with(own_routes::PREFIX)
+    }
 }
 
 fn idempotency_key(head: &Head, body: &[u8]) -> Result<Option<Box<Key>>, Refusal> {
@@ -42,32 +50,31 @@ impl<H: Host> Gate<H> {
         let endpoint = Endpoint::of(&headers);
         let tries = match self.tries(&headers, endpoint.vendor) {
             Ok(tries) => tries,
-            Err(reply) => return Step::finish(Action::Reply(reply)),
+            Err(reply) => return Step::finish(Action::Reply(reply), None),
         };
         let verified =
             |path: &[&str]| self.front.as_ref().and_then(|_| front::caller(&headers)).or_else(|| property(path));
-        let caller = match classify::identify(&self.policy, &headers, &endpoint, verified) {
-            Ok(caller) => caller,
-            Err(refusal) => {
-                let nobody = Subject { class: NONE, tenant: NONE, model: NONE };
-                self.metrics.count_request(&self.books.host, nobody, "refused", Some(refusal.reason.name()));
-                return self.refuse(endpoint.vendor, refusal, HeaderEdit::default());
-            }
+        let (caller, objection) = match classify::identify(&self.policy, &headers, &endpoint, verified) {
+            Ok(caller) => (caller, None),
+            Err(refusal) => (Caller::nobody(), Some(refusal)),
         };
-
-        let mut head = Box::new(Head { headers, endpoint, caller, tries, profile: None });
-        let early = if head.endpoint.path.starts_with(own_routes::PREFIX) {
-            self.answer(&head).map(Some)
-        } else if head.endpoint.api.is_none() {
-            self.pass_other(&head).map(Some)
-        } else {
-            self.check_head(&mut head).map(|()| None)
-        };
-        match early {
-            Ok(Some(action)) => Step::finish(action),
-            Ok(None) => self.revisit_reading(head),
-            Err(refusal) => self.refuse_head(&head, refusal),
+        let mut head = Box::new(Head { headers, endpoint, caller, tries, profile: None, objection });
+        if head.is_for_gate() {
+            return self.answer(head);
         }
+        let checked = head.objection.take().map_or(Ok(()), Err);
+        if head.endpoint.api.is_none() {
+            return checked
+                .and_then(|()| self.pass_other(&head))
+                .unwrap_or_else(|it| self.refuse_head(&head, None, it));
+        }
+        match checked.and_then(|()| self.check_head(&mut head)) {
+            Ok(()) => {}
+            // Its body says which pool it was meant for.
+            Err(refusal) if self.waves_through(&head) => head.objection = Some(refusal),
+            Err(refusal) => return self.refuse_head(&head, None, refusal),
+        }
+        self.revisit_reading(head)
     }
 
     /// A later attempt runs only if the gate asked for it. It has been counted already if not.
@@ -98,11 +105,11 @@ impl<H: Host> Gate<H> {
         if head.headers.all("content-encoding").any(|coding| !coding.eq_ignore_ascii_case(b"identity")) {
             return Err(Refusal::invalid("The body is compressed; send it without `Content-Encoding`."));
         }
-        self.check_size(head.headers.text("content-length").and_then(|length| length.parse().ok()).unwrap_or(0))
+        self.check_size(head, head.headers.text("content-length").and_then(|length| length.parse().ok()).unwrap_or(0))
     }
 
-    pub(super) fn check_size(&self, size: u64) -> Result<(), Refusal> {
-        match self.policy.max_body_bytes {
+    pub(super) fn check_size(&self, head: &Head, size: u64) -> Result<(), Refusal> {
+        match if head.is_for_gate() { operating::MAX_BODY_BYTES } else { self.policy.max_body_bytes } {
             limit if size <= limit => Ok(()),
             limit => Err(Refusal::new(
                 Reason::TooLarge,
@@ -115,65 +122,74 @@ impl<H: Host> Gate<H> {
     pub(super) fn revisit_reading(&mut self, head: Box<Head>) -> Step {
         let longest = || clock::micros(self.policy.longest_deadline());
         let deadline = head.tries.arrived + head.profile.as_ref().map_or_else(longest, |profile| profile.timeout);
+        let is_observed = head
+            .profile
+            .as_ref()
+            .map_or(self.policy.mode == Mode::Observe, |it| self.policy.classes[it.class].terms.is_observed);
+        let deadline = if is_observed { Micros::MAX } else { deadline };
         if self.books.now() < deadline {
             return Step::stay(Stage::Reading(head), deadline);
         }
-        self.refuse_head(&head, Refusal::out_of_time())
+        self.refuse_head(&head, None, Refusal::out_of_time())
     }
 
     pub(super) fn read_body(&mut self, id: RequestId, mut head: Head, bytes: &[u8]) -> Step {
-        let read = Body::read(head.endpoint.api.unwrap_or(Api::Chat), bytes).and_then(|mut body| {
-            if head.endpoint.model().is_none() {
-                body.require_model();
+        if head.is_for_gate() {
+            return self.answer_post(&head, bytes);
+        }
+        let mut body = match Body::read(head.endpoint.api.unwrap_or(Api::Chat), bytes) {
+            Ok(body) => body,
+            Err(refusal) => {
+                return self.refuse_head(&head, head.endpoint.model(), head.objection.clone().unwrap_or(refusal));
             }
-            let model = head.endpoint.model().or(body.model.as_deref()).unwrap_or_default();
+        };
+        if head.endpoint.model().is_none() {
+            body.require_model();
+        }
+        let model = head.endpoint.model().or(body.model.as_deref()).unwrap_or_default();
+        let placed = head.objection.take().map_or(Ok(()), Err).and_then(|()| {
             let profile = match &head.profile {
                 Some(profile) if classify::is_plain_text(model) => profile.clone(),
                 _ => self.classify(&head, Some(model))?,
             };
-            Ok((route::primary(&self.policy, &profile, model)?, profile, idempotency_key(&head, bytes)?, body))
+            Ok((route::primary(&self.policy, &profile, model)?, profile, idempotency_key(&head, bytes)?))
         });
-        let (primary, profile, key, body) = match read {
-            Ok(read) => read,
-            Err(refusal) => return self.refuse_head(&head, refusal),
+        let (primary, profile, key) = match placed {
+            Ok(placed) => placed,
+            Err(refusal) => return self.refuse_head(&head, Some(model), refusal),
         };
         if head.endpoint.only_counts {
             head.profile = Some(profile);
             return self
                 .pass_count(&head, &primary, &body)
-                .map_or_else(|refusal| self.refuse_head(&head, refusal), Step::finish);
+                .unwrap_or_else(|it| self.refuse_head(&head, Some(&primary.name), it));
         }
-        let departure = Departure::of(&self.policy, &head.headers);
+        let is_observed = self.policy.classes[profile.class].terms.is_observed;
+        let departure = Departure::of(&self.policy, &head.headers, is_observed);
         let may_reduce = self.books.ledger().is_any_pool_slow();
         let savings = may_reduce.then(|| reduce::savings(&self.policy, &profile, &body, bytes)).flatten();
         let Head { endpoint, caller, tries, .. } = head;
         let ready = self.books.now().max(tries.not_before);
         let call =
             Call { endpoint, caller, profile, primary, body, savings, key, departure, tries, ready, has_queued: false };
-        match self.charge_callers_retry(&call) {
-            Ok(()) => self.admit(id, Box::new(call)),
-            Err(refusal) => self.refuse_call(&call, refusal),
+        if is_observed { self.observe(id, call.into()) } else { self.admit(id, call.into()) }
+    }
+
+    pub(super) fn refuse_oversized(&mut self, head: &Head, refusal: Refusal) -> Step {
+        let refusal = match self.operator(head).ok().filter(|_| head.is_for_gate()) {
+            Some(operator) => self.audit_refusal(Some(&operator.name), serde_json::Value::Null, refusal),
+            None => refusal,
+        };
+        self.refuse_head(head, None, refusal)
+    }
+
+    /// `model` is the one that it names, if that is known.
+    pub(super) fn refuse_head(&mut self, head: &Head, model: Option<&str>, refusal: Refusal) -> Step {
+        if self.waves_through(head) && !head.is_for_gate() {
+            return self.wave_through(head, model, &refusal);
         }
-    }
-
-    pub(super) fn tenant_label<'a>(books: &mut Books<H>, caller: &'a Caller) -> Name<'a> {
-        let name = Name(caller.id, &caller.tenant);
-        if caller.is_known { name } else { metrics::label(books, Label::Tenant, name) }
-    }
-
-    pub(super) fn count_head(&mut self, head: &Head, action: &'static str, reason: Option<Reason>) {
-        let class = head.profile.as_ref().map(|profile| &self.policy.classes[profile.class]);
-        let class = class.map_or(NONE, |class| Name(class.id, &class.name));
-        let subject = Subject { class, tenant: Self::tenant_label(&mut self.books, &head.caller), model: NONE };
-        self.metrics.count_request(&self.books.host, subject, action, reason.map(Reason::name));
-    }
-
-    pub(super) fn refuse_head(&mut self, head: &Head, refusal: Refusal) -> Step {
-        self.count_head(head, "refused", Some(refusal.reason));
-        self.refuse(head.endpoint.vendor, refusal, HeaderEdit::default())
-    }
-
-    pub(super) fn refuse(&mut self, vendor: Vendor, refusal: Refusal, headers: HeaderEdit) -> Step {
-        Step::finish(Action::Reply(Reply::refusing(vendor, refusal, headers, &mut self.random)))
+        let record = self.conclude_head(head, Decision::refused(refusal.reason), None);
+        let reply = Reply::refusing(head.endpoint.vendor, refusal, HeaderEdit::default(), &mut self.random);
+        Step::finish(Action::Reply(reply), Some(record))
     }
 }

@@ -20,6 +20,10 @@ impl<H: Host> Gate<H> {
             headers.set("x-weirgate-model", &attempt.route.name);
         }
         headers.set("x-weirgate-action", attempt.action());
+        if let Some(would) = flight.would {
+            headers.set("x-weirgate-would", would.action);
+            would.reason.into_iter().for_each(|reason| headers.set("x-weirgate-would-reason", reason.name()));
+        }
         if !attempt.reduction.is_none() {
             headers.set("x-weirgate-reduced", attempt.reduction.names());
             if let Some(class) = reduce::full_class(&self.policy, &call.caller, &call.profile) {

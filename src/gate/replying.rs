@@ -75,8 +75,11 @@ impl<H: Host> Gate<H> {
         let status = headers.text(":status").and_then(|status| status.parse().ok()).unwrap_or(0);
         let stop = Fault::of_status(status).and_then(|_| stop_for(&details()));
         self.with_flight(id, |gate, call, attempt, flight| {
-            flight.stop = stop;
-            match stop {
+            // The timeouts that an observed request meets are its route's own.
+            flight.stop = stop.map(|stop| {
+                if flight.would.is_some() && matches!(stop, Stop::Refused(_)) { Stop::Intercepted } else { stop }
+            });
+            match stop.filter(|_| flight.would.is_none()) {
                 None | Some(Stop::Intercepted) => gate.start_reply(id, (call, attempt, flight), status, headers),
                 Some(Stop::Unreachable | Stop::Broken) => {
                     gate.books.read_clock();
@@ -106,6 +109,10 @@ impl<H: Host> Gate<H> {
         let (fault, is_from_pool) = (watch.seen().fault(), flight.stop.is_none());
         let rest = is_from_pool.then(|| self.heed_provider(id, headers, fault)).flatten();
         let mut edit = self.receipt(id, call, attempt, flight);
+        if flight.would.is_some() {
+            flight.watch = Some(watch);
+            return ReplyStart::Pass(edit);
+        }
         if is_from_pool && rest.is_none() && is_pools(fault) && fault != Some(Fault::QuotaSpent) {
             edit.set_retry_after(jittered(self.pause_after_failure(attempt), &mut self.random));
         }
@@ -156,7 +163,8 @@ impl<H: Host> Gate<H> {
         let (class, outputs) = (call.class(&self.policy), watch.seen().output_pieces());
         let mut replacement = watch.feed(piece, is_last);
         flight.is_complete = is_last;
-        if let Some(gap) = watch.event_break().filter(|_| is_last && watch.lacks_ending()) {
+        let event_break = watch.event_break().filter(|_| flight.would.is_none());
+        if let Some(gap) = event_break.filter(|_| is_last && watch.lacks_ending()) {
             let refusal =
                 Refusal::new(Reason::RouteUnavailable, "The provider's stream ended before its answer did; retry.");
             let event = errors::event(call.endpoint.vendor, &refusal);
@@ -175,7 +183,7 @@ impl<H: Host> Gate<H> {
         let may_be_cut = class.terms.preemptible
             || class.stall_timeout.is_some()
             || self.books.now() + HOLD_BEFORE_DEADLINE >= call.deadline();
-        flight.is_holding |= may_be_cut && !is_last && watch.event_break().is_some();
+        flight.is_holding |= may_be_cut && !is_last && event_break.is_some();
 
         let mut passing = ReplyPiece { replacement, is_held: flight.is_holding, start: None };
         if flight.held_start.is_some()

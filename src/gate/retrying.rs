@@ -3,6 +3,7 @@
 use super::Gate;
 use super::action::{HeaderEdit, Reply, jittered};
 use super::call::{Attempt, Call};
+use super::decision::Charge;
 use super::front::{AGAIN, Sequel, Stamp};
 use super::running::{Flight, Stop};
 use crate::admission::Availability;
@@ -36,13 +37,24 @@ pub(super) struct Tries {
     pub failures: Vec<Id>,
     /// In the queues of those attempts.
     pub waited: Micros,
+    pub charge: Charge,
     pub not_before: Micros,
 }
 
 impl Tries {
     pub fn first(headers: &Headers, stamp: Option<Stamp>, arrived: Micros, arrived_unix_ms: u64, nonce: u64) -> Tries {
         let by_caller = headers.text(SDK_RETRIES).and_then(|count| count.parse::<u16>().ok()).unwrap_or(0).into();
-        Tries { arrived, arrived_unix_ms, nonce, stamp, by_caller, failures: Vec::new(), waited: 0, not_before: 0 }
+        Tries {
+            arrived,
+            arrived_unix_ms,
+            nonce,
+            stamp,
+            by_caller,
+            failures: Vec::new(),
+            waited: 0,
+            charge: Charge::default(),
+            not_before: 0,
+        }
     }
 
     /// The gate's own earlier attempts.

@@ -2,6 +2,7 @@
 
 use super::action::{Action, HeaderEdit, Reply};
 use super::call::{Attempt, Call};
+use super::decision::Decision;
 use super::{Gate, Stage, Step};
 use crate::admission::fact::{Fact, TicketId};
 use crate::admission::{Availability, Standing};
@@ -24,6 +25,8 @@ const SLOWEST_TOKEN: Micros = 100 * MILLISECOND;
 #[derive(Default)]
 pub(super) struct Flight {
     pub sent: Micros,
+    /// Set if it is only observed: what the policy would have done, as far as that is known yet.
+    pub would: Option<Decision>,
     pub hides_usage: bool,
     pub is_probe: bool,
     /// Set while the pool's ladder awaits this stream's first output: when that will be overdue.
@@ -110,7 +113,7 @@ impl<H: Host> Gate<H> {
     pub(super) fn revisit_running(
         &mut self,
         id: RequestId,
-        call: Box<Call>,
+        mut call: Box<Call>,
         attempt: Attempt,
         mut flight: Box<Flight>,
     ) -> Step {
@@ -121,6 +124,7 @@ impl<H: Host> Gate<H> {
         let (due, action) = match flight.stop {
             Some(Stop::Cut(_)) => (Micros::MAX, Some(Action::Reset)),
             Some(_) => (Micros::MAX, None),
+            None if flight.would.is_some() => (self.revisit_observed(id, &mut call, &attempt, &mut flight), None),
             None if flight.is_complete || flight.retried_at.is_some() => (Micros::MAX, None),
             None => match self.reason_to_cut(id, &call, &attempt, &flight) {
                 Some(refusal) => self.cut(id, &call, &attempt, &mut flight, refusal),
@@ -130,7 +134,13 @@ impl<H: Host> Gate<H> {
         Step { next: Some((Stage::Running(call, attempt, flight), due)), action }
     }
 
-    fn reason_to_cut(&self, id: RequestId, call: &Call, attempt: &Attempt, flight: &Flight) -> Option<Refusal> {
+    pub(super) fn reason_to_cut(
+        &self,
+        id: RequestId,
+        call: &Call,
+        attempt: &Attempt,
+        flight: &Flight,
+    ) -> Option<Refusal> {
         let now = self.books.now();
         if now >= call.deadline() {
             return Some(Refusal::out_of_time());

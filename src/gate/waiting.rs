@@ -1,6 +1,8 @@
 //! From a request being understood until it starts or is refused.
 
+use super::action::{Action, Reply};
 use super::call::{Attempt, Call};
+use super::decision::{Decision, subject};
 use super::{Gate, Stage, Step};
 use crate::admission::Standing;
 use crate::admission::fact::{Dismissal, Settlement};
@@ -21,13 +23,20 @@ impl<H: Host> Gate<H> {
             let ready = call.ready;
             return Step::stay(Stage::BackingOff(call), ready);
         }
-        let admitted = self.books.admit(id, |ledger, now| call.draft(&call.choice(&self.policy, ledger, now)));
-        call.has_queued = true;
-        match admitted {
-            Ok(attempt) if self.books.standing(id) == Some(Standing::Running) => self.send(id, call, attempt),
+        match self.take_ticket(id, &mut call) {
+            Ok(attempt) if self.books.standing(id) == Some(Standing::Running) => self.send(id, call, attempt, None),
             Ok(attempt) => self.keep_waiting(id, call, attempt),
             Err(refusal) => self.refuse_call(&call, refusal),
         }
+    }
+
+    pub(super) fn take_ticket(&mut self, id: RequestId, call: &mut Call) -> Result<Attempt, Refusal> {
+        if !call.has_queued {
+            self.charge_callers_retry(call)?;
+        }
+        let admitted = self.books.admit(id, |ledger, now| call.draft(&call.choice(&self.policy, ledger, now)));
+        call.has_queued = true;
+        admitted
     }
 
     fn keep_waiting(&self, id: RequestId, call: Box<Call>, attempt: Attempt) -> Step {
@@ -51,24 +60,31 @@ impl<H: Host> Gate<H> {
     }
 
     pub(super) fn revisit_waiting(&mut self, id: RequestId, call: Box<Call>, attempt: Attempt) -> Step {
-        let now = self.books.now();
+        let (now, start_by) = (self.books.now(), self.books.claim(id).map_or(0, |claim| claim.start_by));
+        match self.books.standing(id) {
+            Some(_) if now >= call.deadline() => self.give_up(id, &call, Refusal::out_of_time()),
+            Some(Standing::Running) => self.send(id, call, attempt, None),
+            Some(Standing::Waiting) if self.has_better_route(&call, &attempt) => self.choose_again(id, call),
+            Some(Standing::Waiting) if now < start_by => self.keep_waiting(id, call, attempt),
+            // A slot that was taken back before it was used has lost nothing, so the request queues again.
+            Some(Standing::Dismissed(Dismissal::Replan) | Standing::Preempted) => self.choose_again(id, call),
+            _ => self.give_up(id, &call, self.why_it_never_started(id, &call)),
+        }
+    }
+
+    /// For a waiter whose time is up, or that has been dismissed.
+    pub(super) fn why_it_never_started(&self, id: RequestId, call: &Call) -> Refusal {
         let Some((standing, claim)) = self.books.standing(id).zip(self.books.claim(id)) else {
-            return self.give_up(id, &call, Refusal::no_books());
+            return Refusal::no_books();
         };
         let (reason, message) = match standing {
-            _ if now >= call.deadline() => return self.give_up(id, &call, Refusal::out_of_time()),
-            Standing::Running => return self.send(id, call, attempt),
-            Standing::Waiting if self.has_better_route(&call, &attempt) => return self.choose_again(id, call),
-            Standing::Waiting if now < claim.start_by => return self.keep_waiting(id, call, attempt),
-            // A slot that was taken back before it was used has lost nothing, so the request queues again.
-            Standing::Dismissed(Dismissal::Replan) | Standing::Preempted => return self.choose_again(id, call),
             Standing::Dismissed(Dismissal::Crowded) => {
                 (Reason::QueueFull, "The queue is full, and this tenant holds most of it; retry after the time given.")
             }
             Standing::Waiting | Standing::Dismissed(Dismissal::Expired) if claim.start_by >= call.waits_until() => {
                 (Reason::QueueTimeout, "Its turn did not come within its wait; retry after the time given.")
             }
-            Standing::Waiting | Standing::Dismissed(Dismissal::Expired | Dismissal::Hopeless) => (
+            _ => (
                 Reason::DeadlineUnreachable,
                 "Too little of its deadline is left to answer it; retry after the time given.",
             ),
@@ -81,7 +97,7 @@ impl<H: Host> Gate<H> {
             }
             _ => Refusal::new(reason, message),
         };
-        self.give_up(id, &call, refusal.retry_in(forecast.map_or(0, |forecast| forecast.wait())))
+        refusal.retry_in(forecast.map_or(0, |forecast| forecast.wait()))
     }
 
     fn choose_again(&mut self, id: RequestId, call: Box<Call>) -> Step {
@@ -91,14 +107,14 @@ impl<H: Host> Gate<H> {
 
     fn give_up(&mut self, id: RequestId, call: &Call, refusal: Refusal) -> Step {
         self.release(id, Settlement::UNSENT);
-        let subject = Self::subject(&self.policy, &mut self.books, call, &call.primary);
+        let subject = subject(&self.policy, &mut self.books, call, &call.primary);
         self.metrics.time(&self.books.host, subject, Timing::QueueWait, self.books.now() - call.ready);
         self.refuse_call(call, refusal)
     }
 
-    pub(super) fn refuse_call(&mut self, call: &Call, refusal: Refusal) -> Step {
-        self.count_call(call, &call.primary, "refused", Some(refusal.reason));
-        let headers = self.refusal_receipt(call);
-        self.refuse(call.endpoint.vendor, refusal, headers)
+    fn refuse_call(&mut self, call: &Call, refusal: Refusal) -> Step {
+        let record = self.conclude(call, None, Decision::refused(refusal.reason));
+        let reply = Reply::refusing(call.endpoint.vendor, refusal, self.refusal_receipt(call), &mut self.random);
+        Step::finish(Action::Reply(reply), Some(record))
     }
 }

@@ -31,6 +31,14 @@ pub enum Stage {
 }
 
 impl Stage {
+    /// The stage that it counts as when stages are compared: probing is still open, and ramping is well again.
+    pub fn severity(self) -> Stage {
+        match self {
+            Self::Probing => Self::Open,
+            Self::Ramping => Self::Normal,
+            stage => stage,
+        }
+    }
     pub fn name(self) -> &'static str {
         match self {
             Self::Normal => "normal",

@@ -26,7 +26,7 @@ pub enum Protocol {
     Vertex,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Abilities {
     /// In tokens, for the prompt and the output together.
     pub context: Option<u64>,

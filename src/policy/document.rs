@@ -6,15 +6,19 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 
 use super::abilities::{Feature, Protocol};
+use super::control::Power;
 use super::terms::Period;
 use super::values::*;
-use super::{MtlsField, OtherRequests};
+use super::{Mode, MtlsField, OtherRequests};
+use crate::health::Stage;
 use crate::protocol::request::Effort;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a policy: a map with `version` and `pools`")]
 pub struct Document {
     pub version: Count,
+    pub name: Option<Text>,
+    pub mode: Option<Mode>,
     pub other_requests: Option<OtherRequests>,
     pub max_body_bytes: Option<Bytes>,
     pub identity: Option<Identity>,
@@ -25,6 +29,9 @@ pub struct Document {
     pub default_class: Option<Text>,
     pub rules: Option<Vec<Rule>>,
     pub tenants: Option<BTreeMap<String, Option<Tenant>>>,
+    pub escalations: Option<Vec<Escalation>>,
+    #[serde(default, deserialize_with = "unquoted_operators")]
+    pub operators: Option<BTreeMap<String, Operator>>,
 }
 
 #[derive(Deserialize)]
@@ -90,6 +97,19 @@ fn unquoted_credential<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Cre
     unquoted(input, "name a variable, as in {env: MAIN_KEY}, not the key")
 }
 
+fn unquoted_operators<'de, D: Deserializer<'de>>(input: D) -> Result<Option<BTreeMap<String, Operator>>, D::Error> {
+    match serde_json::Value::deserialize(input)? {
+        serde_json::Value::Object(named) if !named.values().any(serde_json::Value::is_string) => {
+            let operators = serde_path_to_error::deserialize(serde_json::Value::Object(named));
+            operators.map_err(|error| D::Error::custom(super::PolicyError::from(error)))
+        }
+        serde_json::Value::Null => Ok(None),
+        _ => {
+            Err(D::Error::custom("give each a map, as in {oncall: {token_sha256: HASH, may: [pause]}}, not the token"))
+        }
+    }
+}
+
 fn unquoted_hashes<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Result<T, D::Error> {
     unquoted(input, "list each tenant's hashes, as in {acme: [SHA256]}, not the keys")
 }
@@ -134,6 +154,7 @@ pub struct Price {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a class, such as {priority: 1, deadline: 30s}")]
 pub struct Class {
+    pub mode: Option<Mode>,
     pub priority: Option<Count>,
     pub deadline: Option<Span>,
     pub max_wait: Option<Wait>,
@@ -214,4 +235,94 @@ pub struct Tenant {
     pub burst: Option<Positive>,
     pub tokens_per_minute: Option<PerMinute>,
     pub budget: Option<Budget>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an operator, such as {token_sha256: HASH, may: [pause]}")]
+pub struct Operator {
+    pub token_sha256: KeyHash,
+    pub may: Option<List<Power>>,
+}
+
+/// An `Action` that has not been read yet.
+pub type AnyAction = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Deserialize)]
+#[serde(expecting = "an escalation, such as {when: {pool: main, stage: reduce, for: 1m}, pause: background}")]
+pub struct Escalation {
+    pub when: When,
+    pub reason: Option<String>,
+    #[serde(flatten)]
+    pub action: AnyAction,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {pool: main, stage: reduce, for: 1m}")]
+pub struct When {
+    pub pool: Option<Text>,
+    pub class: Option<Text>,
+    pub tenant: Option<Text>,
+    pub stage: Option<Stage>,
+    pub queued: Option<Positive>,
+    pub budget_used: Option<Share>,
+    #[serde(rename = "for")]
+    pub sustain: Option<Wait>,
+}
+
+/// The body that an operator posts.
+#[derive(Deserialize)]
+#[serde(expecting = r#"an object such as {"pause": "background", "for": "15m", "reason": "why"}"#)]
+pub struct Override {
+    #[serde(rename = "for")]
+    pub lasts: Span,
+    pub reason: String,
+    #[serde(flatten)]
+    pub action: AnyAction,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Pause(Text),
+    Promote(Promote),
+    Limit(Limit),
+    Budget(NewBudget),
+    Approve(Approve),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {tenant: acme, to: critical}")]
+pub struct Promote {
+    pub tenant: Option<Text>,
+    pub workload: Option<Text>,
+    pub to: Text,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {pool: main, max_active: 8}")]
+pub struct Limit {
+    pub pool: Option<Text>,
+    pub tenant: Option<Text>,
+    pub max_active: Option<Positive>,
+    pub requests_per_minute: Option<PerMinute>,
+    pub burst: Option<Positive>,
+    pub tokens_per_minute: Option<PerMinute>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {tenant: acme, amount: 100}")]
+pub struct NewBudget {
+    pub tenant: Option<Text>,
+    pub class: Option<Text>,
+    pub amount: Amount,
+    pub per: Option<Period>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {class: interactive, from: big, to: small}")]
+pub struct Approve {
+    pub class: Text,
+    pub from: Text,
+    pub to: Text,
+    pub workloads: Option<List<Text>>,
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Keys of the contract that this version does not act on. They are refused, never ignored.
-const NOT_YET: &[&str] = &["batch", "cache", "defer", "escalations", "fleet", "mode", "operators", "store"];
+const NOT_YET: &[&str] = &["batch", "cache", "defer", "fleet", "store"];
 
 /// Why a policy was rejected. It prints as the path, the cause and the likely fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +20,12 @@ impl PolicyError {
 
     pub(super) fn new(path: impl Into<String>, message: impl Into<String>) -> Self {
         Self { path: path.into(), message: message.into() }
+    }
+
+    /// The same error, for a part that stands at `path` in a larger document.
+    pub(super) fn within(self, path: &str) -> Self {
+        let steps = [path, &self.path].into_iter().filter(|step| !step.is_empty());
+        Self { path: steps.collect::<Vec<_>>().join("."), ..self }
     }
 
     /// A name that refers to no `kind` in the policy.

@@ -1,7 +1,9 @@
 //! The written policy: read, checked and ready for look-up.
 
 pub(crate) mod abilities;
+pub(crate) mod changes;
 mod compile;
+pub(crate) mod control;
 mod decode;
 mod document;
 mod error;
@@ -14,9 +16,11 @@ mod warnings;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use self::abilities::Abilities;
+use self::control::{Escalation, Operator, Promotion};
 pub use self::error::PolicyError;
 pub(crate) use self::pattern::Pattern;
 use self::terms::{ClassTerms, PoolTerms, TenantLimits};
@@ -26,8 +30,15 @@ use crate::money::Price;
 use crate::protocol::request::Effort;
 
 /// A valid policy.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Policy {
+    /// Under which filters share their state, if not under their plugin's name.
+    pub(crate) name: Option<String>,
+    /// The JSON from which it was made, with the start of that text's SHA-256.
+    pub(crate) document: String,
+    pub(crate) hash: String,
+    pub(crate) id: Id,
+    pub(crate) mode: Mode,
     /// `None` if the policy does not say.
     pub(crate) other_requests: Option<OtherRequests>,
     pub(crate) max_body_bytes: u64,
@@ -42,6 +53,10 @@ pub struct Policy {
     pub(crate) rules: Vec<Rule>,
     pub(crate) tenants: HashMap<String, Tenant>,
     pub(crate) unlisted_tenant: Tenant,
+    pub(crate) operators: Vec<Operator>,
+    pub(crate) escalations: Vec<Escalation>,
+    /// Only overrides make these.
+    pub(crate) promotions: Vec<Promotion>,
 }
 
 /// What Envoy must know to reach one pool.
@@ -56,8 +71,12 @@ pub struct Upstream<'a> {
 
 impl Policy {
     /// Checks a parsed YAML or JSON document.
-    pub fn from_value(value: serde_json::Value) -> Result<Policy, PolicyError> {
-        compile::compile(serde_path_to_error::deserialize(value)?)
+    pub fn from_value(mut value: serde_json::Value) -> Result<Policy, PolicyError> {
+        value.sort_all_objects();
+        let document = value.to_string();
+        let hash = hex::encode(&Sha256::digest(&document)[..8]);
+        let policy = compile::compile(serde_path_to_error::deserialize(value)?)?;
+        Ok(Policy { id: Id::of(&hash), document, hash, ..policy })
     }
 
     /// Checks the bytes of the filter's `configuration`: a JSON string or a protobuf `Struct`.
@@ -115,6 +134,19 @@ impl Policy {
             .collect()
     }
 
+    /// A pool that a later policy has dropped is `other`.
+    pub(crate) fn pool_name(&self, pool: Id) -> &str {
+        self.pools.iter().find(|it| it.id == pool).map_or("other", |it| &it.name)
+    }
+
+    /// The limits of each listed tenant that has other ones in `earlier`.
+    pub(crate) fn tenants_changed_from(&self, earlier: &Policy) -> Vec<(Id, TenantLimits)> {
+        let listed =
+            self.tenants.iter().chain(earlier.tenants.iter().filter(|(name, _)| !self.tenants.contains_key(*name)));
+        let changed = listed.filter(|(name, _)| self.tenant(name).limits != earlier.tenant(name).limits);
+        changed.map(|(name, tenant)| (tenant.id, self.tenant(name).limits.unwrap_or_default())).collect()
+    }
+
     pub(crate) fn has_model_rules(&self) -> bool {
         self.rules.iter().any(|rule| rule.model.is_some())
     }
@@ -129,6 +161,13 @@ impl Policy {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Mode {
+    Enforce,
+    Observe,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum OtherRequests {
@@ -136,7 +175,7 @@ pub(crate) enum OtherRequests {
     Deny,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Identity {
     OneTenant,
     Header(String),
@@ -156,7 +195,7 @@ enum MtlsField {
     Subject,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Pool {
     pub name: String,
     pub id: Id,
@@ -169,7 +208,7 @@ pub(crate) struct Pool {
     pub terms: PoolTerms,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Credential {
     pub env: String,
     pub header: Option<String>,
@@ -183,7 +222,7 @@ pub(crate) struct DefaultPool {
     pub is_guess: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Model {
     pub name: Pattern,
     pub id: Id,
@@ -193,7 +232,7 @@ pub(crate) struct Model {
     pub abilities: Abilities,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Class {
     pub name: String,
     pub id: Id,
@@ -214,7 +253,7 @@ pub(crate) struct Retry {
     pub budget: f32,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Reduce {
     pub duplicates: bool,
     pub max_output_tokens: Option<u64>,
@@ -223,7 +262,7 @@ pub(crate) struct Reduce {
 }
 
 /// Those for which something is approved. `None` is all of them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Workloads(pub Option<Vec<String>>);
 
 impl Workloads {
@@ -232,7 +271,7 @@ impl Workloads {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Fallback {
     pub from: Pattern,
     pub to: usize,
@@ -243,7 +282,7 @@ pub(crate) struct Fallback {
     pub spill_after: Option<Micros>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Rule {
     pub app: Option<Pattern>,
     pub tenant: Option<Pattern>,
@@ -255,7 +294,7 @@ pub(crate) struct Rule {
     pub adds_sensitivity: Vec<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Tenant {
     pub id: Id,
     /// The classes it may ask for. The first is its default.

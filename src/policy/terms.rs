@@ -64,6 +64,10 @@ pub struct ClassTerms {
     pub min_share: f64,
     pub preemptible: bool,
     pub deferrable: bool,
+    /// Its requests run whatever becomes of their tickets, so they neither preempt nor are preempted.
+    pub is_observed: bool,
+    /// Set by an override.
+    pub paused_until: Micros,
     pub budget: Option<Budget>,
 }
 

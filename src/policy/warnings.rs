@@ -1,13 +1,31 @@
 //! What is legal in a policy but probably not meant.
 
-use super::{Identity, OtherRequests, Policy};
+use super::control::Condition;
+use super::{Identity, Mode, OtherRequests, Policy};
 use crate::clock::readable;
+use crate::health::Stage;
 
 pub fn warnings(policy: &Policy) -> Vec<String> {
     let mut found = Vec::new();
     pools(policy, &mut found);
     classes(policy, &mut found);
     rules(policy, &mut found);
+    if policy.mode == Mode::Observe {
+        found.push(
+            "mode: nothing is limited or refused while it is `observe`; write `enforce` when you are ready".into(),
+        );
+    }
+    for rule in &policy.escalations {
+        if let Condition::Stage { pool, at_least } = rule.when
+            && at_least < Stage::Open
+            && policy.pools.iter().any(|it| it.id == pool && it.terms.slowdown.is_none())
+        {
+            found.push(format!(
+                "{}.when.stage: the pool has no `slowdown`, so only an open breaker sets this off",
+                rule.name
+            ));
+        }
+    }
     if matches!(policy.identity, Identity::OneTenant) && policy.tenants.keys().any(|name| name != "default") {
         found.push("tenants: with no `identity`, every caller is the tenant `default`; add `identity.tenant`".into());
     }

@@ -11,12 +11,19 @@ const KEY_HEADERS: [&str; 4] = ["x-api-key", "api-key", "x-goog-api-key", BEARER
 /// These name or open the caller's account, so they go wherever its key goes and nowhere else.
 const ACCOUNT_HEADERS: [&str; 4] = ["openai-organization", "openai-project", "x-goog-user-project", "cookie"];
 
+fn after_scheme(value: &str) -> Option<&str> {
+    value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim())
+}
+
+pub fn bearer(headers: &Headers) -> Option<&str> {
+    after_scheme(headers.text(BEARER)?)
+}
+
 /// Every key that the caller sent.
 pub fn presented<'a>(headers: &'a Headers, endpoint: &'a Endpoint) -> impl Iterator<Item = Cow<'a, str>> {
     let in_headers = KEY_HEADERS.into_iter().filter_map(|name| {
         let value = headers.text(name)?;
-        let bearer = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        Some(Cow::Borrowed(bearer.map_or(value, |(_, key)| key).trim()))
+        Some(Cow::Borrowed(after_scheme(value).unwrap_or(value.trim())))
     });
     in_headers.chain(endpoint.query("key"))
 }

@@ -21,6 +21,8 @@ unsafe extern "C" {
     fn get_bytes(buffer: BufferType, start: usize, most: usize, data: *mut *mut u8, size: *mut usize) -> u32;
     #[link_name = "proxy_set_buffer_bytes"]
     fn set_bytes(buffer: BufferType, start: usize, size: usize, data: *const u8, data_size: usize) -> u32;
+    #[link_name = "proxy_set_property"]
+    fn put_property(path: *const u8, path_size: usize, value: *const u8, value_size: usize) -> u32;
     #[link_name = "proxy_get_property"]
     fn get_property(path: *const u8, path_size: usize, data: *mut *mut u8, size: *mut usize) -> u32;
 }
@@ -80,6 +82,12 @@ pub fn property(path: &[&str]) -> Option<Vec<u8>> {
     let path = path.join("\0");
     // SAFETY: the host only reads `path`, and both pointers are valid for the call.
     receive(|data, size| unsafe { get_property(path.as_ptr(), path.len(), data, size) })
+}
+
+/// Access logs read it as the filter state `wasm.NAME`.
+pub fn set_property(name: &str, value: &str) {
+    // SAFETY: the host only reads the two strings.
+    unsafe { put_property(name.as_ptr(), name.len(), value.as_ptr(), value.len()) };
 }
 
 /// An `Instant` will not give its number, and workers must compare theirs.

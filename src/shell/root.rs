@@ -12,7 +12,9 @@ use super::abi;
 use super::envoy::Envoy;
 use super::stream::Stream;
 use super::worker::Worker;
+use crate::audit::Event;
 use crate::gate::Gate;
+use crate::host::Host;
 use crate::policy::Policy;
 
 /// The `root_id` with which a configuration vouches that only a front hop can reach the filter.
@@ -46,16 +48,22 @@ impl Context for Root {
 
 impl RootContext for Root {
     fn on_configure(&mut self, size: usize) -> bool {
-        let name = abi::property(&["plugin_name"]).unwrap_or_default();
+        let name = String::from_utf8_lossy(&abi::property(&["plugin_name"]).unwrap_or_default()).into_owned();
         let gate =
             Policy::from_configuration(&abi::read(BufferType::PluginConfiguration, 0, size)).and_then(|policy| {
-                let (name, seed) = (String::from_utf8_lossy(&name), RandomState::new().hash_one(self.id));
+                let seed = RandomState::new().hash_one(self.id);
                 let gate = Gate::new(Envoy::default(), &name, policy, |variable| std::env::var(variable).ok(), seed)?;
                 let is_behind_front = abi::property(&["plugin_root_id"]).is_some_and(|id| id == BEHIND_FRONT);
                 Ok(if is_behind_front { gate.behind_front() } else { gate })
             });
         // Envoy's own error does not say why.
-        let gate = gate.inspect_err(|error| log::error!("weirgate: the policy is rejected: {error}"));
+        let gate = gate.inspect_err(|error| {
+            log::error!("weirgate: the policy is rejected: {error}");
+            let (host, why) = (Envoy::default(), error.to_string());
+            let event =
+                Event { event: "policy_rejected", who: Some("configuration"), why: Some(&why), ..Event::default() };
+            host.audit(&event.line(&name, host.unix_ms()));
+        });
         self.worker = gate.ok().map(|gate| Rc::new(RefCell::new(Worker::new(gate))));
         self.worker.is_some()
     }

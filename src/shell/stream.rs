@@ -40,6 +40,13 @@ impl Stream {
         if self.is_forwarded { Flow::Continue } else { Flow::Pause }
     }
 
+    fn end(&self) -> Option<String> {
+        self.with_worker(|worker| {
+            worker.held.remove(&self.id);
+            worker.gate.on_end(self.id, details)
+        })
+    }
+
     fn finish_request(&mut self) -> Flow {
         let action = self.with_worker(|Worker { gate, .. }| {
             let body = gate.wants_body(self.id).then(|| abi::read(BufferType::HttpRequestBody, 0, self.body_size))?;
@@ -50,17 +57,19 @@ impl Stream {
 }
 
 impl Context for Stream {
-    /// Comes once for every request, however it ended.
+    /// Comes once for every request, however it ended, even one that is not logged.
     fn on_done(&mut self) -> bool {
-        self.with_worker(|worker| {
-            worker.held.remove(&self.id);
-            worker.gate.on_end(self.id, details);
-        });
+        self.end();
         true
     }
 }
 
 impl HttpContext for Stream {
+    /// Comes just before Envoy writes its access logs.
+    fn on_log(&mut self) {
+        self.end().into_iter().for_each(|record| abi::set_property("weirgate", &record));
+    }
+
     fn on_http_request_headers(&mut self, _: usize, is_last: bool) -> Flow {
         let headers = abi::headers(MapType::HttpRequestHeaders);
         #[cfg(feature = "crash-on-request")]

@@ -73,10 +73,12 @@ fn a_policy_tells_envoy_what_it_needs() {
 
 #[test]
 fn json_and_inline_yaml_read_alike_also_with_numbers_as_text() {
-    let (written, expected) = (document(FULL), format!("{:?}", read(FULL).unwrap()));
+    // What comes before `mode` is the text that it was read from, and that text's hash.
+    let meaning = |policy: Policy| format!("{policy:?}").split_once(" mode: ").unwrap().1.to_owned();
+    let (written, expected) = (document(FULL), meaning(read(FULL).unwrap()));
     let [numbers, texts] = [false, true].map(|as_text| inline_fields(&written, as_text).encode_to_vec());
     for bytes in [written.to_string().into_bytes(), format!("\n{written:#}\r\n").into_bytes(), numbers, texts] {
-        assert_eq!(format!("{:?}", Policy::from_configuration(&bytes).unwrap()), expected);
+        assert_eq!(meaning(Policy::from_configuration(&bytes).unwrap()), expected);
     }
 }
 
@@ -128,6 +130,13 @@ fn an_impossible_value_gets_its_path_and_a_fix() {
         ("classes: {critical: {reduce: {duplicates: true}}}", "classes.critical.reduce", "keeps its quality"),
         ("models: {a: {supports: [image]}}", "models.a.supports", "did you mean `images`"),
         (&pool("slowdown: {sustain: 5s}"), "pools.main.slowdown", "`first_output` is missing"),
+        ("escalations: [{when: {pool: main}, pause: background}]", "escalations[0].when", "`pool` with `stage`"),
+        ("escalations: [{when: {pool: main, queued: 1}}]", "escalations[0]", "exactly one action"),
+        ("escalations: [{when: {pool: main, queued: 1}, puase: background}]", "escalations[0]", "did you mean `pause`"),
+        ("escalations: [{when: {pool: main, queued: 1}, pause: backgrond}]", "escalations[0].pause", "`background`"),
+        ("escalations: [{when: {pool: main, queued: 1}, limit: {pool: main}}]", "escalations[0].limit", "`max_active`"),
+        ("escalations: [{when: {tenant: a, budget_used: 9%}, pause: background}]", "escalations[0].when", "no budget"),
+        ("operators: {a: {token_sha256: abc}}", "operators", "a.token_sha256: expected the key's SHA-256"),
         ("models: {'a*b': {}}", "models.a*b", "only come last"),
         ("tenants: {'team-*': {}}", "tenants.team-*", "list each tenant"),
         ("tenants: {a: {weight: -1}}", "tenants.a.weight", "from 0.001"),
@@ -140,7 +149,7 @@ fn an_impossible_value_gets_its_path_and_a_fix() {
 
 #[test]
 fn keys_of_later_versions_are_refused_not_ignored() {
-    let top = ["mode", "escalations", "operators", "fleet", "store"].map(|key| (format!("{key}: 1"), key.to_owned()));
+    let top = ["fleet", "store"].map(|key| (format!("{key}: 1"), key.to_owned()));
     let of_class =
         ["cache", "batch", "defer"].map(|key| (format!("classes: {{a: {{{key}: 1}}}}"), format!("classes.a.{key}")));
     for (yaml, path) in top.into_iter().chain(of_class) {
@@ -161,7 +170,9 @@ fn a_key_pasted_in_the_wrong_place_is_never_echoed() {
     ];
     let as_hash = ["KEY", "[KEY]", "{acme: KEY}", "{acme: [KEY]}"];
     let as_hash = as_hash.map(|keys| format!("identity: {{tenant: {{api_keys: {keys}}}}}"));
-    for yaml in in_pool.map(pool).into_iter().chain(as_hash) {
+    let as_token =
+        ["KEY", "{a: KEY}", "{a: {token: KEY}}", "{a: {token_sha256: KEY}}"].map(|it| format!("operators: {it}"));
+    for yaml in in_pool.map(pool).into_iter().chain(as_hash).chain(as_token) {
         let error = read(&yaml.replace("KEY", KEY)).unwrap_err().to_string();
         assert!(!error.contains(KEY), "{error}");
     }

@@ -197,6 +197,7 @@ fn check_outcome(world: &World, plan: &Plan, mishaps: &Mishaps) {
     }
     if !mishaps.has_deaths {
         assert_eq!(world.metric("requests_total", &[]), records.len() as u64, "each request is counted once");
+        assert_eq!(world.count(|it| it.decisions.len() != 1), 0, "each request has one record");
     }
     if plan.is_plain || mishaps.longest_stall >= SUSPICION {
         return;

@@ -7,7 +7,9 @@ use crate::clock::{MINUTE, Micros, SECOND};
 use crate::id::Id;
 use crate::policy::terms::ClassTerms;
 use crate::policy::values::Share;
-use crate::policy::{Class, Fallback, Model, Pattern, PolicyError, Reduce, Retry, Workloads, document as written};
+use crate::policy::{
+    Class, Fallback, Mode, Model, Pattern, PolicyError, Reduce, Retry, Workloads, document as written,
+};
 
 const MAX_CLASSES: usize = 32;
 /// The front hop's own ceiling must lie above this.
@@ -30,7 +32,7 @@ pub fn built_in_classes() -> BTreeMap<String, Option<written::Class>> {
     BUILT_IN_CLASSES.iter().zip(shares).map(|((name, ..), shares)| (name.to_string(), Some(class(shares)))).collect()
 }
 
-pub fn classes(written: BTreeMap<String, Option<written::Class>>, models: &[Model]) -> Result<Vec<Class>> {
+pub fn classes(written: BTreeMap<String, Option<written::Class>>, models: &[Model], mode: Mode) -> Result<Vec<Class>> {
     if !(1..=MAX_CLASSES).contains(&written.len()) {
         return fail(
             "classes",
@@ -39,7 +41,7 @@ pub fn classes(written: BTreeMap<String, Option<written::Class>>, models: &[Mode
     }
     let is_alone = written.len() == 1;
     let mut classes = each("classes", written, |path, name, written| {
-        class(path, name, written.unwrap_or_default(), is_alone, models)
+        class(path, name, written.unwrap_or_default(), is_alone, models, mode)
     })?;
     classes.sort_by_key(|class| class.terms.priority);
     let promised: f64 = classes.iter().map(|class| class.terms.reserve.max(class.terms.min_share)).sum();
@@ -51,7 +53,14 @@ pub fn classes(written: BTreeMap<String, Option<written::Class>>, models: &[Mode
     Ok(classes)
 }
 
-fn class(path: &str, name: String, written: written::Class, is_alone: bool, models: &[Model]) -> Result<Class> {
+fn class(
+    path: &str,
+    name: String,
+    written: written::Class,
+    is_alone: bool,
+    models: &[Model],
+    mode: Mode,
+) -> Result<Class> {
     let built_in = BUILT_IN_CLASSES.iter().position(|(known, ..)| *known == name);
     let (_, deadline, max_wait, max_queue) = BUILT_IN_CLASSES[built_in.unwrap_or(1)];
     let priority = match (written.priority, built_in) {
@@ -85,6 +94,8 @@ fn class(path: &str, name: String, written: written::Class, is_alone: bool, mode
             min_share: written.min_share.map_or(0.0, |share| share.0),
             preemptible,
             deferrable,
+            is_observed: written.mode.unwrap_or(mode) == Mode::Observe,
+            paused_until: 0,
             budget: written.budget.map(budget),
         },
     })
@@ -117,7 +128,7 @@ fn reduce(path: &str, class: &str, written: written::Reduce) -> Result<Reduce> {
     })
 }
 
-fn fallback(path: &str, written: written::Fallback, models: &[Model]) -> Result<Fallback> {
+pub fn fallback(path: &str, written: written::Fallback, models: &[Model]) -> Result<Fallback> {
     let names = || models.iter().map(|model| model.name.as_str());
     let serving = |name: &str| models.iter().position(|model| model.name.matches(name));
     let (from_path, to_path) = (format!("{path}.from"), format!("{path}.to"));

@@ -2,6 +2,8 @@
 
 mod callers;
 mod classes;
+mod control;
+mod orders;
 mod pools;
 
 use std::collections::BTreeMap;
@@ -12,7 +14,8 @@ use self::pools::{default_pool, models, pool};
 use super::document::{self as written, Document};
 use super::terms::{Budget, Rate};
 use super::values::{List, PerMinute, Positive, Text};
-use super::{Class, Policy, PolicyError, Pool};
+use super::{Class, Mode, Model, Policy, PolicyError, Pool};
+use crate::id::Id;
 
 type Result<T> = std::result::Result<T, PolicyError>;
 
@@ -39,7 +42,8 @@ pub fn compile(document: Document) -> Result<Policy> {
     }
     let pools = each("pools", document.pools, pool)?;
     let models = models(document.models.unwrap_or_default(), &pools)?;
-    let classes = classes(document.classes.unwrap_or_else(built_in_classes), &models)?;
+    let mode = document.mode.unwrap_or(Mode::Enforce);
+    let classes = classes(document.classes.unwrap_or_else(built_in_classes), &models, mode)?;
     let default_class = match (document.default_class, classes.len()) {
         (Some(name), _) => class_named("default_class", &name.0, &classes)?,
         (None, 1) => 0,
@@ -58,7 +62,19 @@ pub fn compile(document: Document) -> Result<Policy> {
         tenant(path, &name, written, &classes, default_class).map(|tenant| (name, tenant))
     })?;
 
+    let name = document.name.map(|name| name.0);
+    if name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
+        return fail("name", format!("it is too long; use at most {MAX_NAME_BYTES} bytes"));
+    }
     let policy = Policy {
+        name,
+        document: String::new(),
+        hash: String::new(),
+        id: Id::NONE,
+        mode,
+        operators: control::operators(document.operators.unwrap_or_default())?,
+        escalations: Vec::new(),
+        promotions: Vec::new(),
         other_requests: document.other_requests,
         max_body_bytes,
         identity: identity(document.identity.and_then(|identity| identity.tenant))?,
@@ -71,8 +87,10 @@ pub fn compile(document: Document) -> Result<Policy> {
         tenants: tenants.into_iter().collect(),
         unlisted_tenant,
     };
-    check_prices(&policy)?;
-    Ok(policy)
+    if let Some(owner) = first_budget(&policy) {
+        check_prices(&policy.models, &format!("{owner}.budget"))?;
+    }
+    Ok(Policy { escalations: control::escalations(document.escalations.unwrap_or_default(), &policy)?, ..policy })
 }
 
 /// Compiles each entry of a map whose keys are names.
@@ -127,19 +145,22 @@ fn budget(written: written::Budget) -> Budget {
     Budget { amount: written.amount.0, per: written.per }
 }
 
-fn check_prices(policy: &Policy) -> Result<()> {
+fn first_budget(policy: &Policy) -> Option<String> {
     let tenants = policy.tenants.iter().map(|(name, tenant)| (name.as_str(), tenant));
-    let tenants = tenants.chain([("*", &policy.unlisted_tenant)]);
-    let by_tenant = tenants.filter(|(_, tenant)| tenant.has_budget());
+    let by_tenant = tenants.chain([("*", &policy.unlisted_tenant)]).filter(|(_, tenant)| tenant.has_budget());
     let by_class = policy.classes.iter().filter(|class| class.terms.budget.is_some());
-    let budgeted = by_tenant
+    by_tenant
         .map(|(name, _)| format!("tenants.{name}"))
-        .chain(by_class.map(|class| format!("classes.{}", class.name)));
-    match (budgeted.min(), policy.models.iter().find(|model| model.price.is_none())) {
-        (Some(owner), Some(model)) => fail(
+        .chain(by_class.map(|class| format!("classes.{}", class.name)))
+        .min()
+}
+
+fn check_prices(models: &[Model], budget: &str) -> Result<()> {
+    match models.iter().find(|model| model.price.is_none()) {
+        Some(model) => fail(
             format!("models.{}.price", model.name.as_str()),
-            format!("`{owner}.budget` cannot be kept without it; add a price such as {{input: 3, output: 15}}"),
+            format!("`{budget}` cannot be kept without it; add a price such as {{input: 3, output: 15}}"),
         ),
-        _ => Ok(()),
+        None => Ok(()),
     }
 }

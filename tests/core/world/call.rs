@@ -14,6 +14,7 @@ pub struct Call {
     pub model: String,
     pub headers: Vec<(&'static str, String)>,
     pub path: &'static str,
+    pub authorization: &'static str,
     pub streams: bool,
     /// Added to its body.
     pub fields: Value,
@@ -37,6 +38,7 @@ pub fn call(class: &'static str) -> Call {
         model: "big".into(),
         headers: Vec::new(),
         path: "/v1/chat/completions",
+        authorization: "Bearer own-key",
         streams: true,
         fields: json!({}),
         input: 20,
@@ -88,7 +90,7 @@ impl Call {
     }
 
     pub(super) fn head(&self, method: &str, path: &str) -> Headers {
-        let usual = [(":method", method), (":path", path), ("authorization", "Bearer own-key")];
+        let usual = [(":method", method), (":path", path), ("authorization", self.authorization)];
         let control = [("x-weirgate-class", self.class), ("x-weirgate-tenant", &self.tenant)];
         usual.into_iter().chain(control).chain(self.headers.iter().map(|(name, value)| (*name, &**value))).collect()
     }
@@ -176,6 +178,8 @@ pub struct Record {
     pub headers: Vec<(String, String)>,
     pub body: String,
     pub is_whole: bool,
+    /// What it left for the access log.
+    pub decisions: Vec<Value>,
 }
 
 pub fn find<'a>(headers: &'a [(String, String)], name: &str) -> Option<&'a str> {
@@ -201,6 +205,7 @@ impl Record {
             headers: Vec::new(),
             body: String::new(),
             is_whole: false,
+            decisions: Vec::new(),
         }
     }
 

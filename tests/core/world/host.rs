@@ -73,6 +73,14 @@ impl Host for FakeHost {
         }) as u32)
     }
 
+    fn audit(&self, line: &str) {
+        assert!(
+            line.starts_with(r#"{"weirgate":"audit","#) && !line.contains(['\n', '\r', '\u{85}', '\u{2028}']),
+            "{line}"
+        );
+        self.world().audit.borrow_mut().push(serde_json::from_str(line).unwrap());
+    }
+
     fn add_to_counter(&self, metric: u32, amount: u64) {
         self.world().metrics.borrow_mut()[metric as usize].1 += amount;
     }

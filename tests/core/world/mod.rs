@@ -67,6 +67,7 @@ struct Inner {
     swapped_bytes: Cell<usize>,
     listeners: RefCell<HashMap<String, usize>>,
     metrics: RefCell<Vec<(String, u64)>>,
+    audit: RefCell<Vec<Value>>,
     events: RefCell<BTreeMap<(Micros, u64), (usize, Event)>>,
     scheduled: Cell<u64>,
     workers: RefCell<Vec<Rc<Worker>>>,
@@ -166,6 +167,7 @@ impl World {
             swapped_bytes: Cell::new(0),
             listeners: RefCell::default(),
             metrics: RefCell::default(),
+            audit: RefCell::default(),
             events: RefCell::default(),
             scheduled: Cell::new(0),
             workers: RefCell::default(),
@@ -290,13 +292,23 @@ impl World {
         &self.inner.store
     }
 
-    /// The `wait` route's answer to a caller like `call`.
-    pub fn expected_wait(&self, call: &Call) -> Value {
+    /// The audit lines for one kind of event.
+    pub fn audit(&self, event: &str) -> Vec<Value> {
+        self.inner.audit.borrow().iter().filter(|line| line["event"] == event).cloned().collect()
+    }
+
+    /// The status and body with which the first worker answers one of its own routes.
+    pub fn route(&self, caller: &Call, method: &str, route: &str, body: &str) -> (u16, Value) {
         let worker = self.inner.worker(self.inner.serving.borrow()[0]);
-        match worker.ask_route(call.head("GET", &format!("/weirgate/v1/wait?model={}", call.model))) {
-            Some(Action::Reply(reply)) => serde_json::from_str(&reply.body).unwrap(),
+        match worker.ask_route(caller.head(method, &format!("/weirgate/v1/{route}")), body) {
+            Some(Action::Reply(reply)) => (reply.status, serde_json::from_str(&reply.body).unwrap()),
             other => panic!("not an answer: {other:?}"),
         }
+    }
+
+    /// The `wait` route's answer to a caller like `call`.
+    pub fn expected_wait(&self, call: &Call) -> Value {
+        self.route(call, "GET", &format!("wait?model={}", call.model), "").1
     }
 
     /// The worker crashes within the next moments, perhaps in the middle of a callback, and a new one takes its place.

@@ -90,8 +90,12 @@ impl Worker {
         self.is_retired.set(true);
     }
 
-    pub fn ask_route(&self, headers: Headers) -> Option<Action> {
-        self.gate.borrow_mut().on_request_headers(RequestId::MAX, headers, |_| None)
+    pub fn ask_route(&self, headers: Headers, body: &str) -> Option<Action> {
+        let (gate, id) = (&mut *self.gate.borrow_mut(), RequestId::MAX);
+        let action = gate.on_request_headers(id, headers, |_| None).or_else(|| gate.on_request_size(id, body.len()));
+        let action = action.or_else(|| gate.on_request_body(id, body.as_bytes()));
+        gate.on_end(id, String::new);
+        action
     }
 
     pub(super) fn handle(&self, world: &Inner, event: Event) {
@@ -227,7 +231,7 @@ impl Worker {
 
     fn repeat(&self, world: &Inner, gate: &mut Gate<FakeHost>, id: RequestId, details: &str) {
         self.open.borrow_mut().remove(&call_of(id)).unwrap().close(world, call_of(id), false);
-        gate.on_end(id, || details.into());
+        finish(world, gate, id, details);
         self.start_attempt(world, gate, id + 1);
     }
 
@@ -240,6 +244,7 @@ impl Worker {
         match gate.on_response_headers(id, &headers, || "via_upstream".into()) {
             Some(ReplyStart::Pass(edit)) => assert!(self.begin(world, gate, id, answer.status, owned(edit.set))),
             Some(ReplyStart::Hold) => self.attempt(id).held = Some((answer.status, String::new())),
+            None => assert!(self.begin(world, gate, id, answer.status, Vec::new())),
             other => panic!("the provider's reply was not passed on: {other:?}"),
         }
         if !is_stream {
@@ -311,9 +316,14 @@ impl Worker {
         let open = self.open.borrow_mut().remove(&call_of(id));
         if let Some(open) = open {
             open.close(world, call_of(id), true);
-            gate.on_end(id, || details.into());
+            finish(world, gate, id, details);
         }
     }
+}
+
+fn finish(world: &Inner, gate: &mut Gate<FakeHost>, id: RequestId, details: &str) {
+    let decision = gate.on_end(id, || details.into());
+    record(world, call_of(id)).decisions.extend(decision.map(|line| serde_json::from_str::<Value>(&line).unwrap()));
 }
 
 fn usage(world: &Inner, id: RequestId) -> Value {

@@ -1,0 +1,66 @@
+//! What an operator sees of the gate.
+
+use serde_json::{Value, json};
+
+use super::{Gate, watching};
+use crate::clock::{self, MILLISECOND};
+use crate::host::Host;
+use crate::policy::control::Payer;
+use crate::policy::terms::Budget;
+use crate::policy::{Mode, Pool};
+
+impl<H: Host> Gate<H> {
+    pub(super) fn status(&self) -> Value {
+        let (policy, scarcity) = (&self.policy, self.books.ledger().scarcity());
+        let open = scarcity.open.values().map(|spell| watching::describe(spell, false, policy));
+        let ended = scarcity.ended.iter().map(|spell| watching::describe(spell, true, policy));
+        json!({
+            "policy": {"name": self.books.name(), "hash": policy.hash, "mode": policy.mode},
+            "workers": self.books.ledger().members().count(),
+            "pools": policy.pools.iter().map(|pool| self.pool_status(pool)).collect::<Value>(),
+            "budgets": self.budgets(),
+            "overrides": self.list_overrides(),
+            "scarcity": open.chain(ended).collect::<Value>(),
+        })
+    }
+
+    fn pool_status(&self, pool: &Pool) -> Value {
+        let (ledger, now) = (self.books.ledger(), self.books.now());
+        let classes = self.policy.classes.iter().map(|class| {
+            let (queued, oldest) = ledger.queued(pool.id, class.id);
+            let (active, is_paused) = ledger.class_at(pool.id, class.id, now);
+            json!({
+                "name": class.name,
+                "mode": if class.terms.is_observed { Mode::Observe } else { Mode::Enforce },
+                "active": active,
+                "queued": queued,
+                "oldest_queued_ms": oldest.map_or(0, |arrived| now.saturating_sub(arrived) / MILLISECOND),
+                "paused": is_paused,
+            })
+        });
+        json!({
+            "name": pool.name,
+            "stage": ledger.stage(pool.id, now),
+            "active": ledger.active(pool.id),
+            "limit": ledger.limit(pool.id, now),
+            "scarce_since": ledger.scarcity().open.get(&pool.id).map(|spell| clock::timestamp(spell.start_unix_ms)),
+            "classes": classes.collect::<Value>(),
+        })
+    }
+
+    fn budgets(&self) -> Vec<Value> {
+        let describe = |kind: &str, name: &str, payer, budget: Budget| {
+            let remaining = self.books.ledger().unspent(payer, &budget, self.books.moment().hour);
+            json!({kind: name, "amount": budget.amount.units(), "per": budget.per, "remaining": remaining.units()})
+        };
+        let classes = self.policy.classes.iter();
+        let of_classes =
+            classes.filter_map(|it| Some(describe("class", &it.name, Payer::Class(it.id), it.terms.budget?)));
+        let mut tenants: Vec<_> = self.policy.tenants.iter().collect();
+        tenants.sort_unstable_by_key(|(name, _)| *name);
+        let of_tenants = tenants
+            .into_iter()
+            .filter_map(|(name, it)| Some(describe("tenant", name, Payer::Tenant(it.id), it.limits?.budget?)));
+        of_classes.chain(of_tenants).collect()
+    }
+}
