@@ -7,7 +7,7 @@ usage() {
 Usage: ./build.sh [COMMAND]
 
   build                 Build dist/weirgate.wasm and dist/weirgate (the default)
-  run                   Play a short overload through Envoy, and print what clients saw
+  run                   Play a short drill through Envoy, and write its report
   run POLICY [FLAGS]    Serve a policy until Ctrl-C; FLAGS are those of `weirgate serve`
   test [PYTEST-ARGS]    Run every check
   lint                  Run only the format, lint and type checks
@@ -69,7 +69,7 @@ run() {
     build
     use_envoy
     cd "$caller_dir"
-    if (($# == 0)); then exec "$weirgate" demo; else exec "$weirgate" serve "$@"; fi
+    if (($# == 0)); then exec "$weirgate" demo --report "${weirgate%/*}/report.html"; else exec "$weirgate" serve "$@"; fi
 }
 
 command=${1:-build}

@@ -1,7 +1,6 @@
 //! The arguments of `weirgate drill` and `weirgate demo`, and what the two print.
 
 use std::io::{self, Write};
-use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,8 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 
-use super::drill;
-use crate::envoy::Module;
+use super::{Gateway, drill};
 use crate::output::Output;
 use crate::plan::{Plan, Staging};
 use crate::policy_file::PolicyFile;
@@ -23,7 +21,6 @@ const LONGEST_BY_DEFAULT: Duration = Duration::from_secs(36);
 const LONGEST: Duration = Duration::from_secs(3600);
 const MAX_SPEED: f64 = 3000.0;
 const DEMO_SPEED: f64 = 10.0;
-const WORKERS: NonZeroU16 = NonZeroU16::new(4).unwrap();
 const MAX_SLOTS: u32 = 32;
 
 #[derive(Args, Debug)]
@@ -53,13 +50,10 @@ pub struct Drill {
     /// A larger pool is shrunk to this, and the rest of the policy with it
     #[arg(long, value_name = "N", default_value_t = MAX_SLOTS, value_parser = value_parser!(u32).range(1..=1000))]
     max_slots: u32,
-    /// Envoy's worker threads
-    #[arg(long, value_name = "N", default_value_t = WORKERS)]
-    workers: NonZeroU16,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    module: Module,
+    gateway: Gateway,
 }
 
 #[derive(Args, Debug)]
@@ -67,7 +61,7 @@ pub struct Demo {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    module: Module,
+    gateway: Gateway,
 }
 
 fn speed(text: &str) -> Result<f64> {
@@ -95,7 +89,7 @@ impl Drill {
         // A mistake in the last scenario should not cost the minutes of the others.
         let plan = |scenario: &Scenario| self.plan(&policy, scenario).with_context(|| scenario.name.clone());
         let plans = scenarios.iter().map(plan).collect::<Result<Vec<_>>>()?;
-        play(&plans, &self.module, self.workers, &self.output).await
+        play(&plans, &self.gateway, &self.output).await
     }
 
     fn plan(&self, policy: &PolicyFile, scenario: &Scenario) -> Result<Plan> {
@@ -108,6 +102,7 @@ impl Drill {
         };
         let plan = Plan::new(policy, scenario, &staging)?;
         ensure!(plan.length <= LONGEST, "a drill may take at most an hour; raise --speed, or use `weirgate simulate`");
+        plan.check()?;
         super::check_rate(&plan).map(|()| plan)
     }
 }
@@ -117,21 +112,22 @@ impl Demo {
         let policy = PolicyFile::parse(include_bytes!("../../../envoy/policy.yaml"))?;
         let scenario = Scenario::parse("demo", include_bytes!("demo.yaml"))?;
         let staging = Staging { seed: self.output.seed, speed: DEMO_SPEED, ..Staging::default() };
-        play(&[Plan::new(&policy, &scenario, &staging)?], &self.module, WORKERS, &self.output).await
+        play(&[Plan::new(&policy, &scenario, &staging)?], &self.gateway, &self.output).await
     }
 }
 
-async fn play(plans: &[Plan], module: &Module, workers: NonZeroU16, output: &Output) -> Result<bool> {
+async fn play(plans: &[Plan], gateway: &Gateway, output: &Output) -> Result<bool> {
     let mut publisher = output.publisher(plans.len())?;
     for plan in plans {
         eprintln!("\n{}: {}", plan.name, plan.description);
         let rig = format!(
-            "{} calls in {}, through Envoy with {workers} workers, to simulated providers.",
+            "{} calls in {}, through Envoy with {} workers, to simulated providers.",
             plan.calls.len(),
-            time(plan.length)
+            time(plan.length),
+            gateway.workers
         );
         [&rig].into_iter().chain(&plan.notes).for_each(|note| eprintln!("{}", paragraph(note, "  ")));
-        publisher.add(drill(plan, module, workers).await?)?;
+        publisher.add(drill(plan, gateway).await?)?;
     }
     publisher.finish()
 }

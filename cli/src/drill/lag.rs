@@ -23,13 +23,13 @@ impl Lag {
         }
     }
 
-    pub fn p99(&mut self) -> Option<Duration> {
-        self.0.sort();
-        self.0.get(self.0.len() * 99 / 100).copied()
+    pub fn worst(&self) -> Option<Duration> {
+        self.0.iter().copied().max()
     }
 
     pub fn print(mut self) {
-        if let Some((lag, worst)) = self.p99().zip(self.0.last()) {
+        self.0.sort();
+        if let Some((lag, worst)) = self.0.get(self.0.len() * 99 / 100).zip(self.0.last()) {
             println!("\nThe driver's timers ran {lag:.1?} late at the 99th percentile, and {worst:.0?} at worst.\n");
         }
     }

@@ -9,6 +9,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::Args;
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
@@ -29,13 +30,26 @@ const DRAIN: Duration = Duration::from_secs(6);
 const MOST_CALLS: usize = 1000;
 const MOST_INPUT_TOKENS: u64 = 5_000_000;
 /// A machine whose timers run later than this may have decided a verdict.
-const HARMLESS_LAG: Duration = Duration::from_millis(100);
+const HARMLESS_LAG: Duration = Duration::from_millis(250);
+
+/// The Envoy that holds the filter.
+#[derive(Args, Debug)]
+pub struct Gateway {
+    /// Envoy's worker threads
+    #[arg(long, value_name = "N", default_value = "4")]
+    pub workers: NonZeroU16,
+    /// The port of Envoy's admin pages and metrics, on loopback [default: any free one]
+    #[arg(long, value_name = "N")]
+    pub admin_port: Option<u16>,
+    #[command(flatten)]
+    pub module: Module,
+}
 
 /// Plays the plan through Weirgate and through its first-come-first-served twin at once.
-pub async fn drill(plan: &Plan, module: &Module, workers: NonZeroU16) -> Result<Rehearsal> {
-    module.require()?;
+pub async fn drill(plan: &Plan, gateway: &Gateway) -> Result<Rehearsal> {
+    gateway.module.require()?;
     raise_open_files_limit();
-    let (ours, twin) = tokio::try_join!(Side::weirgate(plan, module, workers), Side::twin(plan))?;
+    let (ours, twin) = tokio::try_join!(Side::weirgate(plan, gateway), Side::twin(plan))?;
 
     let (start, started, mut lag) = (Instant::now(), Timestamp::now(), Lag::default());
     let playing = lag.during(try_join_all([ours, twin].map(|side| side.play(plan, start))));
@@ -43,7 +57,7 @@ pub async fn drill(plan: &Plan, module: &Module, workers: NonZeroU16) -> Result<
     let (twin, ours) = (records.remove(1), records.remove(0));
 
     let mut rehearsal = Rehearsal::judge(plan, Engine::Envoy, started, ours, twin)?;
-    if let Some(lag) = lag.p99().filter(|lag| *lag > HARMLESS_LAG) {
+    if let Some(lag) = lag.worst().filter(|lag| *lag > HARMLESS_LAG) {
         let note = format!("This machine ran up to {lag:.0?} late, which may have made calls late. Try a quieter one.");
         eprintln!("warning: {note}");
         rehearsal.notes.push(note);
@@ -76,15 +90,16 @@ struct Side {
 }
 
 impl Side {
-    async fn weirgate(plan: &Plan, module: &Module, workers: NonZeroU16) -> Result<Self> {
+    async fn weirgate(plan: &Plan, gateway: &Gateway) -> Result<Self> {
         let providers = start_providers(plan)?;
         let policy = plan.policy.edit(|document| {
             for (pool, provider) in plan.outline.pools.iter().zip(&providers) {
                 document["pools"][&pool.name]["url"] = provider.url().into();
             }
         })?;
-        let config = envoy::render(&policy, Ports::ANY_ON_LOOPBACK, module)?;
-        Ok(Self { envoy: Envoy::start(&config, Some(workers)).await?, providers })
+        let ports = Ports { admin_port: gateway.admin_port.unwrap_or(0), ..Ports::ANY_ON_LOOPBACK };
+        let config = envoy::render(&policy, ports, &gateway.module)?;
+        Ok(Self { envoy: Envoy::start_logging(&config, Some(gateway.workers), "error").await?, providers })
     }
 
     async fn twin(plan: &Plan) -> Result<Self> {

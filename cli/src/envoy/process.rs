@@ -32,6 +32,11 @@ pub struct Envoy {
 impl Envoy {
     /// Starts Envoy on the text of an envoy.yaml. Its warnings and errors go to our stderr.
     pub async fn start(config: &str, workers: Option<NonZeroU16>) -> Result<Self> {
+        Self::start_logging(config, workers, "warn").await
+    }
+
+    /// The same, with only what is at least as grave as Envoy's log `level`.
+    pub async fn start_logging(config: &str, workers: Option<NonZeroU16>, level: &str) -> Result<Self> {
         let program = find().await?;
         let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
         let (config_file, admin_file) = (scratch.path().join("envoy.yaml"), scratch.path().join("admin"));
@@ -40,7 +45,7 @@ impl Envoy {
         let mut command = Command::new(&program);
         command.arg("--config-path").arg(config_file).arg("--admin-address-path").arg(&admin_file);
         // Hot restart takes a machine-wide lock, which would allow only one Envoy at a time.
-        command.args(["--disable-hot-restart", "--log-level", "warn"]).stdin(Stdio::null());
+        command.args(["--disable-hot-restart", "--log-level", level]).stdin(Stdio::null());
         // By default a record would take up to ten seconds to reach the access log.
         command.args(["--file-flush-interval-msec", "200"]);
         if let Some(workers) = workers {

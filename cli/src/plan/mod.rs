@@ -133,6 +133,27 @@ impl Plan {
         })
     }
 
+    /// Finds the mistakes that would otherwise pass for a question that was not exercised.
+    pub fn check(&self) -> Result<()> {
+        ensure!(!self.calls.is_empty(), "there is no traffic; raise `length`, `usual_load` or `load`");
+        let incident = self.incident();
+        ensure!(
+            self.expect.grace.is_zero() || incident.start + self.expect.grace < incident.end,
+            "expect.grace: it covers the whole incident; shorten it"
+        );
+        let callers = self.calls.iter().flat_map(|call| [&call.caller.name, &call.caller.class, &call.caller.tenant]);
+        let known: BTreeSet<_> = callers.map(String::as_str).collect();
+        for (key, whom) in [("protected", &self.expect.protected), ("never_rerouted", &self.expect.never_rerouted)] {
+            for who in whom {
+                let Who::Named(name) = who else { continue };
+                let problem =
+                    || standing::unknown("caller, class or tenant in the traffic called", name, known.clone());
+                ensure!(known.contains(name.as_str()), "expect.{key}: {}", problem());
+            }
+        }
+        Ok(())
+    }
+
     /// From the start of the first event to the end of the last. With none, the whole run.
     pub fn incident(&self) -> Range<Duration> {
         let start = self.events.iter().map(|event| event.during.start).min();

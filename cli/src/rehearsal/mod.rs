@@ -66,6 +66,7 @@ pub struct Run {
 impl Rehearsal {
     /// `started` is the gateway's wall clock at the start, which tells whether a budget's period turned.
     pub fn judge(plan: &Plan, engine: Engine, started: Timestamp, mut ours: Record, mut twin: Record) -> Result<Self> {
+        plan.check()?;
         evidence::bill(plan, &mut ours);
         evidence::bill(plan, &mut twin);
         let (seen, seen_by_twin) = (Evidence::new(plan, &ours)?, Evidence::new(plan, &twin)?);

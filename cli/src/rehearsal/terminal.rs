@@ -9,7 +9,7 @@ use crate::table::table;
 impl fmt::Display for Rehearsal {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         for (verdict, number) in self.verdicts.iter().zip(1..) {
-            writeln!(out, "{number}. {} {}", verdict.question.text(), verdict.finding.word())?;
+            writeln!(out, "{number}. {:40}{}", verdict.question.text(), verdict.finding.word())?;
             writeln!(out, "{}", paragraph(&verdict.answer, "   "))?;
         }
         let (from, until) = (time(self.incident.start), time(self.incident.end));

@@ -1,6 +1,7 @@
 //! Did enough of each protected caller's calls get a useful answer?
 
 use super::{falls_short, list};
+use crate::plan::Who;
 use crate::rehearsal::evidence::{Evidence, Party};
 use crate::rehearsal::words::{per_cent, time};
 use crate::rehearsal::{Question, Verdict};
@@ -18,7 +19,11 @@ pub fn judge(seen: &Evidence, twin: &Evidence) -> Verdict {
     let protected = seen.among(&expect.protected).into_iter().map(|party| (&party.caller.name, count(party)));
     let protected: Vec<_> = protected.filter(|(_, (_, calls))| *calls > 0).collect();
     if protected.is_empty() {
-        let answer = "No call was of a kind that the scenario expects to be protected, such as one with a fallback.";
+        let answer = match expect.protected[..] {
+            [] => "The scenario expects no one to be protected.",
+            [Who::WithFallback] => "Only callers with an approved fallback can be protected here, and none has one.",
+            _ => "Those whom the scenario protects made no call during the incident.",
+        };
         return Verdict::new(Question::Protection, false, false, answer.into());
     }
 
@@ -26,7 +31,8 @@ pub fn judge(seen: &Evidence, twin: &Evidence) -> Verdict {
     let sum = |parties: &mut dyn Iterator<Item = &Party>| {
         parties.map(count).fold((0, 0), |(useful, calls), own| (useful + own.0, calls + own.1))
     };
-    let is_harmful = [seen, twin].iter().any(|run| share(sum(&mut run.parties.iter())) < 1.0 - HARM);
+    let bystanders = |run: &Evidence| share(sum(&mut run.parties.iter().filter(|party| !party.is_culprit)));
+    let is_harmful = bystanders(seen).min(bystanders(twin)) < 1.0 - HARM;
     let in_twin = share(sum(&mut twin.among(&expect.protected).into_iter()));
     let (missed, kept): (Vec<_>, Vec<_>) =
         protected.iter().partition(|(_, (useful, calls))| falls_short(*useful, *calls, expect.useful));
@@ -44,7 +50,7 @@ pub fn judge(seen: &Evidence, twin: &Evidence) -> Verdict {
     }
     answer += &format!(". First come, first served: {}.", per_cent(in_twin));
     if !is_harmful && missed.is_empty() {
-        answer = format!("The incident harmed almost no call, with or without Weirgate. {answer}");
+        answer = format!("The incident harmed almost no one else, with or without Weirgate. {answer}");
     }
     Verdict::new(Question::Protection, is_harmful, !missed.is_empty(), answer)
         .with(protected.iter().map(|(name, counts)| (format!("useful.{name}"), share(*counts))))

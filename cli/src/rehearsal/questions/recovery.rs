@@ -9,8 +9,6 @@ use crate::traffic::Ending;
 /// Work has recovered where this many calls in a row are served promptly, and `LASTING` of all later ones are.
 const STREAK: usize = 5;
 const LASTING: f64 = 0.75;
-/// With more than this share served promptly during the incident, it was not held back.
-const UNHARMED: f64 = 0.9;
 
 pub fn judge(seen: &Evidence) -> Verdict {
     let (plan, incident) = (seen.plan, seen.plan.incident());
@@ -41,7 +39,7 @@ pub fn judge(seen: &Evidence) -> Verdict {
     let taken = recovered.map(|at| if at == 0 { incident.end } else { after[at].0 } - incident.end);
 
     let in_incident = count_prompt(during) as f64 / during.len().max(1) as f64;
-    let is_exercised = in_incident < UNHARMED;
+    let is_exercised = in_incident < LASTING;
     let first = format!("{} of it was served promptly during the incident", per_cent(in_incident));
     let allowed = time(plan.expect.recovery);
     let answer = match taken {

@@ -45,7 +45,7 @@ pub fn judge(seen: &Evidence, twin: &Evidence) -> Verdict {
             theirs.repeats
         )
     } else {
-        format!("{} attempts failed at a provider, so there was next to nothing to retry.", ours.failures)
+        "Next to no attempt failed at a provider, so there was nothing to retry.".to_owned()
     };
     if is_failed {
         answer += " A class's `retry.budget` bounds its callers' retries too.";
