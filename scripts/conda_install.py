@@ -1,4 +1,4 @@
-"""Install one conda-forge package, with its dependencies, into a folder."""
+"""Install conda-forge packages, with their dependencies, into a folder."""
 
 import argparse
 import asyncio
@@ -6,15 +6,15 @@ import asyncio
 import rattler
 
 
-async def install(spec: str, prefix: str) -> None:
+async def install(specs: list[str], prefix: str) -> None:
     machine = rattler.VirtualPackage.detect()
-    packages = await rattler.solve(["conda-forge"], [spec], virtual_packages=machine)
+    packages = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
     await rattler.install(packages, target_prefix=prefix, show_progress=False)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("spec", help="a conda match spec, such as 'llama.cpp ==9222'")
     parser.add_argument("prefix", help="the folder to install into")
+    parser.add_argument("specs", nargs="+", help="conda match specs, such as 'llama.cpp ==9222'")
     args = parser.parse_args()
-    asyncio.run(install(args.spec, args.prefix))
+    asyncio.run(install(args.specs, args.prefix))

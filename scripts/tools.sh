@@ -37,13 +37,13 @@ pip_install() {
     done
 }
 
-# conda_package NAME VERSION [BUILD]: installs a conda-forge package and prints its prefix.
+# conda_package NAME VERSION [BUILD [SPEC...]]: installs a conda-forge package, and any others, and prints its prefix.
 conda_package() {
     local prefix=$TOOLS/$1-$2
     if [[ ! -e $prefix/.installed ]]; then
         pip_install scripts/pins/conda.txt
         echo "Installing $1 $2 from conda-forge" >&2
-        "$PYTHON" scripts/conda_install.py "$1 ==$2 ${3:-*}" "$prefix" >&2 ||
+        "$PYTHON" scripts/conda_install.py "$prefix" "$1 ==$2 ${3:-*}" "${@:4}" >&2 ||
             die "cannot install $1 $2 from conda-forge"
         touch "$prefix/.installed"
     fi
@@ -69,6 +69,20 @@ envoy_release() {
     echo "$dir/envoy"
 }
 
+# pinned_geckodriver: prints the path of a geckodriver that starts conda-forge's Firefox.
+pinned_geckodriver() {
+    local prefix
+    # That Firefox does not list the libraries that it loads, nor look for them in its prefix.
+    prefix=$(conda_package firefox 157.0 '*' 'geckodriver ==0.37.1' 'gtk3 ==3.24.52' 'alsa-lib ==1.2.16.1') || exit
+    cat >"$prefix/geckodriver" <<'EOF'
+#!/bin/sh
+prefix=$(dirname "$0")
+LD_LIBRARY_PATH=$prefix/lib exec "$prefix/bin/geckodriver" --binary "$prefix/bin/FirefoxApp/firefox" "$@"
+EOF
+    chmod +x "$prefix/geckodriver"
+    echo "$prefix/geckodriver"
+}
+
 # tool NAME: prints the path of a program, after installing it if need be.
 tool() {
     local prefix
@@ -76,11 +90,16 @@ tool() {
     envoy) printenv ENVOY | grep . || command -v envoy || envoy_release 1.40 ;;
     envoy-oldest) printenv ENVOY_OLDEST | grep . || envoy_release 1.36 ;;
     python) pip_install integration/requirements.txt && echo "$PYTHON" ;;
+    geckodriver)
+        printenv GECKODRIVER | grep . && return
+        command -v firefox >/dev/null && command -v geckodriver && return
+        pinned_geckodriver
+        ;;
     llama-server)
         command -v llama-server && return
         prefix=$(conda_package llama.cpp 9222 'cpu*') && echo "$prefix/bin/llama-server"
         ;;
-    *) die "unknown tool '$1'; choose envoy, envoy-oldest, python or llama-server" ;;
+    *) die "unknown tool '$1'; choose envoy, envoy-oldest, python, geckodriver or llama-server" ;;
     esac
 }
 

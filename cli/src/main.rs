@@ -11,6 +11,7 @@ use weirgate_cli::drill::{Demo, Drill};
 use weirgate_cli::envoy::{self, AccessLog, Module, Ports};
 use weirgate_cli::policy_file::PolicyFile;
 use weirgate_cli::serve::serve;
+use weirgate_cli::simulate::Simulate;
 
 /// Keeps LLM traffic useful when model capacity is scarce.
 #[derive(Parser)]
@@ -33,6 +34,8 @@ enum Command {
     },
     /// Rehearse an incident: the policy in real Envoy, against simulated providers
     Drill(Drill),
+    /// Replay traces or a scenario through the filter's own code, on a fake clock
+    Simulate(Simulate),
     /// Play a short drill of the example policy
     Demo(Demo),
 }
@@ -87,6 +90,7 @@ async fn run(command: Command) -> Result<bool> {
             serve(&gateway.load_policy()?, gateway.ports, &gateway.module, &gateway.log, workers).await?;
         }
         Command::Drill(drill) => return drill.run().await,
+        Command::Simulate(simulate) => return simulate.run(),
         Command::Demo(demo) => return demo.run().await,
     }
     Ok(true)

@@ -1,12 +1,17 @@
 //! Where the results of drills and simulations go: the terminal, JSON, and the page.
 
+use std::fmt::Display;
+use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use serde::Serialize;
 
 use crate::rehearsal::{Finding, Rehearsal};
+use crate::report;
+use crate::simulate::Comparison;
 use crate::table::table;
 
 #[derive(Args, Debug)]
@@ -43,14 +48,33 @@ impl Output {
 
 impl Publisher<'_> {
     pub fn add(&mut self, result: Rehearsal) -> Result<()> {
+        self.show(&result, &result, report::of_result)
+    }
+
+    /// The first policy's result is the one that counts.
+    pub fn add_comparison(&mut self, comparison: Comparison) -> Result<()> {
+        self.show(&comparison, &comparison.results[0], report::of_comparison)
+    }
+
+    fn show<T: Serialize + Display>(
+        &mut self,
+        all: &T,
+        result: &Rehearsal,
+        page: fn(&T) -> Result<String>,
+    ) -> Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());
         if self.output.json {
-            serde_json::to_writer(&mut out, &result)?;
+            serde_json::to_writer(&mut out, all)?;
             writeln!(out)?;
         } else {
-            write!(out, "{result}")?;
+            write!(out, "{all}")?;
         }
         out.flush()?;
+        if let Some(file) = self.report_file(&result.scenario) {
+            fs::write(&file, page(all)?).with_context(|| format!("cannot write {}", file.display()))?;
+            let news = format!("\nThe report is in {}", file.display());
+            if self.output.json { eprintln!("{news}") } else { writeln!(out, "{news}")? }
+        }
 
         let marks = result.verdicts.iter().map(|verdict| match verdict.finding {
             Finding::NotExercised => "-".to_owned(),
@@ -58,7 +82,14 @@ impl Publisher<'_> {
         });
         self.rows.push([result.scenario.clone()].into_iter().chain(marks).collect());
         self.failed += usize::from(!result.passed);
-        Ok(())
+        Ok(out.flush()?)
+    }
+
+    fn report_file(&self, scenario: &str) -> Option<PathBuf> {
+        let file = self.output.report.as_ref()?;
+        let mut name = file.file_stem()?.to_owned();
+        name.push(format!("-{scenario}.html"));
+        Some(if self.is_one_of_many { file.with_file_name(name) } else { file.clone() })
     }
 
     /// Whether all have passed.

@@ -12,3 +12,4 @@ CRASHING_MODULE = ROOT / "dist/test/weirgate-crash.wasm"
 
 ENVOY = Path(os.environ.get("ENVOY", ROOT / ".tools/envoy-1.40/envoy"))
 ENVOY_OLDEST = Path(os.environ.get("ENVOY_OLDEST", ROOT / ".tools/envoy-1.36/envoy"))
+GECKODRIVER = Path(os.environ.get("GECKODRIVER", ROOT / ".tools/firefox-157.0/geckodriver"))

@@ -13,9 +13,8 @@ use crate::output::Output;
 use crate::plan::{Plan, Staging};
 use crate::policy_file::PolicyFile;
 use crate::rehearsal::words::{paragraph, time};
-use crate::scenario::{BUILT_IN, Scenario};
+use crate::scenario::{BUILT_IN, DEFAULT_SCENARIO, Scenario};
 
-const DEFAULT_SCENARIO: &str = "background-flood";
 /// With Envoy's start and the last calls' end, a drill then takes under a minute.
 const LONGEST_BY_DEFAULT: Duration = Duration::from_secs(36);
 const LONGEST: Duration = Duration::from_secs(3600);

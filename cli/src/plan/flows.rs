@@ -198,7 +198,7 @@ impl<'a> Traffic<'a> {
         found.with_context(|| super::standing::unknown("class", name, known))
     }
 
-    fn caller(&self, class: &Class, tenant: &str) -> Caller {
+    pub fn caller(&self, class: &Class, tenant: &str) -> Caller {
         let is_low = is_low(self.outline, class);
         Caller {
             name: class.name.clone(),

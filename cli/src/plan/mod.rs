@@ -4,6 +4,7 @@ mod cast;
 mod expectations;
 mod faults;
 mod flows;
+mod recorded;
 mod scale;
 mod stand_in;
 mod standing;
@@ -18,6 +19,7 @@ use weirgate::unstable::outline::Outline;
 
 pub use self::expectations::{Expectations, Who};
 use self::flows::Traffic;
+pub use self::recorded::Replay;
 use self::scale::Scale;
 pub use self::standing::{Destination, Standing};
 use crate::policy_file::PolicyFile;

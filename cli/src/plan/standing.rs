@@ -79,6 +79,14 @@ impl<'a> Standing<'a> {
     }
 }
 
+/// The class that the policy gives a caller that names none.
+pub fn unnamed_class(outline: &Outline, caller: &Caller) -> usize {
+    let tenant = if outline.identity == Identity::OneTenant { "default" } else { &caller.tenant };
+    let terms = outline.tenant(tenant);
+    let by_rule = outline.rules.iter().find(|rule| matches(rule, caller, tenant)).and_then(|rule| rule.sets_class);
+    by_rule.filter(|class| !terms.is_confined || terms.classes.contains(class)).unwrap_or(terms.classes[0])
+}
+
 pub fn is_low(outline: &Outline, class: &Class) -> bool {
     class.priority > outline.classes[outline.default_class].priority
 }

@@ -1,6 +1,6 @@
 //! What became of the calls that arrived during the incident.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -23,6 +23,8 @@ pub struct CallerFigures {
     pub tenant: String,
     /// The scenario expects it to be.
     pub is_protected: bool,
+    /// Its traffic is part of the incident.
+    pub is_culprit: bool,
     #[serde(flatten)]
     pub tally: Tally,
 }
@@ -55,18 +57,30 @@ pub struct Tally {
 
 impl Figures {
     pub(super) fn of(seen: &Evidence) -> Self {
-        let (incident, protected) = (seen.plan.incident(), seen.among(&seen.plan.expect.protected));
+        let incident = seen.plan.incident();
+        let protected: HashSet<_> = seen.among(&seen.plan.expect.protected).iter().map(|it| &it.caller.name).collect();
         let own = |party: &Party| CallerFigures {
             name: party.caller.name.clone(),
             class: party.caller.class.clone(),
             tenant: party.standing.tenant.clone(),
-            is_protected: protected.iter().any(|other| other.caller.name == party.caller.name),
+            is_protected: protected.contains(&party.caller.name),
+            is_culprit: party.is_culprit,
             tally: Tally::of([(party, party.during(&incident))]),
         };
         Self {
             callers: seen.parties.iter().map(own).collect(),
             total: Tally::of(seen.parties.iter().map(|party| (party, party.during(&incident)))),
         }
+    }
+
+    /// The callers of both runs, each with its tally in those that it has a part in.
+    pub fn beside<'a>(&'a self, other: &'a Self) -> Vec<(&'a str, [Option<&'a Tally>; 2])> {
+        let mut unmatched: HashMap<_, _> = other.callers.iter().map(|it| (&it.name, &it.tally)).collect();
+        let own = self.callers.iter().map(|it| (it.name.as_str(), [Some(&it.tally), unmatched.remove(&it.name)]));
+        let mut all: Vec<_> = own.collect();
+        let rest = other.callers.iter().filter(|it| unmatched.contains_key(&it.name));
+        all.extend(rest.map(|it| (it.name.as_str(), [None, Some(&it.tally)])));
+        all
     }
 }
 

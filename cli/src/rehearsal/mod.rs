@@ -15,11 +15,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
+pub use self::evidence::Case;
 use self::evidence::Evidence;
 pub use self::figures::{CallerFigures, Figures, Tally};
 pub use self::verdict::{Finding, Question, Verdict};
 use crate::plan::{Event, Plan};
 use crate::seconds;
+use crate::simulate::Capacity;
 use crate::traffic::Record;
 
 /// Its times are as played, and count from the run's start.
@@ -44,6 +46,9 @@ pub struct Rehearsal {
     /// From the highest priority to the lowest.
     pub classes: Vec<String>,
     pub policy_as_played: Value,
+    /// From a search for the least capacity, which this run then has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub least_capacity: Option<Capacity>,
     pub weirgate: Run,
     /// The same calls and faults, first come, first served.
     pub twin: Run,
@@ -64,6 +69,9 @@ pub struct Run {
 }
 
 impl Rehearsal {
+    /// Tables show this many callers. `--json` has them all.
+    pub const MOST_ROWS: usize = 30;
+
     /// `started` is the gateway's wall clock at the start, which tells whether a budget's period turned.
     pub fn judge(plan: &Plan, engine: Engine, started: Timestamp, mut ours: Record, mut twin: Record) -> Result<Self> {
         plan.check()?;
@@ -86,6 +94,7 @@ impl Rehearsal {
             pools: plan.outline.pools.iter().map(|pool| pool.name.clone()).collect(),
             classes: plan.outline.classes.iter().map(|class| class.name.clone()).collect(),
             policy_as_played: plan.policy.document().clone(),
+            least_capacity: None,
             weirgate: Run { figures, record: ours },
             twin: Run { figures: twin_figures, record: twin },
         })

@@ -16,7 +16,12 @@ impl fmt::Display for Rehearsal {
         writeln!(out, "\nCalls that arrived from {from} to {until}. Useful is whole, on time and not cut short.\n")?;
         let header = ["", "calls", "late", "refused", "failed", "rerouted", "p90 delay", "useful", "first come"];
         let rows = self.weirgate.figures.callers.iter().zip(&self.twin.figures.callers);
-        writeln!(out, "{}", table(&header, rows.map(|(ours, twin)| row(ours, twin))))
+        let hidden = rows.len().saturating_sub(Self::MOST_ROWS);
+        writeln!(out, "{}", table(&header, rows.take(Self::MOST_ROWS).map(|(ours, twin)| row(ours, twin))))?;
+        if hidden > 0 {
+            writeln!(out, " and {hidden} more callers, which --json lists")?;
+        }
+        self.least_capacity.iter().try_for_each(|found| writeln!(out, "\n{}", paragraph(&found.to_string(), "")))
     }
 }
 

@@ -13,7 +13,12 @@ pub fn per_cent(share: f64) -> String {
 pub fn time(span: Duration) -> String {
     match span.as_millis() {
         millis @ ..1000 => format!("{millis}ms"),
-        _ => format!("{:.1}s", span.as_secs_f64()),
+        ..100_000 => format!("{:.1}s", span.as_secs_f64()),
+        // Beyond an hour, seconds are noise.
+        _ => {
+            let seconds = span.as_secs() - if span.as_secs() < 3600 { 0 } else { span.as_secs() % 60 };
+            humantime::format_duration(Duration::from_secs(seconds)).to_string().replace(' ', "")
+        }
     }
 }
 

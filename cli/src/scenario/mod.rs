@@ -12,6 +12,7 @@ pub use self::built_in::BUILT_IN;
 pub use self::document::{Document, Expect, Fault, FaultKind, Flow, Provider};
 use crate::yaml;
 
+pub const DEFAULT_SCENARIO: &str = "background-flood";
 const MAX_BYTES: usize = 1 << 20;
 const MAX_ENTRIES: usize = 100;
 

@@ -7,7 +7,10 @@ pub enum Role {
     Time,
     Date,
     Input,
+    CacheRead,
+    CacheWrite,
     Output,
+    Dispatch,
     FirstOutput,
     Duration,
     Class,
@@ -39,6 +42,10 @@ const NAMES: [(Role, &str); ROLES] = [
          outputlen numdecodetokens numcompletiontokens numoutputtokens outputtokencount candidatestokencount \
          tokensout outtokens osl output",
     ),
+    // These two are not part of the input, unlike OpenAI's `cached_tokens`.
+    (Role::CacheRead, "cachereadtokens cachereadinputtokens"),
+    (Role::CacheWrite, "cachewritetokens cachecreationinputtokens"),
+    (Role::Dispatch, "dispatch"),
     (Role::FirstOutput, "firstoutput timetofirsttoken ttft firsttoken"),
     (Role::Duration, "duration elapsedtime elapsed latency e2elatency responsetime"),
     (Role::Class, "class weirgateclass priorityclass"),
@@ -73,7 +80,7 @@ impl Column {
         let named = |role: Role, rank, name| {
             let unit = match plain.strip_prefix(name)? {
                 "" => None,
-                suffix if matches!(role, Role::Time | Role::FirstOutput | Role::Duration) => {
+                suffix if matches!(role, Role::Time | Role::Dispatch | Role::FirstOutput | Role::Duration) => {
                     let unit = SUFFIXES.iter().find(|(_, all)| all.split(' ').any(|it| it == suffix));
                     if suffix == "utc" { None } else { Some(unit?.0) }
                 }

@@ -20,7 +20,8 @@ type Object<'a> = BTreeMap<String, &'a RawValue>;
 
 pub fn is_remark(line: &str) -> bool {
     let line = line.trim();
-    line.is_empty() || ["#", "//", "```"].iter().any(|sign| line.starts_with(sign))
+    // Envoy logs a dash for a request that has no record.
+    ["", "-"].contains(&line) || ["#", "//", "```"].iter().any(|sign| line.starts_with(sign))
 }
 
 pub fn each(text: &str, visit: &mut Visit) -> Result<(), BadLine> {
@@ -40,8 +41,9 @@ fn visit_line(
     visit: &mut Visit,
 ) -> Result<ControlFlow<()>> {
     let outer = object(text.trim_start_matches('\u{feff}'))?;
-    let nested = |key| outer.get(key).map(|it| it.get()).filter(|it| it.starts_with('{')).map(object).transpose();
-    let (record, usage) = (nested(RECORD)?, nested(USAGE)?);
+    // A mesh's log holds the record as a string.
+    let [record, usage] = [RECORD, USAGE].map(|key| scalar(outer.get(key)?).filter(|text| text.starts_with('{')));
+    let (record, usage) = (record.as_deref().map(object).transpose()?, usage.as_deref().map(object).transpose()?);
     let inner = record.iter().chain(&usage).flatten();
 
     if columns.len() > MAX_REMEMBERED_KEYS {

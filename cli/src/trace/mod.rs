@@ -17,11 +17,13 @@ mod time;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::cells::quoted;
 use self::rows::Entry;
 pub use self::source::Source;
 
@@ -34,6 +36,7 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug, PartialEq)]
 pub struct Trace {
+    pub path: PathBuf,
     /// When the first request came, as the time since 1970. `None` if times count from some other moment.
     pub start: Option<Duration>,
     /// In order of arrival, and never empty.
@@ -52,6 +55,8 @@ pub struct Row {
     pub output_tokens: u32,
     pub first_output: Option<Duration>,
     pub duration: Option<Duration>,
+    /// When it was recorded.
+    pub was_refused: bool,
 }
 
 /// What a row says of its caller. Rows that say the same share one.
@@ -103,9 +108,10 @@ impl Trace {
             input_tokens: entry.input_tokens,
             first_output: entry.first_output,
             duration: entry.duration,
+            was_refused: entry.was_refused,
         };
         let start = u64::try_from(first).ok().filter(|_| is_dated).map(Duration::from_nanos);
-        Ok(Self { start, rows: entries.into_iter().map(row).collect(), notes })
+        Ok(Self { path: source.path.clone(), start, rows: entries.into_iter().map(row).collect(), notes })
     }
 
     /// From the first request to the last.

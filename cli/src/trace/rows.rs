@@ -27,6 +27,7 @@ pub struct Entry {
     pub output_tokens: Option<u32>,
     pub first_output: Option<Duration>,
     pub duration: Option<Duration>,
+    pub was_refused: bool,
 }
 
 impl Entry {
@@ -119,7 +120,11 @@ fn require_same(layout: &Layout, one: &Sheet, other: &Sheet, has_same_mark: bool
 }
 
 fn is_request(cells: &Cells) -> bool {
-    cells.text(Role::Input).or(cells.text(Role::Output)).is_some()
+    cells.text(Role::Input).or(cells.text(Role::Output)).is_some() && !has_action(cells, &["passed", "answered"])
+}
+
+fn has_action(cells: &Cells, actions: &[&str]) -> bool {
+    cells.text(Role::Action).is_some_and(|own| actions.iter().any(|action| own.eq_ignore_ascii_case(action)))
 }
 
 /// The date may have a column of its own.
@@ -152,20 +157,12 @@ impl Reading<'_> {
     fn entry(&self, cells: &Cells, senders: &mut HashSet<Arc<Sender>>) -> Result<Entry> {
         let at_ns = time(cells, |text, _| self.spelling.nanos(text, self.mark))?;
         let tokens = |role| cells.read(role, |text, _| self.tokens(text));
-        let input_tokens = tokens(Role::Input)?.context("it has no `input_tokens` or the like")?;
-        // What a refused request shows of output and time is the refusal's, and not a provider's.
-        let is_refused = cells.text(Role::Action).is_some_and(|action| action.to_lowercase().contains("refused"));
-        let output_tokens = tokens(Role::Output)?.filter(|_| !is_refused);
-        let span = |role| {
-            cells.read(role, |text, column| self.span(text, column)).map(|it| it.filter(|_| output_tokens.is_some()))
-        };
-        let (first_output, duration) = (span(Role::FirstOutput)?, span(Role::Duration)?);
-        if let Some((first_output, duration)) = first_output.zip(duration) {
-            ensure!(
-                first_output <= duration,
-                "its first output, at {first_output:?}, is after its end, at {duration:?}"
-            );
-        }
+        let uncached = tokens(Role::Input)?.context("it has no `input_tokens` or the like")?;
+        let input_tokens = uncached + tokens(Role::CacheRead)?.unwrap_or(0) + tokens(Role::CacheWrite)?.unwrap_or(0);
+        // What such a request shows of output and time is not a provider's.
+        let was_refused = has_action(cells, &["refused", "abandoned"]);
+        let output_tokens = tokens(Role::Output)?.filter(|_| !was_refused);
+        let (first_output, duration) = if output_tokens.is_some() { self.timing(cells)? } else { (None, None) };
 
         let sender = self.sender(cells)?;
         let sender = senders.get(&sender).cloned().unwrap_or_else(|| {
@@ -173,7 +170,18 @@ impl Reading<'_> {
             senders.insert(sender.clone());
             sender
         });
-        Ok(Entry { line: cells.line, at_ns, sender, input_tokens, output_tokens, first_output, duration })
+        Ok(Entry { line: cells.line, at_ns, sender, input_tokens, output_tokens, first_output, duration, was_refused })
+    }
+
+    /// The provider's times to the first output and to the end.
+    fn timing(&self, cells: &Cells) -> Result<(Option<Duration>, Option<Duration>)> {
+        let span = |role| cells.read(role, |text, column| self.span(text, column));
+        let (first, end) = (span(Role::FirstOutput)?, span(Role::Duration)?);
+        if let Some((first, end)) = first.zip(end) {
+            ensure!(first <= end, "its first output, at {first:?}, is after its end, at {end:?}");
+        }
+        let waited = span(Role::Dispatch)?.unwrap_or_default();
+        Ok((first, end.map(|end| end.saturating_sub(waited).max(first.unwrap_or_default()))))
     }
 
     fn sender(&self, cells: &Cells) -> Result<Sender> {

@@ -37,6 +37,7 @@ fn a_clean_file_gives_its_requests() {
         output_tokens: 10,
         first_output: None,
         duration: Some(Duration::from_millis(1500)),
+        was_refused: false,
     };
     assert_eq!(trace.rows[0], first);
     assert_eq!(millis(&trace), [0, 1750, 42_299_750]);
@@ -113,8 +114,8 @@ fn published_formats_bring_their_own_units() {
 #[test]
 fn decision_records_are_a_trace_and_a_refusal_gets_its_classs_usual_output() {
     let records = [
-        r#""class":"chat","input_tokens":9,"output_tokens":40,"first_output_ms":80,"duration_ms":900,"streams":false"#,
-        r#""class":"etl","input_tokens":9,"output_tokens":700,"action":"served","reason":null"#,
+        r#""class":"chat","input_tokens":9,"output_tokens":40,"first_output_ms":80,"duration_ms":950,"dispatch_ms":50"#,
+        r#""class":"etl","input_tokens":2,"cache_read_tokens":7,"output_tokens":700,"streams":false,"reason":null"#,
         r#""class":"chat","input_tokens":55,"output_tokens":0,"duration_ms":400,"action":"refused""#,
         r#""class":"etl","input_tokens":66,"action":"refused","reason":"queue_full""#,
     ];
@@ -125,12 +126,17 @@ fn decision_records_are_a_trace_and_a_refusal_gets_its_classs_usual_output() {
     let nested =
         log(|at, it| format!(r#"{{"start_time":"2026-03-10T12:00:0{at}Z","duration":7,"weirgate":{{{it}}}}}"#));
     let trace = read(nested + "\n{\"start_time\":\"2026-03-10T12:00:09Z\",\"weirgate\":null}", "").unwrap();
-    assert_eq!(trace.rows, read(flat, "").unwrap().rows);
+    assert_eq!(trace.rows, read(flat + "\n-\n{\"action\":\"passed\",\"input_tokens\":0}", "").unwrap().rows);
+    let in_strings = log(|at, it| {
+        let record = format!(r#"{{"start_time":"2026-03-10T12:00:0{at}Z",{it}}}"#);
+        serde_json::json!({"weirgate": record}).to_string()
+    });
+    assert_eq!(trace.rows, read(in_strings, "").unwrap().rows);
 
     let shapes: Vec<_> = trace.rows.iter().map(|row| (row.input_tokens, row.output_tokens, row.duration)).collect();
     assert_eq!(shapes, [(9, 40, Some(Duration::from_millis(900))), (9, 700, None), (55, 40, None), (66, 700, None)]);
     assert_eq!(
-        (trace.rows[0].first_output, trace.rows[0].sender.streams),
+        (trace.rows[0].first_output, trace.rows[1].sender.streams),
         (Some(Duration::from_millis(80)), Some(false))
     );
     assert!(trace.notes[0].starts_with("1 row with no token counts, from line 5"), "{:?}", trace.notes);

@@ -1,0 +1,179 @@
+//! Traffic that does not come from the plan's own scenario: traces, and the calls of another plan.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::flows::Traffic;
+use super::scale::Scale;
+use super::standing::{unknown, unnamed_class};
+use super::{POOL_HEADER, Plan, Staging, Standing, cast};
+use crate::trace::{Row, Sender, Trace};
+use crate::traffic::{Call, Caller, Pace, in_order};
+
+const MAX_CALLERS: usize = 20_000;
+/// The SDKs' own default. A plain reply is silent until it is whole.
+const PLAIN_PATIENCE: Duration = Duration::from_secs(600);
+
+/// The part of a trace that is played.
+pub struct Replay<'a> {
+    pub trace: &'a Trace,
+    pub rows: &'a [Row],
+    /// When the first of them arrives.
+    pub from: Duration,
+}
+
+impl Plan {
+    /// Adds the traces' requests to its calls. Those that name no model ask for `model`, or the policy's main one.
+    pub fn add_traces(&mut self, replays: &[Replay], model: Option<&str>) -> Result<()> {
+        let (model, pace) = (cast::main_model(&self.outline, model)?, self.providers[0].pace);
+        let scale = Scale::new(&Staging::default(), &self.outline, [].into_iter(), self.length);
+        let traffic = Traffic::new(&self.outline, &scale, pace, &model);
+
+        let (mut callers, mut played, mut left_out) = (Vec::new(), Vec::new(), 0);
+        for Replay { trace, rows, from } in replays {
+            let own_tenant = trace.path.file_stem().unwrap_or_default().to_string_lossy();
+            let mut places = HashMap::<&Sender, usize>::new();
+            for row in *rows {
+                if !places.contains_key(&*row.sender) {
+                    let place = || format!("{}: line {}", trace.path.display(), row.line);
+                    match self.caller_for(&traffic, &row.sender, &own_tenant) {
+                        Ok(caller) => callers.push(caller),
+                        // A log also holds the calls that were refused for their class or model.
+                        Err(_) if row.was_refused => {
+                            left_out += 1;
+                            continue;
+                        }
+                        Err(error) => return Err(error.context(place())),
+                    }
+                    ensure!(
+                        callers.len() <= MAX_CALLERS,
+                        "{}: there are over {MAX_CALLERS} callers; write `,tenant=NAME` after the file's name",
+                        place()
+                    );
+                    places.insert(&row.sender, callers.len() - 1);
+                }
+                played.push((places[&*row.sender], *from + (row.at - rows[0].at), row));
+            }
+        }
+        if left_out > 0 {
+            self.notes.push(format!("Refused calls for an unknown class or model are left out: {left_out}."));
+        }
+        self.note_denials(&callers)?;
+
+        let callers = self.named(callers);
+        let calls = played.into_iter().map(|(caller, at, row)| Call {
+            at,
+            input_tokens: row.input_tokens,
+            pace: recorded_pace(row, pace),
+            ..Call::new(callers[caller].clone(), row.output_tokens.max(1))
+        });
+        self.calls = in_order(self.calls.drain(..).chain(calls).collect());
+        Ok(())
+    }
+
+    /// Takes the other plan's calls in place of its own, which were sized for another policy.
+    pub fn take_calls_of(&mut self, other: &Plan) -> Result<()> {
+        let mut callers = HashMap::new();
+        self.calls = other.calls.clone();
+        for call in &mut self.calls {
+            if !callers.contains_key(&call.caller.name) {
+                let mut caller = Caller::clone(&call.caller);
+                caller.headers.retain(|(name, _)| name != POOL_HEADER);
+                Standing::of(&self.outline, &caller)?;
+                callers.insert(caller.name.clone(), Arc::new(cast::addressed(&self.outline, caller)));
+            }
+            call.caller = callers[&call.caller.name].clone();
+        }
+        self.culprits = other.culprits.clone();
+        Ok(())
+    }
+
+    fn caller_for(&self, traffic: &Traffic, sender: &Sender, own_tenant: &str) -> Result<Caller> {
+        let (outline, tenant) = (&self.outline, sender.tenant.as_deref().unwrap_or(own_tenant));
+        let in_class = |class: usize| {
+            let mut caller = traffic.caller(&outline.classes[class], tenant);
+            caller.model = sender.model.clone().unwrap_or(caller.model);
+            caller.headers.extend(sender.workload.clone().map(|name| ("x-weirgate-workload".into(), name)));
+            if sender.streams == Some(false) {
+                (caller.streams, caller.on_time, caller.patience) = (false, None, Some(PLAIN_PATIENCE));
+            }
+            caller
+        };
+        let fix = |kind: &str, error| anyhow!("{error}, perhaps with `,{kind}=NAME` after the file's name");
+        let names = || outline.classes.iter().map(|class| class.name.as_str());
+        let class = match &sender.class {
+            Some(name) => (outline.class(name).or_else(|| names().position(|own| own.eq_ignore_ascii_case(name))))
+                .ok_or_else(|| fix("class", unknown("class", name, names())))?,
+            None => unnamed_class(outline, &cast::addressed(outline, in_class(outline.default_class))),
+        };
+        let caller = in_class(class);
+        Standing::of(outline, &caller).map_err(|error| fix("model", error.to_string()))?;
+        let admitted = sender.tenant.is_none().then(|| cast::admitted(outline, &caller)).flatten();
+        Ok(admitted.unwrap_or_else(|| cast::addressed(outline, caller)))
+    }
+
+    fn note_denials(&mut self, callers: &[Caller]) -> Result<()> {
+        for caller in callers {
+            if !Standing::of(&self.outline, caller).context("a trace's caller")?.may_use_class {
+                let (tenant, class) = (&caller.tenant, &caller.class);
+                self.notes.push(format!("The tenant `{tenant}` may not use the class `{class}`, so it is refused."));
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Calls each by its class, and by whatever tells it from others of that class. Equal callers become one.
+    fn named(&self, callers: Vec<Caller>) -> Vec<Arc<Caller>> {
+        let traits = |caller: &Caller| {
+            let workload = caller.headers.iter().find(|(name, _)| name == "x-weirgate-workload");
+            let workload = workload.map(|(_, value)| value.clone()).unwrap_or_default();
+            [caller.tenant.clone(), workload, caller.model.clone(), if caller.streams { "" } else { "plain" }.into()]
+        };
+        let mut variety = HashMap::<(String, usize), BTreeSet<String>>::new();
+        for caller in &callers {
+            for (kind, value) in traits(caller).into_iter().enumerate() {
+                variety.entry((caller.class.clone(), kind)).or_default().insert(value);
+            }
+        }
+        let mut taken: HashSet<_> = self.calls.iter().map(|call| call.caller.name.clone()).collect();
+        let mut made = HashMap::new();
+        let name = |mut caller: Caller| {
+            let own = traits(&caller);
+            let shared = made.entry((caller.class.clone(), own.clone())).or_insert_with(|| {
+                for (kind, value) in own.iter().enumerate().filter(|(_, value)| !value.is_empty()) {
+                    if variety[&(caller.class.clone(), kind)].len() > 1 {
+                        caller.name += &format!("/{value}");
+                    }
+                }
+                while !taken.insert(caller.name.clone()) {
+                    caller.name += "/trace";
+                }
+                Arc::new(caller)
+            });
+            Arc::clone(shared)
+        };
+        callers.into_iter().map(name).collect()
+    }
+}
+
+/// The pace at which the provider takes the times that the row recorded.
+fn recorded_pace(row: &Row, usual: Pace) -> Option<Pace> {
+    // A plain reply's first output is its end.
+    let first_output = row.first_output.filter(|_| row.sender.streams != Some(false));
+    let Some(duration) = row.duration else {
+        return first_output.map(|first_output| Pace { first_output, ..usual });
+    };
+    let tokens = row.output_tokens;
+    if tokens < 2 {
+        return Some(Pace { first_output: duration, ..usual });
+    }
+    let first_output = first_output.unwrap_or(usual.first_output).min(duration);
+    let rest = duration - first_output;
+    let chunks = (rest.div_duration_f64(usual.chunk_interval) as u32).clamp(2, tokens);
+    let pace = Pace { first_output, tokens_per_chunk: tokens.div_ceil(chunks), ..usual };
+    Some(Pace { chunk_interval: rest / (pace.chunks(tokens) - 1), ..pace })
+}

@@ -1,0 +1,142 @@
+//! Finds the smallest pool with which the protected callers meet their target.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde_json::Value;
+use weirgate::unstable::outline::{Outline, Pool};
+
+use super::demand::Demand;
+use super::{filter, script, simulate, twin};
+use crate::plan::Plan;
+use crate::policy_file::PolicyFile;
+use crate::rehearsal::words::per_cent;
+use crate::rehearsal::{Engine, Finding, Rehearsal, Verdict};
+
+const MOST_SLOTS: u32 = 100_000;
+/// The search gives up at this multiple of the pool's size.
+const MOST_GROWTH: u32 = 1024;
+
+#[derive(Debug, Serialize)]
+pub struct Capacity {
+    pub pool: String,
+    /// The least share of each protected caller's calls that is useful.
+    pub target: f64,
+    pub max_active: u32,
+    /// The pool's rates change in step with its slots.
+    pub requests_per_minute: Option<f64>,
+    pub tokens_per_minute: Option<f64>,
+    pub written_max_active: u32,
+    /// What first come, first served would need. `None` if no size is enough.
+    pub twin_max_active: Option<u32>,
+}
+
+/// The run at the least capacity. With no `name`, the pool is the one that most calls ask for.
+pub fn search(demand: &Demand, policy: &PolicyFile, name: Option<&str>) -> Result<Rehearsal> {
+    let (outline, written) = (Outline::of(policy.policy()), demand.plan(policy, None)?);
+    let pool = &outline.pools[choose(&written, name)?];
+    let slots = pool.limits.max_active.unwrap_or(1);
+    let plan_with = |slots| demand.plan(&policy.edit(|document| resize(document, pool, slots))?, Some(policy));
+    let protection = |slots, is_twin| {
+        let plan = plan_with(slots)?;
+        let record = match is_twin {
+            true => twin::play(script(&plan), &plan),
+            false => filter::play(script(&plan), &plan.policy, demand.started, plan.seed)?,
+        };
+        // The verdict's finding on the first record does not depend on the second.
+        let mut result = Rehearsal::judge(&plan, Engine::Simulator, demand.started, record.clone(), record)?;
+        let is_asked = result.weirgate.figures.callers.iter().any(|caller| caller.is_protected);
+        ensure!(is_asked, "no caller is protected, so any capacity would do; name some with --protect");
+        Ok(result.verdicts.swap_remove(0))
+    };
+    let is_met = |verdict: Verdict| verdict.finding != Finding::Failed;
+
+    let most = slots.saturating_mul(MOST_GROWTH).min(MOST_SLOTS).max(slots);
+    let Some(max_active) = least(slots, most, |slots| protection(slots, false).map(is_met))? else {
+        let answer = protection(most, false)?.answer;
+        let shortfall = answer.split(" First come").next().unwrap_or_default();
+        anyhow::bail!("even with {most} slots, `{}` does not meet the target. {shortfall}", pool.name);
+    };
+    let twin_max_active = least(max_active, most, |slots| protection(slots, true).map(is_met))?;
+
+    let plan = plan_with(max_active)?;
+    let found = Capacity {
+        pool: pool.name.clone(),
+        target: plan.expect.useful,
+        max_active,
+        requests_per_minute: scaled(pool.limits.requests_per_minute, pool, max_active),
+        tokens_per_minute: scaled(pool.limits.tokens_per_minute, pool, max_active),
+        written_max_active: slots,
+        twin_max_active,
+    };
+    Ok(Rehearsal { least_capacity: Some(found), ..simulate(&plan, demand.started)? })
+}
+
+fn choose(plan: &Plan, name: Option<&str>) -> Result<usize> {
+    let names: Vec<_> = plan.outline.pools.iter().map(|pool| pool.name.as_str()).collect();
+    if let Some(name) = name {
+        let unknown = || format!("there is no pool `{name}`; use one of `{}`", names.join("`, `"));
+        return names.iter().position(|own| *own == name).with_context(unknown);
+    }
+    let mut calls = vec![0; names.len()];
+    plan.calls
+        .iter()
+        .filter_map(|call| plan.outline.model(&call.caller.model))
+        .for_each(|model| calls[model.pool] += 1);
+    Ok((0..names.len()).max_by_key(|pool| calls[*pool]).unwrap_or(0))
+}
+
+fn scaled(limit: Option<f64>, pool: &Pool, slots: u32) -> Option<f64> {
+    let factor = f64::from(slots) / f64::from(pool.limits.max_active.unwrap_or(1));
+    limit.map(|limit| (limit * factor).ceil())
+}
+
+fn resize(document: &mut Value, pool: &Pool, slots: u32) {
+    let written = &mut document["pools"][&pool.name];
+    written["max_active"] = slots.into();
+    let limits = [
+        ("requests_per_minute", pool.limits.requests_per_minute),
+        ("tokens_per_minute", pool.limits.tokens_per_minute),
+        ("burst", pool.limits.burst.map(f64::from)),
+    ];
+    for (key, limit) in limits {
+        if let Some(limit) = scaled(limit, pool, slots).filter(|_| !written[key].is_null()) {
+            written[key] = (limit as u64).into();
+        }
+    }
+    if let Some(least) = pool.min_active {
+        written["adaptive"]["min_active"] = least.min(slots).into();
+    }
+}
+
+/// A size that is enough while one less is not, by doubling from `first` and then halving the gap.
+fn least(first: u32, most: u32, mut is_enough: impl FnMut(u32) -> Result<bool>) -> Result<Option<u32>> {
+    let (mut too_few, mut enough) = (0, first);
+    while !is_enough(enough)? {
+        if enough == most {
+            return Ok(None);
+        }
+        (too_few, enough) = (enough, most.min(enough * 2));
+    }
+    while too_few + 1 < enough {
+        let middle = too_few.midpoint(enough);
+        *(if is_enough(middle)? { &mut enough } else { &mut too_few }) = middle;
+    }
+    Ok(Some(enough))
+}
+
+impl fmt::Display for Capacity {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (target, pool) = (per_cent(self.target), &self.pool);
+        write!(out, "For {target} useful, the pool `{pool}` needs `max_active: {}`", self.max_active)?;
+        for (key, rate) in [("requests", self.requests_per_minute), ("tokens", self.tokens_per_minute)] {
+            rate.iter().try_for_each(|rate| write!(out, ", with `{key}_per_minute: {rate}`"))?;
+        }
+        write!(out, ". The policy has {}. ", self.written_max_active)?;
+        match self.twin_max_active {
+            Some(slots) => write!(out, "First come, first served, with no limit on rates, would need {slots}."),
+            None => write!(out, "First come, first served would miss the target at any size."),
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Callers and providers on a fake clock, with a gateway between them.
+//!
+//! A call has at most one try and one link to a provider at a time, so its index names both.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::Duration;
+
+use super::link::{Head, Link, Part};
+use crate::traffic::{Ask, Backend, Behaviour, Call, Outcome, Reading, Record, Stop, Try};
+
+/// A stream's chunks are passed on together, this far apart at most. Only the first and the last are timed exactly.
+const STRIDE: Duration = Duration::from_secs(1);
+
+pub trait Gateway {
+    fn on_request(&mut self, world: &mut World, call: usize);
+    fn on_reply(&mut self, world: &mut World, call: usize, part: Part);
+    /// The world has already closed the try, and its link.
+    fn on_hang_up(&mut self, world: &mut World, call: usize);
+
+    fn next_poll(&self) -> Option<Duration> {
+        None
+    }
+
+    fn poll(&mut self, _: &mut World) {}
+
+    /// The shortest pause in a stream that it would act on.
+    fn shortest_stall(&self) -> Option<Duration> {
+        None
+    }
+}
+
+/// What is played.
+#[derive(Clone, Copy)]
+pub struct Script<'a> {
+    /// In order of arrival.
+    pub calls: &'a [Call],
+    /// One for each pool.
+    pub providers: &'a [Behaviour],
+    /// Calls that are still open then count as unfinished.
+    pub end: Duration,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    Retry,
+    /// For the try that has this many before it.
+    Patience(usize),
+    /// For the link with this serial number.
+    Provider(u64),
+}
+
+#[derive(Default)]
+struct Progress {
+    tries: Vec<Try>,
+    reading: Option<Box<Reading>>,
+    link: Option<Box<Link>>,
+}
+
+pub struct World<'a> {
+    script: Script<'a>,
+    now: Duration,
+    /// Each with its time, a serial number that breaks ties, and its call.
+    events: BinaryHeap<Reverse<(Duration, u64, usize, Event)>>,
+    serial: u64,
+    /// Of the calls that have arrived.
+    progress: Vec<Progress>,
+    open_calls: usize,
+    backends: Vec<Backend>,
+    stride: Duration,
+}
+
+pub fn play(script: Script, gateway: &mut impl Gateway) -> Record {
+    let mut world = World {
+        script,
+        now: Duration::ZERO,
+        events: BinaryHeap::new(),
+        serial: 0,
+        progress: Vec::with_capacity(script.calls.len()),
+        open_calls: 0,
+        backends: script.providers.iter().cloned().map(Backend::new).collect(),
+        stride: gateway.shortest_stall().map_or(STRIDE, |stall| STRIDE.min(stall / 2)),
+    };
+    while world.step(gateway) {}
+    world.into_record()
+}
+
+impl<'a> World<'a> {
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    pub fn call(&self, call: usize) -> &'a Call {
+        &self.script.calls[call]
+    }
+
+    pub fn earlier_tries(&self, call: usize) -> usize {
+        self.progress[call].tries.len()
+    }
+
+    /// Sends a call to a provider, with the model and the cap that its body now has.
+    pub fn connect(&mut self, call: usize, pool: usize, model: &str, max_tokens: Option<u32>, wants_usage: bool) {
+        let &Call { id, input_tokens, output_tokens, pace, ref caller, .. } = self.call(call);
+        let ask = Ask { call_id: id, model, input_tokens, output_tokens, max_tokens, pace };
+        let answer = self.backends[pool].begin(self.now, ask);
+        let stride = caller.patience.map_or(self.stride, |patience| self.stride.min(patience / 2));
+        self.serial += 1;
+        let link = Link::new(self.serial, pool, self.now, answer, caller.streams, wants_usage, stride);
+        self.keep_link(call, Box::new(link));
+    }
+
+    pub fn disconnect(&mut self, call: usize) {
+        if let Some(link) = self.progress[call].link.take()
+            && let Some(output) = link.output()
+        {
+            self.backends[link.pool].end(self.now, output);
+        }
+    }
+
+    pub fn pass_head(&mut self, call: usize, head: &Head) {
+        if let Some(reading) = &mut self.progress[call].reading {
+            reading.head(head.status, |name| head.get(name));
+        }
+    }
+
+    pub fn pass_piece(&mut self, call: usize, piece: &[u8]) {
+        if let Some(reading) = self.progress[call].reading.as_mut().filter(|_| !piece.is_empty()) {
+            reading.piece(self.now, piece);
+        }
+    }
+
+    /// Ends the call's present try. Its caller may make another.
+    pub fn close(&mut self, call: usize, stop: Stop) {
+        self.disconnect(call);
+        let Progress { tries, reading, .. } = &mut self.progress[call];
+        let Some(reading) = reading.take() else { return };
+        tries.reserve_exact(1);
+        tries.push(reading.stop(self.now, stop));
+        match self.script.calls[call].retry_in(tries) {
+            Some(wait) => self.schedule(self.now + wait, call, Event::Retry),
+            None => self.open_calls -= 1,
+        }
+    }
+
+    /// Returns false once nothing is left to play.
+    fn step(&mut self, gateway: &mut impl Gateway) -> bool {
+        let arrival = self.script.calls.get(self.progress.len()).map(|call| call.at);
+        let (poll, event) = (gateway.next_poll(), self.events.peek().map(|next| next.0.0));
+        let next = [poll, event, arrival].into_iter().flatten().min().filter(|next| *next < self.script.end);
+        let Some(now) = next.filter(|_| arrival.is_some() || self.open_calls > 0) else { return false };
+        self.now = self.now.max(now);
+        if next == poll {
+            gateway.poll(self);
+        } else if next != event {
+            self.progress.push(Progress::default());
+            self.open_calls += 1;
+            self.begin_try(gateway, self.progress.len() - 1);
+        } else if let Some(Reverse((_, _, call, event))) = self.events.pop() {
+            match event {
+                Event::Retry => self.begin_try(gateway, call),
+                Event::Patience(tries) if tries == self.earlier_tries(call) => self.check_patience(gateway, call),
+                Event::Patience(_) => {}
+                Event::Provider(serial) => self.hear(gateway, call, serial),
+            }
+        }
+        true
+    }
+
+    fn schedule(&mut self, at: Duration, call: usize, event: Event) {
+        self.serial += 1;
+        self.events.push(Reverse((at, self.serial, call, event)));
+    }
+
+    fn begin_try(&mut self, gateway: &mut impl Gateway, call: usize) {
+        self.progress[call].reading = Some(Box::new(Reading::new(self.now, self.call(call))));
+        gateway.on_request(self, call);
+        self.check_patience(gateway, call);
+    }
+
+    fn check_patience(&mut self, gateway: &mut impl Gateway, call: usize) {
+        match self.progress[call].reading.as_ref().and_then(|reading| reading.gives_up_at()) {
+            Some(at) if at > self.now => self.schedule(at, call, Event::Patience(self.earlier_tries(call))),
+            Some(_) => {
+                self.close(call, Stop::OutOfPatience);
+                gateway.on_hang_up(self, call);
+            }
+            None => {}
+        }
+    }
+
+    fn keep_link(&mut self, call: usize, link: Box<Link>) {
+        if let Some(at) = link.due() {
+            self.schedule(at, call, Event::Provider(link.serial));
+        }
+        self.progress[call].link = Some(link);
+    }
+
+    fn hear(&mut self, gateway: &mut impl Gateway, call: usize, serial: u64) {
+        let Some(mut link) = self.progress[call].link.take_if(|link| link.serial == serial) else { return };
+        let part = link.advance();
+        self.keep_link(call, link);
+        if matches!(part, Part::Last(_) | Part::Reset) {
+            self.disconnect(call);
+        }
+        gateway.on_reply(self, call, part);
+    }
+
+    fn into_record(mut self) -> Record {
+        self.now = self.script.end;
+        (0..self.progress.len()).for_each(|call| self.close(call, Stop::RunEnded));
+        let outcomes = self.progress.into_iter().map(|it| Outcome { tries: it.tries, expected_wait: None });
+        let providers = self.script.providers.iter().zip(self.backends);
+        let providers = providers.map(|(behaviour, backend)| (behaviour.slots, backend.attempts().to_vec()));
+        Record::new(self.script.calls.iter().cloned().zip(outcomes).collect(), providers)
+    }
+}
