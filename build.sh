@@ -9,13 +9,16 @@ Usage: ./build.sh [COMMAND]
   build                 Build dist/weirgate.wasm and dist/weirgate (the default)
   run                   Play a short drill through Envoy, and write its report
   run POLICY [FLAGS]    Serve a policy until Ctrl-C; FLAGS are those of `weirgate serve`
+  package               Build, and write a tarball, an OCI image and checksums to dist/package
   test [PYTEST-ARGS]    Run every check
   lint                  Run only the format, lint and type checks
   integration [ARGS]    Run only the integration tests; ARGS go to pytest
-  bench [NAME] [FLAGS]  Run one benchmark or all: overhead, stream, incidents, fairness, adaptive, wait
+  bench [NAME] [FLAGS]  Run one benchmark or all: overhead, stream, incidents, fairness, adaptive, wait, names
   bench traces FILE...  Replay recorded traffic against a token limit; give absolute paths
+  install-check         Install the last commit with `cargo install --git`, and try the result
   real-server           Try the filter in front of a real llama.cpp server
-  tool NAME             Install envoy, envoy-oldest, python, geckodriver or llama-server, and print its path
+  tool NAME             Install a program and print its path: envoy, envoy-oldest, python, llama-server,
+                        geckodriver, prometheus, promtool or crane
 EOF
 }
 
@@ -33,6 +36,9 @@ build_module() {
 
 build() {
     build_module dist/weirgate.wasm "$CARGO_TARGET_DIR"
+    # The command carries this one, instead of building another. Cargo's copy is only as new as its content.
+    WEIRGATE_MODULE=$(cd "$CARGO_TARGET_DIR" && pwd)/$WASM_TARGET/module/weirgate.wasm
+    export WEIRGATE_MODULE
     cargo build --locked --release -p weirgate-cli
     install "$CARGO_TARGET_DIR/release/weirgate" dist/weirgate
 }
@@ -62,7 +68,10 @@ prepare_tests() {
     use_envoy
     ENVOY_OLDEST=$(tool envoy-oldest)
     GECKODRIVER=$(tool geckodriver)
-    export ENVOY_OLDEST GECKODRIVER
+    PROMETHEUS=$(tool prometheus)
+    PROMTOOL=$(tool promtool)
+    CRANE=$(tool crane)
+    export ENVOY_OLDEST GECKODRIVER PROMETHEUS PROMTOOL CRANE
 }
 
 run() {
@@ -78,6 +87,10 @@ shift || true
 case $command in
 build) build ;;
 run) run "$@" ;;
+package)
+    build
+    python3 scripts/package.py dist/package
+    ;;
 lint) lint ;;
 test)
     lint
@@ -94,6 +107,11 @@ bench)
     use_envoy
     # Debian keeps haproxy in /usr/sbin, which is not on an ordinary user's PATH.
     PATH=$PATH:/usr/sbin cargo bench --locked -p weirgate-cli --bench envoy -- "$@"
+    ;;
+install-check)
+    use_envoy
+    pip_install integration/requirements.txt
+    exec "$PYTHON" integration/cargo_install.py
     ;;
 real-server)
     build

@@ -83,6 +83,25 @@ EOF
     echo "$prefix/geckodriver"
 }
 
+# debian_promtool: prints the path of the distribution's promtool. conda-forge's Prometheus has none.
+debian_promtool() {
+    local dir=$TOOLS/promtool
+    if [[ ! -x $dir/usr/bin/promtool ]]; then
+        command -v apt-get >/dev/null || die "cannot find promtool; install Prometheus, and put its promtool on PATH"
+        echo "Unpacking promtool from the distribution's package" >&2
+        mkdir -p "$dir/apt/lists/partial"
+        (
+            # With package lists of its own, apt needs no root. Newer releases give promtool its own package.
+            apt=(apt-get -qq -o "Dir::State::Lists=$dir/apt/lists" -o "Dir::Cache=$dir/apt")
+            cd "$dir/apt" && "${apt[@]}" update &&
+                { "${apt[@]}" download promtool 2>/dev/null || "${apt[@]}" download prometheus; } &&
+                dpkg-deb --extract ./*.deb "$dir"
+        ) >&2 || die "cannot get promtool with apt-get; install Prometheus, and put its promtool on PATH"
+        rm -r "$dir/apt"
+    fi
+    echo "$dir/usr/bin/promtool"
+}
+
 # tool NAME: prints the path of a program, after installing it if need be.
 tool() {
     local prefix
@@ -95,11 +114,14 @@ tool() {
         command -v firefox >/dev/null && command -v geckodriver && return
         pinned_geckodriver
         ;;
+    prometheus) command -v prometheus || { prefix=$(conda_package prometheus 2.34.0) && echo "$prefix/bin/prometheus"; } ;;
+    promtool) command -v promtool || debian_promtool ;;
+    crane) command -v crane || { prefix=$(conda_package crane 0.21.6) && echo "$prefix/bin/crane"; } ;;
     llama-server)
         command -v llama-server && return
         prefix=$(conda_package llama.cpp 9222 'cpu*') && echo "$prefix/bin/llama-server"
         ;;
-    *) die "unknown tool '$1'; choose envoy, envoy-oldest, python, geckodriver or llama-server" ;;
+    *) die "unknown tool '$1'; see ./build.sh help" ;;
     esac
 }
 

@@ -3,6 +3,8 @@
 pub mod child;
 pub mod drill;
 pub mod envoy;
+pub mod module;
+pub mod operator;
 pub mod output;
 pub mod plan;
 pub mod policy_file;

@@ -9,6 +9,8 @@ use anyhow::Result;
 use clap::{Args, Parser};
 use weirgate_cli::drill::{Demo, Drill};
 use weirgate_cli::envoy::{self, AccessLog, Module, Ports};
+use weirgate_cli::module;
+use weirgate_cli::operator::{Override, Status};
 use weirgate_cli::policy_file::PolicyFile;
 use weirgate_cli::serve::serve;
 use weirgate_cli::simulate::Simulate;
@@ -38,6 +40,15 @@ enum Command {
     Simulate(Simulate),
     /// Play a short drill of the example policy
     Demo(Demo),
+    /// Show a running gate's pools, queues, overrides, budgets and recent scarcity
+    Status(Status),
+    /// Change what a running gate does, for a time
+    Override(Override),
+    /// Write the filter's module, which this program carries, to a file
+    Module {
+        #[arg(value_name = "FILE.wasm")]
+        file: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -84,6 +95,9 @@ async fn run(command: Command) -> Result<bool> {
         }
         Command::Envoy(gateway) => {
             let config = envoy::render_logging(&gateway.load_policy()?, gateway.ports, &gateway.module, &gateway.log)?;
+            if let Some(advice) = gateway.module.advice()? {
+                eprintln!("warning: {advice}");
+            }
             io::stdout().write_all(config.as_bytes())?;
         }
         Command::Serve { gateway, workers } => {
@@ -92,6 +106,9 @@ async fn run(command: Command) -> Result<bool> {
         Command::Drill(drill) => return drill.run().await,
         Command::Simulate(simulate) => return simulate.run(),
         Command::Demo(demo) => return demo.run().await,
+        Command::Status(status) => status.run().await?,
+        Command::Override(order) => order.run().await?,
+        Command::Module { file } => module::write(&file)?,
     }
     Ok(true)
 }

@@ -19,9 +19,9 @@ pub async fn serve(
     log: &AccessLog,
     workers: Option<NonZeroU16>,
 ) -> Result<()> {
+    let module = &module.on_disk()?;
     let config = envoy::render_logging(file, ports, module, log)?;
     require_credentials(file.policy())?;
-    module.require()?;
     require_free(ports)?;
 
     let mut stop_signal = pin!(stop_signal()?);

@@ -13,3 +13,6 @@ CRASHING_MODULE = ROOT / "dist/test/weirgate-crash.wasm"
 ENVOY = Path(os.environ.get("ENVOY", ROOT / ".tools/envoy-1.40/envoy"))
 ENVOY_OLDEST = Path(os.environ.get("ENVOY_OLDEST", ROOT / ".tools/envoy-1.36/envoy"))
 GECKODRIVER = Path(os.environ.get("GECKODRIVER", ROOT / ".tools/firefox-157.0/geckodriver"))
+PROMETHEUS = Path(os.environ.get("PROMETHEUS", ROOT / ".tools/prometheus-2.34.0/bin/prometheus"))
+PROMTOOL = Path(os.environ.get("PROMTOOL", ROOT / ".tools/promtool/usr/bin/promtool"))
+CRANE = Path(os.environ.get("CRANE", ROOT / ".tools/crane-0.21.6/bin/crane"))

@@ -26,7 +26,7 @@ const BURST: Duration = Duration::from_millis(220);
 const CALL_LIMIT: Duration = Duration::from_secs(30);
 const CHUNKS_PER_STREAM: u32 = 200;
 
-const INSTANT: Pace = Pace { first_output: Duration::ZERO, chunk_interval: Duration::ZERO, tokens_per_chunk: 1 };
+pub const INSTANT: Pace = Pace { first_output: Duration::ZERO, chunk_interval: Duration::ZERO, tokens_per_chunk: 1 };
 /// Chunks of about 190 bytes, far enough apart for Envoy to read each on its own.
 const TRICKLE: Pace =
     Pace { first_output: Duration::ZERO, chunk_interval: Duration::from_millis(3), tokens_per_chunk: 13 };

@@ -97,8 +97,7 @@ pub fn policy(provider: &Provider, slots: usize) -> Result<PolicyFile> {
 }
 
 pub async fn weirgate(policy: PolicyFile, workers: u16) -> Result<Envoy> {
-    let module = Module::at(MODULE);
-    module.require()?;
+    let module = Module::at(MODULE).on_disk()?;
     Envoy::start(&envoy::render(&policy, Ports::ANY_ON_LOOPBACK, &module)?, NonZeroU16::new(workers)).await
 }
 

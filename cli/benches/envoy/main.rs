@@ -6,6 +6,7 @@ mod fairness;
 mod gate;
 mod incident;
 mod incidents;
+mod names;
 mod report;
 mod rig;
 mod traces;
@@ -29,6 +30,8 @@ enum Benchmark {
     Adaptive,
     /// How well the wait route foretells the wait
     Wait,
+    /// Memory and metrics under 100,000 tenant and model names
+    Names,
     /// Recorded traffic against a limit on tokens a minute
     Traces(traces::Options),
 }
@@ -51,7 +54,7 @@ async fn main() -> Result<()> {
 
     let all = || {
         use Benchmark::*;
-        vec![Overhead, Stream, Incidents(Parser::parse_from(["incidents"])), Fairness, Adaptive, Wait]
+        vec![Overhead, Stream, Incidents(Parser::parse_from(["incidents"])), Fairness, Adaptive, Wait, Names]
     };
     for benchmark in options.benchmark.map_or_else(all, |one| vec![one]) {
         match benchmark {
@@ -61,6 +64,7 @@ async fn main() -> Result<()> {
             Benchmark::Fairness => fairness::run().await?,
             Benchmark::Adaptive => adaptive::run().await?,
             Benchmark::Wait => wait::run().await?,
+            Benchmark::Names => names::run().await?,
             Benchmark::Traces(options) => traces::run(&options).await?,
         }
     }

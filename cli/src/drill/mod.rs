@@ -47,7 +47,6 @@ pub struct Gateway {
 
 /// Plays the plan through Weirgate and through its first-come-first-served twin at once.
 pub async fn drill(plan: &Plan, gateway: &Gateway) -> Result<Rehearsal> {
-    gateway.module.require()?;
     raise_open_files_limit();
     let (ours, twin) = tokio::try_join!(Side::weirgate(plan, gateway), Side::twin(plan))?;
 
@@ -98,7 +97,8 @@ impl Side {
             }
         })?;
         let ports = Ports { admin_port: gateway.admin_port.unwrap_or(0), ..Ports::ANY_ON_LOOPBACK };
-        let config = envoy::render(&policy, ports, &gateway.module)?;
+        let module = gateway.module.on_disk()?;
+        let config = envoy::render(&policy, ports, &module)?;
         Ok(Self { envoy: Envoy::start_logging(&config, Some(gateway.workers), "error").await?, providers })
     }
 

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::access_log::AccessLog;
 use super::cluster::clusters;
+use crate::module::Module;
 use crate::policy_file::PolicyFile;
 
 /// Envoy buffers each read before the filter sees it, so its limit is a few large reads above the filter's.
@@ -36,33 +37,6 @@ pub struct Ports {
 
 impl Ports {
     pub const ANY_ON_LOOPBACK: Self = Self { address: IpAddr::V4(Ipv4Addr::LOCALHOST), port: 0, admin_port: 0 };
-}
-
-#[derive(Args, Clone, Debug)]
-pub struct Module {
-    /// The filter's module [default: weirgate.wasm beside this program]
-    #[arg(long = "module", value_name = "FILE.wasm")]
-    path: Option<PathBuf>,
-}
-
-impl Module {
-    pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self { path: Some(path.into()) }
-    }
-
-    /// Where the module should be. It may not exist: a configuration can be meant for another machine.
-    pub fn path(&self) -> Result<PathBuf> {
-        Ok(match &self.path {
-            Some(path) => path::absolute(path)?,
-            None => env::current_exe()?.canonicalize()?.with_file_name("weirgate.wasm"),
-        })
-    }
-
-    pub fn require(&self) -> Result<()> {
-        let path = self.path()?;
-        ensure!(path.is_file(), "no module at {}; build it with ./build.sh, or name it with --module", path.display());
-        Ok(())
-    }
 }
 
 /// With no access log, as drills and benchmarks need it.

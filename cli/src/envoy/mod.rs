@@ -6,5 +6,6 @@ mod config;
 mod process;
 
 pub use self::access_log::AccessLog;
-pub use self::config::{Module, Ports, fill, render, render_logging};
+pub use self::config::{Ports, fill, render, render_logging};
 pub use self::process::Envoy;
+pub use crate::module::Module;

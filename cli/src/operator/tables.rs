@@ -1,0 +1,117 @@
+//! The operator routes' answers, for people. Every cell passes through `printable`.
+
+use std::time::Duration;
+
+use comfy_table::presets::NOTHING;
+use comfy_table::{CellAlignment, Table};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::answers::{Budget, Class, Granted, Pool, Scarcity, Status};
+use super::printable;
+use crate::rehearsal::words::time;
+
+const ACTIONS: [&str; 5] = ["pause", "promote", "limit", "budget", "approve"];
+/// The columns that hold figures.
+const FIGURES: [&str; 5] = ["active", "queued", "oldest", "remaining", "amount"];
+
+pub fn status(status: &Status, now: Timestamp) -> String {
+    let Status { policy, workers, .. } = status;
+    let name = policy.name.as_deref().map(|name| format!(" {name}")).unwrap_or_default();
+    let title = format!("Policy{name} {:.12}, mode {}, workers {workers}, at {now:.0}", policy.hash, policy.mode);
+    let sections = [
+        Some(printable::line(&title)),
+        table(["pool", "active", "queued", "oldest", "state"], status.pools.iter().flat_map(|it| pool(it, now))),
+        Some(overrides(&status.overrides, now)),
+        table(["budget", "remaining", "amount", "per"], status.budgets.iter().map(budget)),
+        table(["scarce pool", "from", "for", "worst stage", "impact"], status.scarcity.iter().map(|it| event(it, now))),
+    ];
+    sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+pub fn overrides(overrides: &[Granted], now: Timestamp) -> String {
+    let row = |it: &Granted| {
+        let ends = it.until.map_or("with its condition".into(), |until| format!("in {}", span(now, until)));
+        [plain(&it.id), action(it), it.by.clone(), ends, it.reason.clone().unwrap_or_default()]
+    };
+    table(["id", "override", "by", "ends", "reason"], overrides.iter().map(row)).unwrap_or("No overrides.".into())
+}
+
+/// Such as `pause background`, or `limit pool=main max_active=4`.
+pub fn action(granted: &Granted) -> String {
+    let Some((name, value)) = ACTIONS.iter().find_map(|name| granted.rest.get_key_value(*name)) else {
+        return "unknown to this command".into();
+    };
+    let Some(fields) = value.as_object() else { return format!("{name} {}", plain(value)) };
+    let mut fields: Vec<_> = fields.iter().filter(|(_, value)| !value.is_null()).collect();
+    fields.sort_by_key(|(key, _)| !["pool", "tenant", "class", "workload"].contains(&key.as_str()));
+    fields.into_iter().fold(name.clone(), |text, (key, value)| format!("{text} {key}={}", plain(value)))
+}
+
+fn pool(pool: &Pool, now: Timestamp) -> impl Iterator<Item = [String; 5]> {
+    let oldest = |millis: Option<u64>| millis.filter(|ms| *ms > 0).map(|ms| time(Duration::from_millis(ms)));
+    let scarce = pool.scarce_since.map(|since| format!(", scarce for {}", span(since, now)));
+    let total = [
+        pool.name.clone(),
+        pool.limit.map_or(pool.active.to_string(), |limit| format!("{} of {limit}", pool.active)),
+        pool.classes.iter().map(|class| u128::from(class.queued)).sum::<u128>().to_string(),
+        String::new(),
+        format!("{}{}", pool.stage, scarce.unwrap_or_default()),
+    ];
+    let class = move |class: &Class| {
+        let marks = [class.paused.then_some("paused"), (class.mode == "observe").then_some("observed")];
+        [
+            format!("  {}", class.name),
+            class.active.to_string(),
+            class.queued.to_string(),
+            oldest(class.oldest_queued_ms).unwrap_or_default(),
+            marks.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        ]
+    };
+    [total].into_iter().chain(pool.classes.iter().map(class))
+}
+
+fn budget(budget: &Budget) -> [String; 4] {
+    let owners = [("tenant", &budget.tenant), ("class", &budget.class)];
+    let owner = owners.into_iter().find_map(|(kind, name)| Some(format!("{kind} {}", name.as_ref()?)));
+    let money = |amount: f64| ((amount * 1e4).round() / 1e4).to_string();
+    [owner.unwrap_or_default(), money(budget.remaining), money(budget.amount), budget.per.clone()]
+}
+
+fn event(event: &Scarcity, now: Timestamp) -> [String; 5] {
+    let impact = event.impact.iter().filter_map(|(class, counts)| {
+        let counts: Vec<_> = counts.iter().filter(|(_, n)| **n > 0).map(|(what, n)| format!("{n} {what}")).collect();
+        (!counts.is_empty()).then(|| format!("{class}: {}", counts.join(", ")))
+    });
+    [
+        event.pool.clone(),
+        format!("{:.0}", event.start),
+        event.end.map_or(format!("{} so far", span(event.start, now)), |end| span(event.start, end)),
+        event.worst_stage.clone(),
+        impact.collect::<Vec<_>>().join("; "),
+    ]
+}
+
+fn span(from: Timestamp, to: Timestamp) -> String {
+    let seconds = to.duration_since(from).as_secs_f64().round() as u64;
+    humantime::format_duration(Duration::from_secs(seconds)).to_string()
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}
+
+/// `None` if it has no rows.
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Option<String> {
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(header).add_rows(rows.map(|row| row.map(|cell| printable::line(&cell))));
+    for (column, name) in table.column_iter_mut().zip(header) {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if FIGURES.contains(&name) { CellAlignment::Right } else { CellAlignment::Left });
+    }
+    (!table.is_empty()).then(|| table.trim_fmt())
+}
