@@ -110,14 +110,13 @@ pub fn identify(
     })
 }
 
-pub fn classify(
-    policy: &Policy,
+pub fn matching_rules<'a>(
+    policy: &'a Policy,
     caller: &Caller,
     headers: &Headers,
     endpoint: &Endpoint,
     model: Option<&str>,
-    arrived_unix_ms: u64,
-) -> Result<Profile, Refusal> {
+) -> Result<Vec<&'a Rule>, Refusal> {
     let app = control(headers, "x-weirgate-app")?;
     let holds = |pattern: &Option<Pattern>, value: Option<&str>| {
         pattern.as_ref().is_none_or(|pattern| value.is_some_and(|value| pattern.matches(value)))
@@ -132,7 +131,18 @@ pub fn classify(
             && rule.path.as_ref().is_none_or(|path| path.matches(&endpoint.path.to_ascii_lowercase()))
             && rule.headers.iter().all(has_header)
     };
-    let rules: Vec<_> = policy.rules.iter().filter(matches).collect();
+    Ok(policy.rules.iter().filter(matches).collect())
+}
+
+pub fn classify(
+    policy: &Policy,
+    caller: &Caller,
+    headers: &Headers,
+    endpoint: &Endpoint,
+    model: Option<&str>,
+    arrived_unix_ms: u64,
+) -> Result<Profile, Refusal> {
+    let rules = matching_rules(policy, caller, headers, endpoint, model)?;
     let workload = control(headers, "x-weirgate-workload")?.map(str::to_ascii_lowercase);
     let workload = workload.or_else(|| rules.first()?.sets_workload.clone());
     let class_at = class(policy, caller, control(headers, "x-weirgate-class")?, rules.first().copied())?;

@@ -10,6 +10,8 @@ mod average;
 mod books;
 mod classify;
 mod clock;
+#[cfg(not(target_arch = "wasm32"))]
+mod explain;
 mod gate;
 mod headers;
 mod health;
@@ -35,6 +37,8 @@ pub use policy::{Policy, PolicyError, Upstream};
 pub mod unstable {
     pub use crate::books::RequestId;
     pub use crate::clock::Micros;
+    #[cfg(not(target_arch = "wasm32"))]
+    pub use crate::explain::{Candidate, Explanation, Fate, Question, Reading, State, USES, explain};
     pub use crate::gate::{Action, Gate, HeaderEdit, Reply, ReplyPiece, ReplyStart};
     pub use crate::headers::Headers;
     pub use crate::host::{Host, MetricKind};

@@ -3,6 +3,7 @@
 pub mod child;
 pub mod drill;
 pub mod envoy;
+pub mod explain;
 pub mod module;
 pub mod operator;
 pub mod output;

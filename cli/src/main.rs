@@ -9,6 +9,7 @@ use anyhow::Result;
 use clap::{Args, Parser};
 use weirgate_cli::drill::{Demo, Drill};
 use weirgate_cli::envoy::{self, AccessLog, Module, Ports};
+use weirgate_cli::explain::Explain;
 use weirgate_cli::module;
 use weirgate_cli::operator::{Override, Status};
 use weirgate_cli::policy_file::PolicyFile;
@@ -34,6 +35,8 @@ enum Command {
         #[arg(long, value_name = "N")]
         workers: Option<NonZeroU16>,
     },
+    /// Say what would happen to one request and why, or with no request to each class
+    Explain(Box<Explain>),
     /// Rehearse an incident: the policy in real Envoy, against simulated providers
     Drill(Drill),
     /// Replay traces or a scenario through the filter's own code, on a fake clock
@@ -103,6 +106,7 @@ async fn run(command: Command) -> Result<bool> {
         Command::Serve { gateway, workers } => {
             serve(&gateway.load_policy()?, gateway.ports, &gateway.module, &gateway.log, workers).await?;
         }
+        Command::Explain(explain) => write!(io::stdout(), "{}", explain.run(&load(&explain.policy)?)?)?,
         Command::Drill(drill) => return drill.run().await,
         Command::Simulate(simulate) => return simulate.run(),
         Command::Demo(demo) => return demo.run().await,

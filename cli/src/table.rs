@@ -10,3 +10,8 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
     table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
     table.trim_fmt()
 }
+
+/// Every column is aligned to the left.
+pub fn word_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    Table::new().load_style(NOTHING).set_header(header).add_rows(rows).trim_fmt()
+}

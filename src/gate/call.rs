@@ -122,7 +122,7 @@ impl Call {
         choice.make(|route| self.draft_for(route, choice))
     }
 
-    fn draft_for(&self, route: &Route, choice: &Choice) -> Result<(Claim, Attempt), Refusal> {
+    pub fn draft_for(&self, route: &Route, choice: &Choice) -> Result<(Claim, Attempt), Refusal> {
         let Choice { policy, ledger, now, .. } = *choice;
         let mut claim = self.claim(policy, ledger, route);
         claim.start_by = choice.start_by.min(claim.deadline.saturating_sub(ledger.quickest_output(&claim, now.at)));

@@ -15,6 +15,8 @@ mod operating;
 mod outbound;
 mod own_routes;
 mod passing;
+#[cfg(not(target_arch = "wasm32"))]
+mod preview;
 mod reading;
 mod receipt;
 mod replying;

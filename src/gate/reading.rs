@@ -1,5 +1,7 @@
 //! From a request's first byte until the gate knows what it is.
 
+use std::ops::ControlFlow::{self, Break, Continue};
+
 use super::action::{Action, HeaderEdit, Reply};
 use super::call::Call;
 use super::decision::Decision;
@@ -133,14 +135,24 @@ impl<H: Host> Gate<H> {
         self.refuse_head(&head, None, Refusal::out_of_time())
     }
 
-    pub(super) fn read_body(&mut self, id: RequestId, mut head: Head, bytes: &[u8]) -> Step {
+    pub(super) fn read_body(&mut self, id: RequestId, head: Head, bytes: &[u8]) -> Step {
+        match self.read_call(head, bytes) {
+            Continue(call) if call.class(&self.policy).terms.is_observed => self.observe(id, call),
+            Continue(call) => self.admit(id, call),
+            Break(step) => step,
+        }
+    }
+
+    /// Breaks if the request is answered or passed on, with no need of a slot.
+    pub(super) fn read_call(&mut self, mut head: Head, bytes: &[u8]) -> ControlFlow<Step, Box<Call>> {
         if head.is_for_gate() {
-            return self.answer_post(&head, bytes);
+            return Break(self.answer_post(&head, bytes));
         }
         let mut body = match Body::read(head.endpoint.api.unwrap_or(Api::Chat), bytes) {
             Ok(body) => body,
             Err(refusal) => {
-                return self.refuse_head(&head, head.endpoint.model(), head.objection.clone().unwrap_or(refusal));
+                let refusal = head.objection.clone().unwrap_or(refusal);
+                return Break(self.refuse_head(&head, head.endpoint.model(), refusal));
             }
         };
         if head.endpoint.model().is_none() {
@@ -156,13 +168,12 @@ impl<H: Host> Gate<H> {
         });
         let (primary, profile, key) = match placed {
             Ok(placed) => placed,
-            Err(refusal) => return self.refuse_head(&head, Some(model), refusal),
+            Err(refusal) => return Break(self.refuse_head(&head, Some(model), refusal)),
         };
         if head.endpoint.only_counts {
             head.profile = Some(profile);
-            return self
-                .pass_count(&head, &primary, &body)
-                .unwrap_or_else(|it| self.refuse_head(&head, Some(&primary.name), it));
+            let passed = self.pass_count(&head, &primary, &body);
+            return Break(passed.unwrap_or_else(|it| self.refuse_head(&head, Some(&primary.name), it)));
         }
         let is_observed = self.policy.classes[profile.class].terms.is_observed;
         let departure = Departure::of(&self.policy, &head.headers, is_observed);
@@ -172,7 +183,7 @@ impl<H: Host> Gate<H> {
         let ready = self.books.now().max(tries.not_before);
         let call =
             Call { endpoint, caller, profile, primary, body, savings, key, departure, tries, ready, has_queued: false };
-        if is_observed { self.observe(id, call.into()) } else { self.admit(id, call.into()) }
+        Continue(call.into())
     }
 
     pub(super) fn refuse_oversized(&mut self, head: &Head, refusal: Refusal) -> Step {

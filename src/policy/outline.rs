@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::abilities::Protocol;
+pub use super::abilities::{Feature, Protocol};
 pub use super::pattern::Pattern;
 pub use super::terms::Period;
 use super::terms::{self, Rate};
 use super::{self as compiled, Policy};
+pub use crate::protocol::request::Effort;
 
 /// Pools, models and classes refer to each other by their places in these lists.
 #[derive(Clone, Debug, Serialize)]
@@ -78,6 +79,9 @@ pub struct Model {
     pub price: Option<Price>,
     pub context: Option<u64>,
     pub speaks_chat: bool,
+    pub supports: Vec<Feature>,
+    /// `None` is all of them.
+    pub protocols: Option<Vec<Protocol>>,
 }
 
 impl Model {
@@ -109,6 +113,25 @@ pub struct Class {
     pub min_share: f64,
     pub budget: Option<Budget>,
     pub fallbacks: Vec<Fallback>,
+    pub preemptible: bool,
+    pub is_observed: bool,
+    pub retry: Option<Retry>,
+    pub reduce: Option<Reduce>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Retry {
+    pub max_attempts: u32,
+    pub budget: f32,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Reduce {
+    pub duplicates: bool,
+    pub max_output_tokens: Option<u64>,
+    pub reasoning_effort: Option<Effort>,
+    /// `None` is every workload.
+    pub workloads: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -222,6 +245,8 @@ fn model(model: &compiled::Model) -> Model {
         price: model.price.map(|price| Price { input: price.input.units(), output: price.output.units() }),
         context: model.abilities.context,
         speaks_chat: model.abilities.protocols.as_ref().is_none_or(|spoken| spoken.contains(&Protocol::Chat)),
+        supports: model.abilities.supports.clone(),
+        protocols: model.abilities.protocols.clone(),
     }
 }
 
@@ -245,6 +270,15 @@ fn class(class: &compiled::Class) -> Class {
         min_share: class.terms.min_share,
         budget: class.terms.budget.map(budget),
         fallbacks: class.fallbacks.iter().map(fallback).collect(),
+        preemptible: class.terms.preemptible,
+        is_observed: class.terms.is_observed,
+        retry: class.retry.map(|retry| Retry { max_attempts: retry.max_attempts, budget: retry.budget }),
+        reduce: class.reduce.as_ref().map(|reduce| Reduce {
+            duplicates: reduce.duplicates,
+            max_output_tokens: reduce.max_output_tokens,
+            reasoning_effort: reduce.reasoning_effort,
+            workloads: reduce.workloads.0.clone(),
+        }),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Lowers the reasoning effort that a request states.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::sole_fields;
 use crate::protocol::Api;
@@ -12,7 +12,7 @@ use crate::protocol::request::word::Word;
 const LEVELS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 /// The most reasoning that a reduced request may ask for.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Effort {
     Minimal,

@@ -1,0 +1,80 @@
+//! What would happen to one request.
+
+use humantime::format_duration;
+use serde_json::{Value, json};
+use weirgate::unstable::outline::{Class, Outline};
+use weirgate::unstable::{Candidate, Explanation, Fate, Reading};
+
+use super::limits;
+use super::words::{self, list, section};
+
+pub fn describe(outline: &Outline, explanation: &Explanation) -> (String, Value) {
+    let Explanation { reading, fate, fallbacks } = explanation;
+    let mut text = section("What would happen", outcome(fate, reading.as_ref()));
+    let mut json = json!({"outcome": fate, "request": reading, "limits": null, "fallbacks": fallbacks});
+    if let Some((reading, class)) = reading.as_ref().and_then(|it| Some((it, outline.class(&it.class)?))) {
+        let class = Class { deadline: reading.deadline, max_wait: reading.max_wait, ..outline.classes[class].clone() };
+        let tenant = outline.tenant(&reading.tenant);
+        let pool = if let Fate::Admitted { pool, .. } = fate { pool } else { &reading.pool };
+        let pool = outline.pools.iter().find(|other| other.name == *pool);
+        let shared = [
+            limits::of_holder(&format!("The tenant {}", reading.tenant), tenant.limits, tenant.budget),
+            pool.and_then(|pool| limits::of_holder(&format!("The pool {}", pool.name), pool.limits, None)),
+        ];
+        let none = fallbacks.is_empty().then(|| "Its class names none for this model.".into());
+        text += &section("Not enforced", class.is_observed.then(|| words::only_observed(&[&class.name])));
+        text += &section("The request", request(reading));
+        text += &section("Its limits", limits::of_class(&class).into_iter().chain(shared.into_iter().flatten()));
+        text += &section("Its fallbacks, in order", fallbacks.iter().map(fallback).chain(none));
+
+        json["limits"] =
+            json!({"class": limits::class_as_json(&class), "tenant": tenant.limits, "pool": pool.map(|it| it.limits)});
+        json["limits"]["tenant"]["budget"] = json!(tenant.budget);
+    }
+    (text.trim_end().to_owned() + "\n", json)
+}
+
+fn outcome(fate: &Fate, reading: Option<&Reading>) -> Vec<String> {
+    match fate {
+        Fate::Passed => vec!["It is no inference call, so it passes without a slot and is not metered.".into()],
+        Fate::Refused { status, message, .. } => {
+            vec![format!("It is refused with the status {status} and this message:"), message.clone()]
+        }
+        Fate::Admitted { waits, is_paused, action, model, pool, cap, reduced } => {
+            let (place, wait) = (format!("{} in the pool {pool}", words::model(model)), reading.map(|it| it.max_wait));
+            let wait = format_duration(wait.unwrap_or_default());
+            let start = match (waits, is_paused) {
+                (false, _) => format!("It goes at once to {place}."),
+                (true, false) => format!("It waits up to {wait} for {place}."),
+                (true, true) => format!("Its class is paused. It waits up to {wait} for {place}."),
+            };
+            let cuts = reduced.iter().flat_map(|names| names.split(',')).filter_map(|name| match name {
+                "duplicates" => Some("Repeated context is dropped.".into()),
+                "reasoning" => Some("Its reasoning effort is lowered.".into()),
+                _ => None,
+            });
+            let cap = cap.map(|cap| format!("Its answer is capped at {cap} tokens."));
+            [start].into_iter().chain(cuts).chain(cap).chain([format!("Its reply says `{action}`.")]).collect()
+        }
+    }
+}
+
+fn request(reading: &Reading) -> Vec<String> {
+    let Reading { tenant, class, why_class, pool, stage, prompt_tokens, .. } = reading;
+    let workload = reading.workload.as_ref().map_or("It has no workload".into(), |it| format!("Its workload is {it}"));
+    let labels: Vec<_> = reading.sensitivities.iter().map(String::as_str).collect();
+    let uses = if reading.uses.is_empty() { "only text".into() } else { list(&reading.uses) };
+    let sentences = [
+        Some(format!("Its class is {class}: {why_class}.")),
+        Some(format!("{workload}, and its tenant is {tenant}.")),
+        (!labels.is_empty()).then(|| format!("Its data is {}.", list(&labels))),
+        Some(format!("It asks for {} in the pool {pool}, whose stage is {stage}.", words::model(&reading.model))),
+        Some(format!("Its prompt is about {prompt_tokens} tokens, and it uses {uses}.")),
+    ];
+    sentences.into_iter().flatten().collect()
+}
+
+fn fallback(Candidate { model, pool, stage, allowed, why }: &Candidate) -> String {
+    let verdict = if *allowed { "Allowed" } else { "Not allowed" };
+    format!("{verdict}: {model} (pool {pool}, {stage}) {why}.")
+}

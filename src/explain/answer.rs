@@ -1,0 +1,69 @@
+//! What the gate made of one request.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::Serialize;
+
+#[derive(Debug)]
+pub struct Explanation {
+    /// `None` if it was answered or passed on before it could need a slot.
+    pub reading: Option<Reading>,
+    pub fate: Fate,
+    pub fallbacks: Vec<Candidate>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Reading {
+    pub tenant: String,
+    pub class: String,
+    pub why_class: String,
+    pub workload: Option<String>,
+    pub sensitivities: BTreeSet<String>,
+    pub model: String,
+    pub pool: String,
+    pub stage: &'static str,
+    pub prompt_tokens: u64,
+    pub uses: Vec<&'static str>,
+    /// The class's, unless the caller has asked for less.
+    #[serde(skip)]
+    pub deadline: Duration,
+    #[serde(skip)]
+    pub max_wait: Duration,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "fate", rename_all = "lowercase")]
+pub enum Fate {
+    Admitted {
+        waits: bool,
+        /// It waits because its class is paused.
+        is_paused: bool,
+        /// As in `x-weirgate-action`.
+        action: &'static str,
+        model: String,
+        pool: String,
+        /// The output cap, if the gate sets one.
+        cap: Option<u64>,
+        /// As in `x-weirgate-reduced`.
+        reduced: Option<String>,
+    },
+    Refused {
+        status: u16,
+        reason: String,
+        message: String,
+    },
+    /// It is no inference call.
+    Passed,
+}
+
+/// A fallback that the request's class names for its model.
+#[derive(Debug, Serialize)]
+pub struct Candidate {
+    pub model: String,
+    pub pool: String,
+    pub stage: &'static str,
+    pub allowed: bool,
+    /// The rest of a sentence that starts with its name.
+    pub why: String,
+}

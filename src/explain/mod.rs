@@ -1,0 +1,116 @@
+//! Puts one request to a real gate whose pools are in chosen states, and reports what it decides.
+
+mod answer;
+mod host;
+mod state;
+
+pub use self::answer::{Candidate, Explanation, Fate, Reading};
+use self::host::Alone;
+pub use self::state::State;
+use crate::clock::MILLISECOND;
+use crate::gate::Gate;
+use crate::headers::Headers;
+use crate::policy::{Identity, Mode, Policy, Pool};
+use crate::protocol::endpoint::Endpoint;
+use crate::protocol::request::{Body, Changes, Needs};
+use crate::protocol::{Api, BYTES_PER_TOKEN};
+
+/// What a request can use, in the order of `flags`.
+pub const USES: [&str; 7] = ["tools", "hosted_tools", "json_schema", "images", "audio", "files", "server_state"];
+
+fn flags(needs: &mut Needs) -> [&mut bool; 7] {
+    let Needs { tools, hosted_tools, json, images, audio, files, server_state, .. } = needs;
+    [tools, hosted_tools, json, images, audio, files, server_state]
+}
+
+pub fn uses(mut needs: Needs) -> Vec<&'static str> {
+    USES.into_iter().zip(flags(&mut needs)).filter_map(|(name, is_used)| is_used.then_some(name)).collect()
+}
+
+#[derive(Debug, Default)]
+pub struct Question {
+    pub path: String,
+    /// Their names are in lower case.
+    pub headers: Vec<(String, String)>,
+    /// Taken as proven, whatever the policy's source of identity.
+    pub tenant: Option<String>,
+    /// Without it, the request is a text of `prompt_tokens`.
+    pub body: Option<Vec<u8>>,
+    pub prompt_tokens: u64,
+    /// These three are added to the body.
+    pub model: Option<String>,
+    pub cap: Option<u64>,
+    pub uses: Vec<String>,
+    /// By the pool's name. Any other pool is idle and well.
+    pub states: Vec<(String, State)>,
+    pub unix_ms: u64,
+}
+
+/// Answers as if the policy were enforced. An error says what is wrong with the question.
+pub fn explain(policy: &Policy, question: &Question) -> Result<Explanation, String> {
+    let mut policy = Policy { mode: Mode::Enforce, ..policy.clone() };
+    policy.classes.iter_mut().for_each(|class| class.terms.is_observed = false);
+    let mut headers = vec![(":method", "POST"), (":path", &question.path)];
+    headers.extend(question.headers.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+    let headers: Headers = headers.into_iter().collect();
+    let body = question.body_for(&Endpoint::of(&headers))?;
+    if let Some(tenant) = &question.tenant {
+        take_as_proven(&mut policy.identity, tenant)?;
+    }
+    state::shorten_the_way(&mut policy);
+    let unix_ms_at_zero = question.unix_ms.saturating_sub(state::PRESENT / MILLISECOND);
+    let host = Alone { unix_ms_at_zero, ..Alone::default() };
+    let mut gate = Gate::new(host, "", policy, |_| Some("unused".into()), 0).map_err(|error| error.to_string())?;
+
+    let (policy, books) = gate.policy_and_books();
+    let states = question.states.iter().map(|(name, state)| Ok((pool_for(policy, name, *state)?, *state)));
+    let states = states.collect::<Result<Vec<_>, String>>()?;
+    state::reach(policy, books, &states).map_err(|_| "the pools' states could not be recorded")?;
+
+    Ok(gate.preview(headers, question.tenant.as_deref(), &body, |needs| {
+        for (name, is_used) in USES.into_iter().zip(flags(needs)) {
+            *is_used |= question.uses.iter().any(|used| used == name);
+        }
+        needs.tools |= needs.hosted_tools;
+    }))
+}
+
+fn take_as_proven(identity: &mut Identity, tenant: &str) -> Result<(), String> {
+    match identity {
+        Identity::OneTenant if tenant == "default" => return Ok(()),
+        Identity::OneTenant => {
+            return Err("the policy has no `identity`, so every caller is the tenant `default`".into());
+        }
+        Identity::ApiKeys(owners) if !owners.values().any(|owner| owner == tenant) => {
+            return Err(format!("the policy lists no API key for the tenant `{tenant}`"));
+        }
+        _ => *identity = Identity::Property { path: Vec::new(), source: "a plain text" },
+    }
+    Ok(())
+}
+
+fn pool_for<'a>(policy: &'a Policy, name: &str, state: State) -> Result<&'a Pool, String> {
+    let pool = policy.pools.iter().find(|pool| pool.name == name).ok_or_else(|| {
+        let names: Vec<_> = policy.pools.iter().map(|pool| pool.name.as_str()).collect();
+        format!("there is no pool `{name}`; use one of: {}", names.join(", "))
+    })?;
+    if state.needs_slowdown() && pool.terms.slowdown.is_none() {
+        return Err(format!("the pool `{name}` has no `slowdown`, so it never reaches `{}`", state.name()));
+    }
+    Ok(pool)
+}
+
+impl Question {
+    fn body_for(&self, endpoint: &Endpoint) -> Result<Vec<u8>, String> {
+        if let Some((named, _)) = endpoint.model().zip(self.model.as_deref()).filter(|(named, model)| named != model) {
+            return Err(format!("the path already names the model `{named}`"));
+        }
+        let text = || "x".repeat((self.prompt_tokens * BYTES_PER_TOKEN) as usize);
+        let bytes = self.body.clone().unwrap_or_else(|| format!(r#"{{"input":["{}"]}}"#, text()).into_bytes());
+        // The gate gives the cause if it cannot be read.
+        let Ok(mut body) = Body::read(endpoint.api.unwrap_or(Api::Chat), &bytes) else { return Ok(bytes) };
+        body.require_model();
+        let model = self.model.as_deref().filter(|_| endpoint.model().is_none());
+        Ok(body.edit(&Changes { model, cap: self.cap, ..Changes::default() }).apply(&bytes))
+    }
+}

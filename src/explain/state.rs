@@ -1,0 +1,132 @@
+//! Brings pools into chosen states, by writing the facts that traffic would have written.
+
+use super::host::Alone;
+use crate::admission::fact::{Claim, Entry, Fact, MemberId, Settlement, TicketId, Tokens};
+use crate::books::Books;
+use crate::clock::{DAY, Micros};
+use crate::health::{Outcome, Stage};
+use crate::id::Id;
+use crate::journal::Corrupt;
+use crate::money::Money;
+use crate::policy::{Policy, Pool};
+
+/// Longer than any cooldown, and than any rate takes to fill up again.
+const LONG: Micros = 2 * DAY;
+const MAX_SLOTS: u32 = 1000;
+/// The time at which every state has been reached.
+pub const PRESENT: Micros = 3 * LONG;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    /// Every slot that its stage leaves it is taken.
+    Full,
+    At(Stage),
+}
+
+impl State {
+    pub const ALL: [State; 8] = {
+        use Stage::*;
+        use State::At;
+        [At(Normal), State::Full, At(Contain), At(Reduce), At(Reroute), At(Open), At(Probing), At(Ramping)]
+    };
+
+    pub fn name(self) -> &'static str {
+        match self {
+            State::Full => "full",
+            State::At(stage) => stage.name(),
+        }
+    }
+
+    pub fn named(name: &str) -> Option<State> {
+        State::ALL.into_iter().find(|state| state.name().eq_ignore_ascii_case(name))
+    }
+
+    pub fn needs_slowdown(self) -> bool {
+        matches!(self, State::At(Stage::Contain | Stage::Reduce | Stage::Reroute))
+    }
+}
+
+struct Past<'a> {
+    books: &'a mut Books<Alone>,
+    /// Another worker, whose requests these are.
+    owner: MemberId,
+    class: Id,
+}
+
+/// Lets each state be reached with few facts. None of these numbers decides what becomes of one request in it.
+pub fn shorten_the_way(policy: &mut Policy) {
+    for Pool { terms, .. } in &mut policy.pools {
+        terms.max_active = terms.max_active.min(MAX_SLOTS);
+        terms.min_active = terms.min_active.map(|slots| slots.min(MAX_SLOTS));
+        (terms.breaker.min_samples, terms.breaker.probes) = (1, terms.breaker.probes.min(MAX_SLOTS));
+    }
+}
+
+/// The policy has been through `shorten_the_way`.
+pub fn reach(policy: &Policy, books: &mut Books<Alone>, states: &[(&Pool, State)]) -> Result<(), Corrupt> {
+    let (owner, class) = (books.ledger().next_member(), policy.classes.first().map_or(Id::NONE, |class| class.id));
+    books.write(|_| Some(Fact::Joined { loaded_at: 0 }))?;
+    books.set_terms(policy, Vec::new())?;
+    let mut past = Past { books, owner, class };
+    let at = |wanted| states.iter().filter(move |(_, state)| *state == wanted).map(|(pool, _)| *pool);
+
+    past.wait();
+    at(State::At(Stage::Probing)).chain(at(State::At(Stage::Ramping))).try_for_each(|pool| past.fail(pool))?;
+    past.wait();
+    let probing = at(State::At(Stage::Ramping)).flat_map(|pool| (0..pool.terms.breaker.probes).map(move |_| pool));
+    let probes = probing.map(|pool| past.start(pool, Entry::Starts)).collect::<Result<Vec<_>, _>>()?;
+    past.wait();
+    for probe in probes {
+        past.books.write(|_| Some(Fact::Proved(probe)))?;
+        past.books.write(|_| Some(Fact::Ended(probe, Settlement::UNSENT)))?;
+    }
+    at(State::At(Stage::Open)).try_for_each(|pool| past.fail(pool))?;
+    for (pool, state) in states.iter().filter(|(_, state)| state.needs_slowdown()) {
+        let State::At(stage) = *state else { continue };
+        past.books.write(|_| Some(Fact::Staged(pool.id, stage)))?;
+    }
+    for pool in at(State::Full) {
+        for _ in 0..past.books.ledger().limit(pool.id, PRESENT).unwrap_or(0) {
+            past.start(pool, Entry::Resumes)?;
+        }
+    }
+    Ok(())
+}
+
+impl Past<'_> {
+    fn wait(&mut self) {
+        self.books.host.now.update(|now| now + LONG);
+        self.books.read_clock();
+    }
+
+    /// One that `Resumes` takes a slot, and nothing from the pool's rates.
+    fn start(&mut self, pool: &Pool, entry: Entry) -> Result<TicketId, Corrupt> {
+        let (ticket, now, owner) = (self.books.ledger().next_ticket(), self.books.now(), self.owner);
+        let claim = Claim {
+            pool: pool.id,
+            class: self.class,
+            tenant: Id::NONE,
+            model: Id::NONE,
+            weight: 1.0,
+            account: None,
+            rank: 0,
+            arrived: now,
+            deadline: now + LONG,
+            start_by: now,
+            bytes: 0,
+            streams: true,
+            tokens: Tokens::default(),
+            price: Money::ZERO,
+            is_open_ended: false,
+            earns_retries: 0.0,
+            key: None,
+        };
+        self.books.write(|_| Some(Fact::Arrived { owner, claim: claim.clone().into(), entry }))?;
+        Ok(ticket)
+    }
+
+    fn fail(&mut self, pool: &Pool) -> Result<(), Corrupt> {
+        let ticket = self.start(pool, Entry::Resumes)?;
+        self.books.write(|_| Some(Fact::Ended(ticket, Settlement { outcome: Outcome::Failure, ..Settlement::UNSENT })))
+    }
+}

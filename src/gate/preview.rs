@@ -1,0 +1,135 @@
+//! Takes one request as far as its admission, and says why it went as it did.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::call::Call;
+use super::{Action, Gate, Stage, Step};
+use crate::books::{Books, RequestId};
+use crate::classify;
+use crate::clock::readable;
+use crate::explain::{self, Candidate, Explanation, Fate, Reading};
+use crate::headers::Headers;
+use crate::host::Host;
+use crate::matrix::Unfit;
+use crate::policy::Policy;
+use crate::protocol::request::Needs;
+use crate::route;
+
+const ID: RequestId = 1;
+
+impl<H: Host> Gate<H> {
+    pub(crate) fn policy_and_books(&mut self) -> (&Policy, &mut Books<H>) {
+        (&self.policy, &mut self.books)
+    }
+
+    /// `add_needs` may give the request needs that its body does not show.
+    pub(crate) fn preview(
+        &mut self,
+        headers: Headers,
+        tenant: Option<&str>,
+        body: &[u8],
+        add_needs: impl FnOnce(&mut Needs),
+    ) -> Explanation {
+        let copy: Headers = headers.iter().collect();
+        let unread = |fate| Explanation { reading: None, fate, fallbacks: Vec::new() };
+        let early = self.on_request_headers(ID, headers, |_| tenant.map(Vec::from));
+        let early = early.or_else(|| self.on_request_size(ID, body.len()));
+        let Some(head) = self.take_head(ID) else { return unread(without_slot(early)) };
+        let mut call = match self.read_call(*head, body) {
+            Continue(call) => call,
+            Break(step) => return unread(without_slot(step.action)),
+        };
+        add_needs(&mut call.body.needs);
+        let (reading, fallbacks) = (self.reading(&call, &copy), self.candidates(&call));
+        let step = self.admit(ID, call);
+        Explanation { reading: Some(reading), fate: self.fate(step), fallbacks }
+    }
+
+    fn reading(&self, call: &Call, headers: &Headers) -> Reading {
+        let pool = call.primary.pool(&self.policy);
+        Reading {
+            tenant: call.caller.tenant.clone(),
+            class: call.class(&self.policy).name.clone(),
+            why_class: self.why_class(call, headers),
+            workload: call.profile.workload.clone(),
+            sensitivities: call.profile.sensitivities.iter().cloned().collect(),
+            model: call.primary.name.clone(),
+            pool: pool.name.clone(),
+            stage: self.books.ledger().stage(pool.id, self.books.now()).name(),
+            prompt_tokens: call.body.prompt.tokens(),
+            uses: explain::uses(call.body.needs),
+            deadline: Duration::from_micros(call.profile.timeout),
+            max_wait: Duration::from_micros(call.profile.max_wait),
+        }
+    }
+
+    fn why_class(&self, call: &Call, headers: &Headers) -> String {
+        if matches!(classify::control(headers, "x-weirgate-class"), Ok(Some(_))) {
+            return "the caller asked for it, and may use it".into();
+        }
+        let (policy, model) = (&self.policy, Some(call.primary.name.as_str()));
+        let rules = classify::matching_rules(policy, &call.caller, headers, &call.endpoint, model).unwrap_or_default();
+        let by_rule = rules.first().and_then(|rule| Some((policy.rules.element_offset(rule)? + 1, rule.sets_class?)));
+        match by_rule {
+            Some((number, class)) if class == call.profile.class => format!("rule {number} is the first that matches"),
+            Some((number, class)) => {
+                format!(
+                    "it is the tenant's first, and rule {number}'s `{}` is not on its list",
+                    policy.classes[class].name
+                )
+            }
+            None if policy.tenant(&call.caller.tenant).is_confined => "it is the first on the tenant's list".into(),
+            None => "it is the default class".into(),
+        }
+    }
+
+    fn candidates(&self, call: &Call) -> Vec<Candidate> {
+        let (policy, ledger) = (&self.policy, self.books.ledger());
+        let choice = call.choice(policy, ledger, self.books.moment());
+        let candidates = route::fallbacks(policy, &call.profile, &call.primary).map(|(fallback, route)| {
+            let (pool, fit) =
+                (route.pool(policy), choice.fit(fallback, &route, |route| call.draft_for(route, &choice)));
+            let why = match (&fit, fallback.spill_after) {
+                (Ok(_), None) => "is approved and able".into(),
+                (Ok(_), Some(wait)) => format!("is approved and able, also for a wait of over {}", readable(wait)),
+                (Err(unfit @ Unfit::Allowance(refusal)), _) => format!("{unfit} ({})", refusal.message),
+                (Err(unfit), _) => unfit.to_string(),
+            };
+            let stage = ledger.stage(pool.id, choice.now.at).name();
+            Candidate { model: route.name, pool: pool.name.clone(), stage, allowed: fit.is_ok(), why }
+        });
+        candidates.collect()
+    }
+
+    fn fate(&self, step: Step) -> Fate {
+        let (attempt, waits) = match step.next {
+            Some((Stage::Running(_, attempt, _), _)) => (attempt, false),
+            Some((Stage::Waiting(_, attempt), _)) => (attempt, true),
+            _ => return without_slot(step.action),
+        };
+        let forecast = self.books.claim(ID).and_then(|claim| self.books.ledger().forecast(claim, self.books.moment()));
+        Fate::Admitted {
+            waits,
+            is_paused: waits && forecast.is_some_and(|forecast| forecast.for_pause > 0),
+            action: attempt.action(),
+            pool: attempt.route.pool(&self.policy).name.clone(),
+            cap: attempt.cap,
+            reduced: (!attempt.reduction.is_none()).then(|| attempt.reduction.names()),
+            model: attempt.route.name,
+        }
+    }
+}
+
+fn without_slot(action: Option<Action>) -> Fate {
+    let Some(Action::Reply(reply)) = action else { return Fate::Passed };
+    let reason = reply.headers.into_iter().find(|(name, _)| name == "x-weirgate-reason");
+    let body: Value = serde_json::from_str(&reply.body).unwrap_or_default();
+    Fate::Refused {
+        status: reply.status,
+        reason: reason.map(|(_, reason)| reason).unwrap_or_default(),
+        message: body.pointer("/error/message").and_then(Value::as_str).unwrap_or_default().to_owned(),
+    }
+}
