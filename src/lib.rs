@@ -39,7 +39,7 @@ pub mod unstable {
     pub use crate::clock::Micros;
     #[cfg(not(target_arch = "wasm32"))]
     pub use crate::explain::{Candidate, Explanation, Fate, Question, Reading, State, USES, explain};
-    pub use crate::gate::{Action, Gate, HeaderEdit, Reply, ReplyPiece, ReplyStart};
+    pub use crate::gate::{Action, Front, Gate, HeaderEdit, Reply, ReplyPiece, ReplyStart};
     pub use crate::headers::Headers;
     pub use crate::host::{Host, MetricKind};
     pub use crate::policy::{outline, values};

@@ -1,6 +1,6 @@
 //! The filter's metrics. Envoy's have no labels, so each label is written into the name, for `stats_tags` to lift out.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use crate::admission::Ledger;
 use crate::admission::fact::{Fact, Label};
@@ -20,7 +20,7 @@ pub const METRIC_LABELS: &[&str] =
 
 /// How many tenants, and how many models, get a label of their own without being listed in the policy.
 const MAX_UNLISTED: usize = 64;
-/// Beyond this many series on one worker, new ones count under `other` for both tenant and model.
+/// Beyond this many series on one worker, new ones have `other` for each tenant and model that is not listed.
 const MAX_SERIES: usize = 20_000;
 
 /// A label's value, with a key that is quick to look up.
@@ -80,6 +80,8 @@ struct Key {
 pub struct Metrics {
     /// The label that every name starts with, if the policy has a name.
     prefix: String,
+    /// The tenants and models that the policy names. A flood of others never costs them their labels.
+    listed: HashSet<Id>,
     handles: HashMap<Key, Option<u32>>,
     /// The fractions of a millionth that each cost counter is still owed.
     carried: HashMap<u32, Money>,
@@ -92,6 +94,13 @@ impl Metrics {
     pub fn new(policy: &Policy) -> Metrics {
         Metrics {
             prefix: policy.name.as_ref().map(|name| labelled("policy", name)).unwrap_or_default(),
+            listed: policy
+                .tenants
+                .values()
+                .map(|it| it.id)
+                .chain(policy.models.iter().map(|it| it.id))
+                .chain([OTHER.0, NONE.0])
+                .collect(),
             ..Metrics::default()
         }
     }
@@ -110,7 +119,8 @@ impl Metrics {
         if let Some(handle) = self.handles.get(&key) {
             return *handle;
         }
-        let is_open = |(label, name): &(&str, Name)| matches!(*label, "tenant" | "model") && name.0 != OTHER.0;
+        let is_open =
+            |(label, name): &(&str, Name)| matches!(*label, "tenant" | "model") && !self.listed.contains(&name.0);
         if self.handles.len() >= MAX_SERIES && names.iter().any(is_open) {
             let names: Vec<_> = names.iter().map(|it| if is_open(it) { (it.0, OTHER) } else { *it }).collect();
             return self.handle(host, metric, &names, words);

@@ -122,7 +122,7 @@ pub struct Claim {
     pub price: Money,
     /// The model may do work that the size of the prompt does not show, such as reasoning or a search.
     pub is_open_ended: bool,
-    /// What it adds to its class's retry budget.
+    /// What it adds to its class's retry budget: below zero for a caller's own retry.
     pub earns_retries: f32,
     pub key: Option<Box<Key>>,
 }

@@ -136,7 +136,7 @@ impl Ledger {
                 run.is_timed = true;
             }
             Fact::Staged(pool, stage) => self.pools.get_mut(&pool)?.health.ladder.move_to(stage, now.at),
-            Fact::Retried(class) => self.retry_budgets.entry(class).or_default().spend(now.at),
+            Fact::Retried(class) => self.retry_budgets.entry(class).or_default().add(-1.0, now.at),
             Fact::Proved(ticket) => {
                 let (pool, run) = self.running(ticket)?;
                 if std::mem::take(&mut run.is_probe) {
@@ -196,8 +196,8 @@ impl Ledger {
         self.next_ticket.0 += 1;
         self.members.get(&owner)?;
         self.accounts.prepare(&claim, now);
-        if claim.earns_retries > 0.0 {
-            self.retry_budgets.entry(claim.class).or_default().earn(claim.earns_retries.into(), now);
+        if claim.earns_retries != 0.0 {
+            self.retry_budgets.entry(claim.class).or_default().add(claim.earns_retries.into(), now);
         }
 
         let queue = self.pools.get_mut(&claim.pool)?.queue_mut(claim.class)?;

@@ -33,16 +33,10 @@ impl RetryBudget {
         earned + FLOOR - floor_used >= 1.0
     }
 
-    /// What a class earns first pays back what it took of its floor, where it does not fade.
-    pub fn earn(&mut self, retries: f64, now: Micros) {
-        *self = self.advanced(now);
-        let repaid = retries.min(self.floor_used);
-        (self.floor_used, self.earned) = (self.floor_used - repaid, self.earned + retries - repaid);
-    }
-
-    pub fn spend(&mut self, now: Micros) {
-        *self = self.advanced(now);
-        let paid = self.earned.min(1.0);
-        (self.earned, self.floor_used) = (self.earned - paid, self.floor_used + 1.0 - paid);
+    /// The floor is drawn on last, and paid back first.
+    pub fn add(&mut self, retries: f64, now: Micros) {
+        let RetryBudget { earned, floor_used, at } = self.advanced(now);
+        let balance = earned - floor_used + retries;
+        *self = RetryBudget { earned: balance.max(0.0), floor_used: (-balance).max(0.0), at };
     }
 }

@@ -16,7 +16,7 @@ use crate::policy::{Class, Policy};
 use crate::protocol::endpoint::Endpoint;
 use crate::protocol::request::{Body, Savings};
 use crate::reduce::Reduction;
-use crate::refusal::Refusal;
+use crate::refusal::{Reason, Refusal};
 use crate::route::{Choice, Route};
 
 pub(super) struct Call {
@@ -89,12 +89,13 @@ impl Call {
     /// It has no size in tokens yet.
     pub fn claim(&self, policy: &Policy, ledger: &Ledger, route: &Route) -> Claim {
         let needs = self.body.needs;
-        let retry = self.class(policy).retry.filter(|_| self.tries.so_far() == 0 && !self.has_queued);
+        // The gate's own retries are paid for when they are planned.
+        let retry = self.class(policy).retry.filter(|_| self.tries.made() == 0 && !self.has_queued);
         Claim {
             bytes: narrow(self.body.length as u64),
             streams: self.streams(),
             is_open_ended: needs.reasoning || needs.hosted_tools || needs.server_state || needs.audio || needs.files,
-            earns_retries: retry.map_or(0.0, |retry| retry.budget),
+            earns_retries: retry.map_or(0.0, |retry| if self.tries.by_caller == 0 { retry.budget } else { -1.0 }),
             key: self.key.clone(),
             ..bare_claim(policy, ledger, &self.caller, &self.profile, route, self.tries.arrived)
         }
@@ -119,7 +120,12 @@ impl Call {
         if choice.now.at >= self.deadline() {
             return Err(Refusal::out_of_time());
         }
-        choice.make(|route| self.draft_for(route, choice))
+        let (claim, attempt) = choice.make(|route| self.draft_for(route, choice))?;
+        if claim.earns_retries < 0.0 && !choice.ledger.has_retry_left(claim.class, choice.now.at) {
+            let message = "Too many requests of this class are retries; send it again later, as a new request.";
+            return Err(Refusal::new(Reason::RetryBudgetExhausted, message));
+        }
+        Ok((claim, attempt))
     }
 
     pub fn draft_for(&self, route: &Route, choice: &Choice) -> Result<(Claim, Attempt), Refusal> {

@@ -12,6 +12,7 @@ use crate::audit::json_line;
 use crate::books::Books;
 use crate::classify::{Caller, Profile};
 use crate::clock::{self, MILLISECOND, Micros};
+use crate::health::{Outcome, Stage};
 use crate::host::Host;
 use crate::id::Id;
 use crate::metrics::{self, NONE, Name, Subject};
@@ -80,7 +81,9 @@ struct CallRecord<'a> {
     streams: bool,
     pool: &'a str,
     served_by: Option<&'a str>,
+    stage: Stage,
     attempts: u32,
+    outcome: Option<&'a str>,
     queue_ms: u64,
     dispatch_ms: Option<u64>,
     first_output_ms: Option<u64>,
@@ -163,8 +166,13 @@ impl<H: Host> Gate<H> {
     }
 
     /// `sent` is its last attempt, if that reached a pool. Returns the record.
-    pub(super) fn conclude(&mut self, call: &Call, sent: Option<(&Attempt, &Flight)>, decision: Decision) -> String {
-        let (attempt, flight) = sent.unzip();
+    pub(super) fn conclude(
+        &mut self,
+        call: &Call,
+        sent: Option<(&Attempt, &Flight, Outcome)>,
+        decision: Decision,
+    ) -> String {
+        let (attempt, flight, outcome) = (sent.map(|it| it.0), sent.map(|it| it.1), sent.map(|it| it.2));
         let (route, would) =
             (attempt.map_or(&call.primary, |attempt| &attempt.route), flight.and_then(|flight| flight.would));
         let subject = subject(&self.policy, &mut self.books, call, route);
@@ -201,7 +209,9 @@ impl<H: Host> Gate<H> {
             streams: call.streams(),
             pool: &route.pool(&self.policy).name,
             served_by: sent.map(|_| route.name.as_str()),
+            stage: self.books.ledger().stage(call.primary.pool(&self.policy).id, now),
             attempts,
+            outcome: outcome.map(Outcome::name),
             queue_ms: waited / MILLISECOND,
             dispatch_ms: flight.map(|flight| (flight.sent - tries.arrived) / MILLISECOND),
             first_output_ms: flight.and_then(|flight| flight.first_output).map(|took| took / MILLISECOND),

@@ -93,10 +93,10 @@ impl<H: Host> Gate<H> {
                 let charge = self.settle_attempt(id, &call, &attempt, &flight, outcome);
                 call.tries.charge.add(charge);
                 if flight.retried_at.is_some() {
-                    self.front.as_mut()?.carry_over(call.tries.stamp?, call.tries.charge);
+                    self.front.as_ref()?.carry_over(call.tries.stamp?, call.tries.charge);
                     return None;
                 }
-                self.conclude(&call, Some((&attempt, &flight)), decision(&attempt, &flight))
+                self.conclude(&call, Some((&attempt, &flight, outcome)), decision(&attempt, &flight))
             }
         })
     }

@@ -1,7 +1,9 @@
 //! The front hop, which sends a request again when its reply is marked. Each attempt is a new request
 //! to the gate, on the same worker.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use hashbrown::HashMap;
 
@@ -31,8 +33,12 @@ pub(super) enum Sequel {
     Refuse(Reply),
 }
 
+/// Its clones are one. A worker's filters share it, so that a retry finds its way across a reload.
+#[derive(Clone, Default)]
+pub struct Front(Rc<RefCell<Expected>>);
+
 #[derive(Default)]
-pub(super) struct Front {
+struct Expected {
     sequels: HashMap<Stamp, Sequel>,
     by_age: VecDeque<(Micros, Stamp)>,
 }
@@ -64,26 +70,23 @@ pub(super) fn caller(headers: &Headers) -> Option<Vec<u8>> {
 }
 
 impl Front {
-    pub fn expect(&mut self, after: Stamp, sequel: Sequel, now: Micros) {
-        while let Some((_, old)) = {
-            let is_full = self.by_age.len() >= MAX_SEQUELS;
-            self.by_age.pop_front_if(|(since, _)| is_full || *since + KEPT_FOR < now)
-        } {
-            self.sequels.remove(&old);
-        }
-        let next = after.next();
-        self.by_age.push_back((now, next));
-        self.sequels.insert(next, sequel);
+    pub(super) fn expect(&self, after: Stamp, sequel: Sequel, now: Micros) {
+        let Expected { sequels, by_age } = &mut *self.0.borrow_mut();
+        let is_full = by_age.len() >= MAX_SEQUELS;
+        let outdated = by_age.partition_point(|(since, _)| *since + KEPT_FOR < now).max(is_full.into());
+        by_age.drain(..outdated).for_each(|(_, old)| _ = sequels.remove(&old));
+        by_age.push_back((now, after.next()));
+        sequels.insert(after.next(), sequel);
     }
 
     /// An attempt is charged when it ends, which is just after its sequel was planned.
-    pub fn carry_over(&mut self, after: Stamp, charge: Charge) {
-        if let Some(Sequel::Retry(tries)) = self.sequels.get_mut(&after.next()) {
+    pub(super) fn carry_over(&self, after: Stamp, charge: Charge) {
+        if let Some(Sequel::Retry(tries)) = self.0.borrow_mut().sequels.get_mut(&after.next()) {
             tries.charge = charge;
         }
     }
 
-    pub fn take(&mut self, stamp: Stamp) -> Option<Sequel> {
-        self.sequels.remove(&stamp)
+    pub(super) fn take(&self, stamp: Stamp) -> Option<Sequel> {
+        self.0.borrow_mut().sequels.remove(&stamp)
     }
 }

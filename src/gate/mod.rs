@@ -33,7 +33,7 @@ use hashbrown::HashMap;
 
 pub use self::action::{Action, HeaderEdit, Reply, ReplyPiece, ReplyStart};
 use self::call::{Attempt, Call};
-use self::front::Front;
+pub use self::front::Front;
 use self::operating::Strangers;
 use self::reading::Head;
 use self::running::Flight;
@@ -123,8 +123,8 @@ impl<H: Host> Gate<H> {
     }
 
     /// For a gate that only a front hop can reach, so that its stamps can be believed.
-    pub fn behind_front(self) -> Self {
-        Gate { front: Some(Front::default()), ..self }
+    pub fn behind(self, front: Front) -> Self {
+        Gate { front: Some(front), ..self }
     }
 
     /// `None` means that the request is held: for its body, or in a queue. `property` reads Envoy's attributes.

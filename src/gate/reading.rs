@@ -82,7 +82,7 @@ impl<H: Host> Gate<H> {
     /// A later attempt runs only if the gate asked for it. It has been counted already if not.
     fn tries(&mut self, headers: &Headers, vendor: Vendor) -> Result<Tries, Reply> {
         let stamp = self.front.as_ref().and_then(|_| Stamp::of(headers));
-        let Some((front, later)) = self.front.as_mut().zip(stamp.filter(|stamp| !stamp.is_first())) else {
+        let Some((front, later)) = self.front.as_ref().zip(stamp.filter(|stamp| !stamp.is_first())) else {
             return Ok(Tries::first(headers, stamp, self.books.now(), self.books.unix_ms(), self.random.u64(..)));
         };
         match front.take(later) {

@@ -19,6 +19,8 @@ use crate::refusal::{Reason, Refusal};
 const HOLD_BEFORE_DEADLINE: Micros = 5 * SECOND;
 /// Openers can repeat the request's tools, but Envoy fails a reply that outgrows its buffer, by default 1 MiB.
 const MAX_HELD_BYTES: usize = 512 * 1024;
+/// With no `first_output_timeout`, pings are let through after this long, or clients would drop a model that is thinking.
+const LONGEST_HOLD: Micros = 30 * SECOND;
 /// A probe passes once it has streamed for this long. Streams can last minutes, and the pool would wait for them.
 const PROBE_SPAN: Micros = 5 * SECOND;
 
@@ -229,7 +231,9 @@ impl<H: Host> Gate<H> {
         held.body_bytes += added;
         let (fault, is_over) = (watch.seen().fault(), flight.is_complete || watch.has_failed_event());
         let has_answer = fault.is_none() && (flight.first_output.is_some() || watch.seen().is_finished);
-        if !is_over && !has_answer && held.body_bytes <= MAX_HELD_BYTES {
+        let is_timed = call.class(&self.policy).first_output_timeout.is_some();
+        let may_hold = held.body_bytes <= MAX_HELD_BYTES && (is_timed || self.books.now() < flight.sent + LONGEST_HOLD);
+        if !is_over && !has_answer && may_hold {
             return None;
         }
         let has_failed = is_pools(fault) || is_over && watch.lacks_ending();

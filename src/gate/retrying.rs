@@ -14,7 +14,7 @@ use crate::headers::Headers;
 use crate::host::Host;
 use crate::id::Id;
 use crate::protocol::reply::{Fault, Seen};
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::Refusal;
 use crate::route::Choice;
 
 /// The backoff doubles from the first to the second, and jitter takes off up to half.
@@ -62,7 +62,7 @@ impl Tries {
         self.failures.len() as u32
     }
 
-    pub fn so_far(&self) -> u32 {
+    fn so_far(&self) -> u32 {
         self.by_caller + self.made()
     }
 
@@ -84,22 +84,10 @@ pub(super) fn may_have_acted(call: &Call, flight: &Flight) -> bool {
 impl<H: Host> Gate<H> {
     /// Takes one retry from the class's budget, if it has one.
     fn spend_retry(&mut self, class: Id) -> bool {
-        let mut has_one = false;
-        let written = self.books.write(|books| {
-            has_one = books.ledger().has_retry_left(class, books.now());
-            has_one.then_some(Fact::Retried(class))
-        });
-        self.note(written);
-        has_one
-    }
-
-    pub(super) fn charge_callers_retry(&mut self, call: &Call) -> Result<(), Refusal> {
-        let class = call.class(&self.policy);
-        if class.retry.is_none() || call.tries.by_caller == 0 || call.tries.made() > 0 || self.spend_retry(class.id) {
-            return Ok(());
-        }
-        let message = "Too many requests of this class are retries; send it again later, as a new request.";
-        Err(Refusal::new(Reason::RetryBudgetExhausted, message))
+        let spent = self
+            .books
+            .decide(|books| books.ledger().has_retry_left(class, books.now()).then_some((Fact::Retried(class), ())));
+        spent.is_ok_and(|spent| spent.is_some())
     }
 
     /// Whether the gate could follow this attempt with another, as far as is known before it fails.
@@ -136,7 +124,7 @@ impl<H: Host> Gate<H> {
         {
             flight.retried_at = Some(tries.not_before);
             reply.set(AGAIN, 1);
-            self.front.get_or_insert_default().expect(stamp, Sequel::Retry(tries), self.books.now());
+            self.front.iter().for_each(|front| front.expect(stamp, Sequel::Retry(tries.clone()), self.books.now()));
         } else if !is_repeatable
             || call.tries.made() > 0
             || !self.books.ledger().has_retry_left(class, self.books.now())
@@ -156,7 +144,7 @@ impl<H: Host> Gate<H> {
         self.follow_failure(call, attempt, flight, &mut headers);
         let refusal = refusal.retry_in(self.pause_after_failure(attempt));
         let reply = Reply::refusing(call.endpoint.vendor, refusal, headers, &mut self.random);
-        if let Some((front, stamp)) = self.front.as_mut().zip(call.tries.stamp).filter(|_| flight.retried_at.is_none())
+        if let Some((front, stamp)) = self.front.as_ref().zip(call.tries.stamp).filter(|_| flight.retried_at.is_none())
         {
             front.expect(stamp, Sequel::Refuse(reply.clone()), self.books.now());
         }
@@ -165,6 +153,7 @@ impl<H: Host> Gate<H> {
 
     /// `None` if no route could answer it within its deadline and its allowance.
     fn next_try(&mut self, call: &Call, attempt: &Attempt, flight: &Flight) -> Option<Tries> {
+        self.books.catch_up().ok()?;
         let (ledger, now) = (self.books.ledger(), self.books.moment());
         let failed_pool = attempt.route.pool(&self.policy).id;
         let mut tries = call.tries.clone();

@@ -174,7 +174,11 @@ impl<H: Host> Gate<H> {
             let reply = if refusal.reason == Reason::UpstreamStalled {
                 self.answer_failure(id, (call, attempt, flight), refusal)
             } else {
-                Reply::refusing(vendor, refusal, self.receipt(id, call, attempt, flight), &mut self.random)
+                let mut headers = self.receipt(id, call, attempt, flight);
+                if call.tries.made() > 0 {
+                    headers.forbid_retry();
+                }
+                Reply::refusing(vendor, refusal, headers, &mut self.random)
             };
             return (Micros::MAX, Some(Action::Reply(reply)));
         };

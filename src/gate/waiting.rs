@@ -31,9 +31,6 @@ impl<H: Host> Gate<H> {
     }
 
     pub(super) fn take_ticket(&mut self, id: RequestId, call: &mut Call) -> Result<Attempt, Refusal> {
-        if !call.has_queued {
-            self.charge_callers_retry(call)?;
-        }
         let admitted = self.books.admit(id, |ledger, now| call.draft(&call.choice(&self.policy, ledger, now)));
         call.has_queued = true;
         admitted

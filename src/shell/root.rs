@@ -13,12 +13,16 @@ use super::envoy::Envoy;
 use super::stream::Stream;
 use super::worker::Worker;
 use crate::audit::Event;
-use crate::gate::Gate;
+use crate::gate::{Front, Gate};
 use crate::host::Host;
 use crate::policy::Policy;
 
 /// The `root_id` with which a configuration vouches that only a front hop can reach the filter.
 const BEHIND_FRONT: &[u8] = b"behind-front";
+
+thread_local! {
+ static FRONT: Front = Front::default();
+}
 
 pub struct Root {
     id: u32,
@@ -54,7 +58,7 @@ impl RootContext for Root {
                 let seed = RandomState::new().hash_one(self.id);
                 let gate = Gate::new(Envoy::default(), &name, policy, |variable| std::env::var(variable).ok(), seed)?;
                 let is_behind_front = abi::property(&["plugin_root_id"]).is_some_and(|id| id == BEHIND_FRONT);
-                Ok(if is_behind_front { gate.behind_front() } else { gate })
+                Ok(if is_behind_front { gate.behind(FRONT.with(Front::clone)) } else { gate })
             });
         // Envoy's own error does not say why.
         let gate = gate.inspect_err(|error| {

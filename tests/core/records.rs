@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::world::{Answer, MINUTE, MS, SECOND, World, call, every};
+use crate::world::{Answer, Call, MINUTE, MS, SECOND, World, assert_within, call, every};
 
 const POLICY: &str = "pools: {main: {max_active: 1, breaker: {min_samples: 3, cooldown: 2s, probes: 1, ramp: 2s}}, spare: {max_active: 1}}
 models: {big: {pool: main, price: {input: 1000, output: 2000}}, small: {pool: spare, price: {input: 100, output: 200}}}
@@ -16,6 +16,7 @@ fn a_record_sums_up_every_attempt() {
     let expected = json!({
         "start_time": "2026-03-10T12:00:00.000Z", "class": "only", "tenant": "acme", "workload": "chat",
         "action": "rerouted", "reason": null, "model": "big", "streams": true, "pool": "spare", "served_by": "small",
+        "stage": "normal", "outcome": "success",
         "attempts": 2, "queue_ms": 0, "dispatch_ms": 1000, "first_output_ms": 51, "duration_ms": 2051,
         "input_tokens": 40, "cache_read_tokens": 0, "cache_write_tokens": 0, "output_tokens": 200,
         "tokens_estimated": true, "cost": 0.242,
@@ -65,4 +66,22 @@ fn a_change_of_policy_never_shows_a_keys_hash() {
         {"path": "operators.ada.token_sha256", "from": "(hidden)", "to": "(hidden)"},
     ]);
     assert!(first["what"]["hash"] != second["what"]["hash"] && second["what"]["changes"] == changes, "{second}");
+}
+
+#[test]
+fn a_flood_of_series_leaves_a_listed_tenant_its_label() {
+    let world = World::seeded(
+        "pools: {main: {max_active: 9000}}\nclasses: {a: {priority: 0}, b: {priority: 1}, c: {priority: 2}}\ntenants: {listed: {}}",
+        1,
+        1,
+    );
+    let named = |class, at: u64| Call {
+        model: format!("m{}", at % 65),
+        ..call(class).of(&format!("t{}", at / 65)).at(at * MS).lasting(MS)
+    };
+    world.send_all(["a", "b", "c"].into_iter().flat_map(|class| (0..65 * 65).map(move |at| named(class, at))));
+    world.finish();
+    world.ask(Call { model: "m1".into(), ..call("a").of("listed") });
+    assert_within(world.series(), 20_000..20_100);
+    assert_eq!(world.metric("requests_total", &[("tenant", "listed")]), 1);
 }

@@ -140,6 +140,14 @@ fn a_quiet_hour_does_not_pay_for_a_storm() {
 }
 
 #[test]
+fn a_callers_retry_that_is_refused_anyway_costs_nothing_and_keeps_its_reason() {
+    let world = world("{}", "tenants: {anyone: {requests_per_minute: 1}}");
+    world.ask(call("only"));
+    (0..20).for_each(|_| assert_eq!(world.ask(resent(1)).reason(), Some("rate_limited")));
+    assert!(world.ask(resent(1).of("other")).is_whole);
+}
+
+#[test]
 fn a_callers_own_retries_count_as_attempts() {
     let world = failing(world("{max_attempts: 3}", ""), 9, Answer::error(503));
     assert_eq!([1, 2].map(|times| world.ask(resent(times)).visits.len()), [2, 1]);

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use weirgate::Policy;
 use weirgate::unstable::outline::Outline;
-use weirgate::unstable::{Action, Gate, HeaderEdit, Headers, Reply, ReplyStart, RequestId};
+use weirgate::unstable::{Action, Front, Gate, HeaderEdit, Headers, Reply, ReplyStart, RequestId};
 
 use super::host::FakeHost;
 use super::link::{Head, Part};
@@ -34,7 +34,7 @@ pub fn play(script: Script, policy: &PolicyFile, started: Timestamp, seed: u64) 
     let gate = Gate::new(&host, "simulate", Policy::from_value(policy.document().clone())?, |_| None, seed)?;
     let has_front = policy.policy().has_retries();
     let mut filter = Filter {
-        gate: if has_front { gate.behind_front() } else { gate },
+        gate: if has_front { gate.behind(Front::default()) } else { gate },
         host: &host,
         outline: Outline::of(policy.policy()),
         has_front,

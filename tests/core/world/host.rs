@@ -66,11 +66,11 @@ impl Host for FakeHost {
     fn define_metric(&self, _: MetricKind, name: &str) -> Option<u32> {
         let world = self.world();
         let mut metrics = world.metrics.borrow_mut();
-        let known = metrics.iter().position(|(known, _)| known == name);
-        Some(known.unwrap_or_else(|| {
+        let handle = *world.metric_handles.borrow_mut().entry(name.to_owned()).or_insert_with(|| {
             metrics.push((name.to_owned(), 0));
-            metrics.len() - 1
-        }) as u32)
+            metrics.len() as u32 - 1
+        });
+        Some(handle)
     }
 
     fn audit(&self, line: &str) {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 use weirgate::Policy;
-use weirgate::unstable::{Action, Gate, Headers, Micros, ReplyPiece, ReplyStart, RequestId};
+use weirgate::unstable::{Action, Front, Gate, Headers, Micros, ReplyPiece, ReplyStart, RequestId};
 
 use super::host::FakeHost;
 use super::{Answer, Call, Ending, Event, Inner, MS, Record, Visit, find};
@@ -64,7 +64,7 @@ impl Worker {
         let gate = Gate::new(host, "test", policy, |name| Some(format!("key-of-{name}")), at as u64).unwrap();
         Worker {
             at,
-            gate: if has_front { gate.behind_front() } else { gate }.into(),
+            gate: if has_front { gate.behind(Front::default()) } else { gate }.into(),
             has_front,
             is_alive,
             is_retired: Cell::new(false),
