@@ -186,7 +186,8 @@ impl<H: Host> Gate<H> {
         let (now, tries) = (self.books.now(), &call.tries);
         let waited = tries.waited + flight.map_or(now, |flight| flight.sent).saturating_sub(call.ready);
         let is_refused = decision.reason.is_some_and(|reason| match reason {
-            // A tenant's own rate says nothing of the pool.
+            // Neither an override's pause nor a tenant's own rate says anything of the pool.
+            Reason::Paused => call.class(&self.policy).terms.paused_until <= now,
             Reason::RateLimited => {
                 self.policy.tenant(&call.caller.tenant).limits.is_none_or(|it| it.requests.or(it.tokens).is_none())
             }

@@ -123,9 +123,10 @@ impl<H: Host> Gate<H> {
         let mut headers = self.headers_for(pool, &call.endpoint, &call.departure, model, rule);
         headers.fit_length(&call.body, &body);
         headers.set("x-weirgate-class", &class.name);
-        headers.set("x-weirgate-priority", class.terms.priority);
-        headers.set("x-weirgate-deadline", call.profile.deadline_unix_ms);
+        // A server that schedules would act on these, and so does the front hop.
         if would.is_none() {
+            headers.set("x-weirgate-priority", class.terms.priority);
+            headers.set("x-weirgate-deadline", call.profile.deadline_unix_ms);
             headers
                 .set("x-envoy-upstream-rq-timeout-ms", (call.deadline().saturating_sub(now) + BACKSTOP) / MILLISECOND);
         }

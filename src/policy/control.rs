@@ -1,5 +1,7 @@
 //! Who and what may change a policy while it runs: operators, and escalations written beforehand.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -9,6 +11,7 @@ use super::{Policy, PolicyError, document};
 use crate::clock::Micros;
 use crate::health::Stage;
 use crate::id::Id;
+use crate::protocol::request::each_field;
 
 const MAX_REASON_BYTES: usize = 1024;
 
@@ -60,6 +63,10 @@ impl Order {
 
     /// An operator's request, with how long it is to last.
     pub fn from_request(body: &[u8]) -> Result<(Order, Micros), PolicyError> {
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        if let Some(key) = repeated_key(&String::from_utf8_lossy(body), 2) {
+            return Err(PolicyError::new(key, "it is given twice; give it once"));
+        }
         let body: serde_json::Value = serde_json::from_slice(body)
             .map_err(|error| PolicyError::new("", format!("the body is not JSON ({error})")))?;
         let written: document::Override = serde_path_to_error::deserialize(body)?;
@@ -81,6 +88,17 @@ impl Order {
             None => Err(PolicyError::new(path, format!("give exactly one action: `{}`", powers.join("`, `")))),
         }
     }
+}
+
+/// In an object, or those within it down to `levels`. A JSON parser would keep the last without a word.
+fn repeated_key(object: &str, levels: u32) -> Option<String> {
+    let (mut keys, mut repeated) = (BTreeSet::new(), None);
+    _ = each_field(object, |key, value| {
+        let within = || (levels > 1).then(|| repeated_key(value, levels - 1)).flatten();
+        repeated =
+            repeated.take().or_else(|| if keys.insert(key.to_owned()) { within() } else { Some(key.to_owned()) });
+    });
+    repeated
 }
 
 #[derive(Clone, Debug)]

@@ -51,7 +51,7 @@ fn a_pause_holds_on_every_worker_at_once_is_audited_and_expires() {
         assert_within(it.retry_after(), 10 * MINUTE..11 * MINUTE);
     }
     assert!(world.ask(call("interactive")).is_whole);
-    assert_eq!(world.metric("overrides", &[("kind", "pause")]), 1);
+    assert_eq!((world.metric("overrides", &[("kind", "pause")]), world.metric("scarce", &[])), (1, 0));
     assert_eq!(status(&world)["pools"][0]["classes"][2]["paused"], true);
 
     let patient = world.ask(call("background").at(9 * MINUTE + 30 * SECOND));
@@ -151,6 +151,26 @@ fn a_bad_token_or_a_bad_order_changes_nothing_and_is_audited() {
     assert_eq!(world.route(&with_token("Bearer pauses"), "DELETE", &format!("overrides/{id}"), "").0, 403);
     assert_eq!(world.route(&with_token("Bearer all"), "DELETE", "overrides/99", "").0, 404);
     assert_eq!(world.route(&with_token("Bearer no"), "GET", "status", "").0, 403);
+}
+
+#[test]
+fn a_body_may_have_a_byte_order_mark_but_no_key_twice() {
+    let world = World::new(&policy(""));
+    let post = |action: &str| {
+        world.route(
+            &with_token("Bearer all"),
+            "POST",
+            "overrides",
+            &format!("\u{feff}{{{action}, \"for\": \"1m\", \"reason\": \"a\"}}"),
+        )
+    };
+    assert_eq!(post(r#""pause": "background""#).0, 201);
+    for action in [
+        r#""pause": "background", "pause": "critical""#,
+        r#""limit": {"pool": "main", "max_active": 1, "max_active": 9}"#,
+    ] {
+        assert!(post(action).1.to_string().contains("given twice"), "{action}");
+    }
 }
 
 #[test]

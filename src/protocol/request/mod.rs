@@ -10,7 +10,7 @@ mod survey;
 mod tests;
 mod word;
 
-pub use self::json::BodyEdit;
+pub use self::json::{BodyEdit, each_field};
 use self::json::{Place, Splice};
 pub use self::needs::Needs;
 pub use self::prompt::Prompt;
