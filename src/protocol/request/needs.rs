@@ -52,7 +52,7 @@ fn each_setting(raw: &str, mut visit: impl FnMut(&[u8], &str)) -> bool {
 }
 
 impl Needs {
-    /// Notes a top-level field that holds something.
+    /// Notes a top-level field that holds something other than a number or `false`.
     pub(super) fn add_setting(&mut self, api: Api, key: &Word, raw: &str) {
         match key.get() {
             b"tools" => self.add_tools(api == Api::Gemini, raw),
@@ -76,7 +76,7 @@ impl Needs {
             | b"continuationtoken"
             | b"fallbackcredittoken" => self.server_state = true,
             // Its answer is fetched later, from the account that the caller knows.
-            b"background" => self.server_state |= raw != "false",
+            b"background" => self.server_state = true,
             _ => {}
         }
     }

@@ -31,11 +31,10 @@ impl Survey {
 
     /// Adds a top-level field other than the turns in their usual spelling.
     pub fn add_setting(&mut self, api: Api, key: &str, raw: &str) {
-        if is_nothing(raw) {
-            return;
-        }
-        if raw.starts_with(['"', '[', '{']) {
+        if raw.starts_with(['"', '[', '{']) && !is_nothing(raw) {
             self.prompt.add_text(raw);
+        } else if raw != "true" {
+            return;
         }
         let key = Word::of(key);
         match key.get() {
