@@ -13,8 +13,10 @@ Usage: ./build.sh [COMMAND]
   test [PYTEST-ARGS]    Run every check
   lint                  Run only the format, lint and type checks
   integration [ARGS]    Run only the integration tests; ARGS go to pytest
-  bench [NAME] [FLAGS]  Run one benchmark or all: overhead, stream, incidents, fairness, adaptive, wait, names
+  bench [NAME] [FLAGS]  Run one benchmark or all: overhead, stream, incidents, fairness, adaptive, wait, names,
+                        agreement
   bench traces FILE...  Replay recorded traffic against a token limit; give absolute paths
+  bench replay FILE...  Time the simulator on recorded traffic; give absolute paths
   install-check         Install the last commit with `cargo install --git`, and try the result
   real-server           Try the filter in front of a real llama.cpp server
   tool NAME             Install a program and print its path: envoy, envoy-oldest, python, llama-server,

@@ -56,7 +56,9 @@ class Browser:
         self.url += f"/session/{session['sessionId']}"
 
     def command(self, method: str, path: str, body: dict[str, Any] | None = None) -> Any:
-        reply = self.http.request(method, f"{self.url}/{path}".rstrip("/"), json=body, timeout=PATIENCE)
+        reply = self.http.request(
+            method, f"{self.url}/{path}".rstrip("/"), json=body, timeout=PATIENCE
+        )
         assert reply.ok, reply.text
         return reply.json()["value"]
 
@@ -69,7 +71,9 @@ class Browser:
 
     def each(self, selector: str, expression: str = "it.textContent") -> list[Any]:
         """`expression` of each element `it` that matches."""
-        return list(self.evaluate(f"[...document.querySelectorAll({selector!r})].map(it => {expression})"))
+        return list(
+            self.evaluate(f"[...document.querySelectorAll({selector!r})].map(it => {expression})")
+        )
 
 
 @contextmanager
@@ -79,7 +83,15 @@ def firefox(folder: Path, is_dark: bool) -> Iterator[Browser]:
         proxy = stack.enter_context(Proxy())
         stack.callback(proxy.shutdown)
         driver = subprocess.Popen(
-            [programs.GECKODRIVER, "--port", "0", "--websocket-port", "0", "--profile-root", folder],
+            [
+                programs.GECKODRIVER,
+                "--port",
+                "0",
+                "--websocket-port",
+                "0",
+                "--profile-root",
+                folder,
+            ],
             stdout=stack.enter_context(log.open("w")),
             stderr=subprocess.STDOUT,
             env={**os.environ, "HOME": str(folder)},

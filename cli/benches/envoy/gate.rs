@@ -46,7 +46,7 @@ pub enum Running {
 
 impl Gate {
     pub async fn start(self, provider: &Provider, slots: usize) -> Result<Running> {
-        let long_queue = LONG_QUEUE * slots / USUAL_SLOTS;
+        let long_queue = long_queue(slots);
         let envoy = match self {
             Self::None => bare_envoy(provider).await,
             Self::OneQueue => stock_envoy(&[lane(provider, slots, long_queue)]).await,
@@ -85,10 +85,17 @@ impl Running {
     }
 }
 
+pub fn long_queue(slots: usize) -> usize {
+    LONG_QUEUE * slots / USUAL_SLOTS
+}
+
 pub fn policy(provider: &Provider, slots: usize) -> Result<PolicyFile> {
-    let pool = json!({"url": provider.url(), "max_active": slots});
+    sized_policy(slots)?.edit(|policy| policy["pools"]["main"]["url"] = provider.url().into())
+}
+
+pub fn sized_policy(slots: usize) -> Result<PolicyFile> {
     PolicyFile::parse(include_bytes!("policy.yaml"))?.edit(|policy| {
-        policy["pools"]["main"] = pool;
+        policy["pools"]["main"]["max_active"] = slots.into();
         for class in ["critical", "interactive", "background"] {
             let queue = &mut policy["classes"][class]["max_queue"];
             *queue = queue.as_u64().map(|length| length as usize * slots / USUAL_SLOTS).into();

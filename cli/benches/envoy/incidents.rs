@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use tokio::time::Instant;
 use weirgate_cli::drill::Lag;
 use weirgate_cli::table::table;
-use weirgate_cli::traffic::{Behaviour, Driver, Pace, Provider, Record, Score, schedule};
+use weirgate_cli::traffic::{Behaviour, Call, Driver, Pace, Provider, Record, Score, schedule};
 
 use crate::gate::{Gate, Running};
 use crate::incident::{Incident, Shape};
@@ -40,15 +40,14 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Run {
-    incident: Incident,
-    gate: Gate,
-    seed: u64,
+pub struct Run {
+    pub incident: Incident,
+    pub gate: Gate,
+    pub seed: u64,
 }
 
 pub async fn run(options: &Options) -> Result<()> {
     let (shape, slots) = (options.shape, usize::from(options.shape.slots));
-    let length = COUNTED.end + Pace::TYPICAL.duration(shape.foreground_tokens.max(100) * DRAIN_ANSWERS);
     let gates = if options.gates.is_empty() { installed_gates() } else { options.gates.clone() };
     let mut runs = Vec::new();
     for &incident in &options.incidents {
@@ -56,16 +55,7 @@ pub async fn run(options: &Options) -> Result<()> {
             runs.extend(options.seeds.iter().map(|&seed| Run { incident, gate, seed }));
         }
     }
-
-    let (mut scores, mut lag) = (Vec::new(), Lag::default());
-    let waves = runs.chunks(options.jobs.map_or((SLOTS_AT_ONCE / slots).clamp(1, 8), NonZeroUsize::get));
-    for (wave, number) in waves.clone().zip(1..) {
-        eprintln!("Incidents: round {number} of {}, which takes {length:?}", waves.len());
-        // Compiling the module is heavy, so no run begins until all of this round's gates are up.
-        let rigs = try_join_all(wave.iter().map(|run| run.set_up(slots))).await?;
-        let playing = try_join_all(wave.iter().zip(rigs).map(|(run, rig)| run.play(rig, shape, length)));
-        scores.extend(lag.during(playing).await?);
-    }
+    let (scores, lag) = measure(&runs, shape, options.jobs).await?;
 
     let seeds = options.seeds.len();
     println!("\nIncidents on {slots} slots, in per cent: the mean (least to most) of {seeds} seeds");
@@ -78,21 +68,46 @@ pub async fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// Plays the runs in real Envoy, `jobs` at a time.
+pub async fn measure(runs: &[Run], shape: Shape, jobs: Option<NonZeroUsize>) -> Result<(Vec<Score>, Lag)> {
+    let (slots, mut scores, mut lag) = (usize::from(shape.slots), Vec::new(), Lag::default());
+    let waves = runs.chunks(jobs.map_or((SLOTS_AT_ONCE / slots).clamp(1, 8), NonZeroUsize::get));
+    for (wave, number) in waves.clone().zip(1..) {
+        eprintln!("Incidents: round {number} of {}, which takes {:?}", waves.len(), length(shape));
+        // Compiling the module is heavy, so no run begins until all of this round's gates are up.
+        let rigs = try_join_all(wave.iter().map(|run| run.set_up(slots))).await?;
+        let playing = try_join_all(wave.iter().zip(rigs).map(|(run, rig)| run.play(rig, shape)));
+        scores.extend(lag.during(playing).await?);
+    }
+    Ok((scores, lag))
+}
+
+pub fn length(shape: Shape) -> Duration {
+    COUNTED.end + Pace::TYPICAL.duration(shape.foreground_tokens.max(100) * DRAIN_ANSWERS)
+}
+
 impl Run {
+    pub fn calls(self, shape: Shape) -> Result<Vec<Call>> {
+        schedule(&self.incident.flows(shape), Pace::TYPICAL, COUNTED.end, self.seed)
+    }
+
+    pub fn score(self, record: &Record) -> Score {
+        record.score(&COUNTED, |caller| self.incident.protects(caller))
+    }
+
     async fn set_up(self, slots: usize) -> Result<(Provider, Running)> {
         let provider = Provider::start(Behaviour::healthy(slots, Pace::TYPICAL))?;
         let gate = self.gate.start(&provider, slots).await.with_context(|| format!("{self:?}"))?;
         Ok((provider, gate))
     }
 
-    async fn play(self, (provider, mut gate): (Provider, Running), shape: Shape, length: Duration) -> Result<Score> {
-        let calls = schedule(&self.incident.flows(shape), Pace::TYPICAL, COUNTED.end, self.seed)?;
+    async fn play(self, (provider, mut gate): (Provider, Running), shape: Shape) -> Result<Score> {
+        let calls = self.calls(shape)?;
         let start = Instant::now();
         provider.start_clock(start);
-        let results = Driver::new(gate.address(), start).play(calls, start + length).await;
+        let results = Driver::new(gate.address(), start).play(calls, start + length(shape)).await;
         gate.require_alive().with_context(|| format!("{self:?}"))?;
-        let record = Record::new(results, [(shape.slots.into(), provider.attempts())]);
-        Ok(record.score(&COUNTED, |caller| self.incident.protects(caller)))
+        Ok(self.score(&Record::new(results, [(shape.slots.into(), provider.attempts())])))
     }
 }
 
@@ -125,6 +140,6 @@ fn row(gate: Gate, scores: &[Score]) -> Vec<String> {
     ]
 }
 
-fn name(value: impl ValueEnum) -> String {
+pub fn name(value: impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }

@@ -1,12 +1,14 @@
 //! Weirgate beside other gates, in real Envoy. docs/benchmarks.md gives the method.
 
 mod adaptive;
+mod agreement;
 mod cost;
 mod fairness;
 mod gate;
 mod incident;
 mod incidents;
 mod names;
+mod replay;
 mod report;
 mod rig;
 mod traces;
@@ -34,9 +36,13 @@ enum Benchmark {
     Names,
     /// Recorded traffic against a limit on tokens a minute
     Traces(traces::Options),
+    /// The simulator beside real Envoy, on the four incidents
+    Agreement(agreement::Options),
+    /// How long `weirgate simulate` takes over traces, and over ten times their rows
+    Replay(replay::Options),
 }
 
-/// With no command, runs every benchmark but `traces`.
+/// With no command, runs every benchmark but those that need traces.
 #[derive(Parser)]
 #[command(bin_name = "./build.sh bench")]
 struct Options {
@@ -54,7 +60,8 @@ async fn main() -> Result<()> {
 
     let all = || {
         use Benchmark::*;
-        vec![Overhead, Stream, Incidents(Parser::parse_from(["incidents"])), Fairness, Adaptive, Wait, Names]
+        let (incidents, agreement) = (Parser::parse_from(["incidents"]), Parser::parse_from(["agreement"]));
+        vec![Overhead, Stream, Incidents(incidents), Fairness, Adaptive, Wait, Names, Agreement(agreement)]
     };
     for benchmark in options.benchmark.map_or_else(all, |one| vec![one]) {
         match benchmark {
@@ -66,6 +73,8 @@ async fn main() -> Result<()> {
             Benchmark::Wait => wait::run().await?,
             Benchmark::Names => names::run().await?,
             Benchmark::Traces(options) => traces::run(&options).await?,
+            Benchmark::Agreement(options) => agreement::run(&options).await?,
+            Benchmark::Replay(options) => replay::run(&options)?,
         }
     }
     Ok(())

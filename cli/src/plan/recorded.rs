@@ -42,7 +42,7 @@ impl Plan {
                     match self.caller_for(&traffic, &row.sender, &own_tenant) {
                         Ok(caller) => callers.push(caller),
                         // A log also holds the calls that were refused for their class or model.
-                        Err(_) if row.was_refused => {
+                        Err(_) if row.was_unanswered => {
                             left_out += 1;
                             continue;
                         }

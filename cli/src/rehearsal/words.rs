@@ -13,7 +13,9 @@ pub fn per_cent(share: f64) -> String {
 pub fn time(span: Duration) -> String {
     match span.as_millis() {
         millis @ ..1000 => format!("{millis}ms"),
+        millis @ ..100_000 if millis % 1000 == 0 => format!("{}s", span.as_secs()),
         ..100_000 => format!("{:.1}s", span.as_secs_f64()),
+        172_800_000.. => format!("{:.1} days", span.as_secs_f64() / 86_400.0),
         // Beyond an hour, seconds are noise.
         _ => {
             let seconds = span.as_secs() - if span.as_secs() < 3600 { 0 } else { span.as_secs() % 60 };

@@ -75,7 +75,8 @@ impl Plot {
             Shape { series, path }
         };
         // The first series is the most urgent, so it is drawn last.
-        Self { lines: grid.iter().enumerate().map(line).rev().collect(), ..Self::default() }
+        let lines = grid.iter().enumerate().map(line).rev().filter(|shape| !shape.path.is_empty());
+        Self { lines: lines.collect(), ..Self::default() }
     }
 }
 

@@ -14,6 +14,8 @@ pub const FINE_BINS: usize = 120;
 /// For shares and percentiles, which need several calls in each.
 pub const COARSE_BINS: usize = 40;
 
+pub const NORMAL: &str = "normal";
+
 /// For each series, a value for each bin.
 pub type Grid<T = f64> = Vec<Vec<T>>;
 
@@ -105,7 +107,7 @@ impl<'a> Measures<'a> {
         grid
     }
 
-    /// The stage that most replies about a pool named. A bin with no reply keeps the one before. Normal is empty.
+    /// The stage that most replies about a pool named. A bin with no reply keeps the one before.
     pub fn stages(&self, pool: usize) -> Vec<&'a str> {
         let (pool, mut named) = (pool.to_string(), vec![Vec::new(); FINE_BINS]);
         for &(_, Case { call, seen, .. }) in &self.cases {
@@ -113,7 +115,7 @@ impl<'a> Measures<'a> {
                 for tried in seen.tries.iter().filter(|tried| tried.status.is_some()) {
                     let told_at = tried.first_output.unwrap_or(tried.ended);
                     if told_at <= self.fine.length {
-                        named[self.fine.index(told_at)].push(tried.stage.as_deref().unwrap_or_default());
+                        named[self.fine.index(told_at)].push(tried.stage.as_deref().unwrap_or(NORMAL));
                     }
                 }
             }
@@ -123,7 +125,7 @@ impl<'a> Measures<'a> {
             *last = stages.chunk_by(|one, next| one == next).max_by_key(|same| same.len()).map_or(*last, |it| it[0]);
             Some(*last)
         };
-        named.into_iter().scan("", commonest).collect()
+        named.into_iter().scan(NORMAL, commonest).collect()
     }
 }
 

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use self::series::{Legend, Series};
 use self::timelines::Timelines;
-use crate::rehearsal::words::{money, per_cent, time};
+use crate::rehearsal::words::{per_cent, time};
 use crate::rehearsal::{Engine, Finding, Rehearsal, Run, Tally, Verdict};
 use crate::simulate::Comparison;
 
@@ -37,6 +37,7 @@ struct Page<'a> {
     incident: String,
     rows: Vec<Row<'a>>,
     hidden_callers: usize,
+    cost_decimals: usize,
     series: &'a [Series],
     timelines: Timelines<'a>,
     notes: Vec<&'a str>,
@@ -66,7 +67,7 @@ struct Cells {
     /// The shares that were useful, answered to no use, and refused, in per cent.
     bar: [f64; 3],
     delay: Option<String>,
-    cost: Option<String>,
+    cost: Option<f64>,
 }
 
 /// A result beside its first-come-first-served twin.
@@ -107,6 +108,7 @@ fn render(results: &[&Rehearsal], names: [&str; 2], runs: [(&Run, &[String]); 2]
         incident: format!("{} to {}", time(result.incident.start), time(result.incident.end)),
         rows: rows.chain([Row::total(figures.map(|it| Some(&it.total)))]).collect(),
         hidden_callers: callers.len().saturating_sub(Rehearsal::MOST_ROWS),
+        cost_decimals: if figures.iter().all(|it| it.total.cost < 1.0) { 4 } else { 2 },
         series: &legend.series,
         timelines: Timelines::new(result, runs, &legend),
         notes: result.notes.iter().take(MOST_NOTES).map(String::as_str).collect(),
@@ -114,6 +116,7 @@ fn render(results: &[&Rehearsal], names: [&str; 2], runs: [(&Run, &[String]); 2]
 
     let mut templates = Environment::new();
     templates.add_filter("clip", clip);
+    templates.add_filter("fixed", |number: f64, decimals: usize| format!("{number:.decimals$}"));
     // The names' endings turn escaping on for the page, and leave it off for the style, which takes no values.
     templates.add_template("page.html", include_str!("page.html.j2"))?;
     templates.add_template("style.css", include_str!("style.css"))?;
@@ -141,7 +144,7 @@ impl Row<'_> {
                 bar: [tally.useful, tally.late + tally.cut_short, tally.refused]
                     .map(|it| chart::share(it, tally.calls)),
                 delay: tally.p90_delay.map(time),
-                cost: (tally.cost > 0.0).then(|| money(tally.cost)),
+                cost: (tally.cost > 0.0).then_some(tally.cost),
             })
         };
         let calls = tallies.iter().flatten().next().map_or(0, |tally| tally.calls);

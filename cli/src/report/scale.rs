@@ -18,8 +18,6 @@ pub enum Scale {
         step: f64,
         steps: u32,
     },
-    /// From 0 to 1.
-    Share,
     /// Of seconds, between two powers of ten.
     Logarithmic {
         least: i32,
@@ -46,7 +44,6 @@ impl Scale {
     pub fn place(self, value: f64) -> f64 {
         let share = match self {
             Self::Linear { step, steps } => value / (step * f64::from(steps)),
-            Self::Share => value,
             Self::Logarithmic { least, most } => (value.log10() - f64::from(least)) / f64::from(most - least),
         };
         (share.clamp(0.0, 1.0) * 1000.0).round() / 10.0
@@ -58,9 +55,8 @@ impl Scale {
             Self::Linear { step, steps } => {
                 (0..=steps).map(|at| f64::from(at) * step).map(|value| tick(value, short(value))).collect()
             }
-            Self::Share => [0.0, 0.25, 0.5, 0.75, 1.0].map(|it| tick(it, format!("{}%", it * 100.0))).into(),
             Self::Logarithmic { least, most } => {
-                let label = |it: f64| if it < 1.0 { short(it * 1e3) + " ms" } else { short(it) + " s" };
+                let label = |it: f64| if it < 1.0 { short(it * 1e3) + " ms" } else { format!("{it} s") };
                 (least..=most).map(|power| 10f64.powi(power)).map(|value| tick(value, label(value))).collect()
             }
         }

@@ -1,13 +1,14 @@
 //! The page's timelines: each measure for both runs, with the incident's events marked.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::chart::{Chart, Plot, Spacing, peak, share};
-use super::measures::{COARSE_BINS, FINE_BINS, Grid, Measures};
+use super::measures::{COARSE_BINS, FINE_BINS, Grid, Measures, NORMAL};
 use super::scale::{Scale, Tick, time_axis};
 use super::series::Legend;
 use crate::rehearsal::words::time;
@@ -17,6 +18,10 @@ use crate::traffic::Attempt;
 const MOST_POOLS: usize = 4;
 const MOST_MARKS: usize = 8;
 const MOST_LABELS: usize = 4;
+/// The least share of useful answers for each, and its name here and in style.css.
+const GRADES: [(f64, &str); 4] = [(0.95, "95% or more"), (0.75, "75 to 95%"), (0.25, "25 to 75%"), (0.0, "under 25%")];
+/// In per cent of the run: the room that a mark's number needs.
+const MARK_GAP: f64 = 7.0;
 
 #[derive(Serialize)]
 pub struct Timelines<'a> {
@@ -25,6 +30,10 @@ pub struct Timelines<'a> {
     marks: Vec<Mark<'a>>,
     unmarked_events: usize,
     hidden_pools: usize,
+    grades: [&'static str; 4],
+    graded_span: String,
+    /// For each side, a strip for each series.
+    useful: [Vec<Vec<Stretch<'a>>>; 2],
     before_stages: Vec<Chart>,
     /// One for each pool.
     stages: Vec<Strip<'a>>,
@@ -39,6 +48,8 @@ struct Mark<'a> {
     /// In per cent of the run.
     left: f64,
     width: f64,
+    /// Marks that overlap are drawn above one another.
+    lane: usize,
     when: String,
     labels: Vec<&'a str>,
 }
@@ -46,12 +57,13 @@ struct Mark<'a> {
 #[derive(Serialize)]
 struct Strip<'a> {
     pool: &'a str,
+    /// Empty if the pool was normal throughout.
     sides: [Vec<Stretch<'a>>; 2],
 }
 
 #[derive(Serialize)]
 struct Stretch<'a> {
-    stage: &'a str,
+    state: &'a str,
     width: f64,
 }
 
@@ -64,15 +76,7 @@ impl<'a> Timelines<'a> {
         let hidden_pools = pools.split_off(pools.len().min(MOST_POOLS)).len();
         let [fine, coarse] = [FINE_BINS, COARSE_BINS].map(|count| time(result.length / count as u32));
 
-        let mut before_stages = vec![lines(
-            "Useful answers",
-            format!(
-                "The share of calls whose answer was whole, on time and not cut short, by the {coarse} in which they came."
-            ),
-            "Useful",
-            sides.each_ref().map(Measures::useful),
-            |_| Scale::Share,
-        )];
+        let mut before_stages = Vec::new();
         for pool in &pools {
             let (places, title) = (places(pool), format!("Slots in use at `{pool}`"));
             let sizes = [0, 1].map(|side| places[side].map(|place| runs[side].0.record.slots[place] as f64));
@@ -86,23 +90,15 @@ impl<'a> Timelines<'a> {
         }
         let caption = format!("Requests in a queue, or between two attempts: the mean of each {fine}.");
         before_stages.push(stacked("Waiting", caption, "Requests", sides.each_ref().map(Measures::waiting), 1.0));
-        before_stages.push(lines(
-            "Time to first output",
-            "The 90th percentile, from the first try. A caller that gave up counts until then; a refused one does not."
-                .into(),
-            "Time, on a log scale",
-            sides.each_ref().map(Measures::first_output),
-            |values| {
-                Scale::logarithmic(
-                    values.iter().copied().fold(1.0, f64::min),
-                    values.iter().copied().fold(1.0, f64::max),
-                )
-            },
-        ));
+        before_stages.push(first_output(sides.each_ref().map(Measures::first_output)));
 
         let strip = |pool: &'a str| {
             let stages = |side: usize| places(pool)[side].map(|place| sides[side].stages(place)).unwrap_or_default();
-            Strip { pool, sides: [0, 1].map(|side| stretches(&stages(side))) }
+            let unless_normal = |stages: Vec<&'a str>| match stages.iter().all(|stage| *stage == NORMAL) {
+                true => Vec::new(),
+                false => stretches(&stages),
+            };
+            Strip { pool, sides: [0, 1].map(stages).map(unless_normal) }
         };
         let ((ticks, unit), (marks, unmarked_events)) = (time_axis(result.length), marks(result));
         Self {
@@ -111,6 +107,9 @@ impl<'a> Timelines<'a> {
             marks,
             unmarked_events,
             hidden_pools,
+            grades: GRADES.map(|(_, name)| name),
+            graded_span: coarse,
+            useful: sides.each_ref().map(|side| side.useful().iter().map(|shares| grades(shares)).collect()),
             before_stages,
             stages: pools
                 .iter()
@@ -128,7 +127,7 @@ impl<'a> Timelines<'a> {
 
 /// Those that either run used.
 fn busiest_pools<'a>(runs: [(&'a Run, &'a [String]); 2]) -> Vec<&'a str> {
-    let mut counts = std::collections::BTreeMap::<&str, usize>::new();
+    let mut counts = BTreeMap::<&str, usize>::new();
     for (run, pools) in runs {
         run.record.attempts.iter().for_each(|attempt| *counts.entry(&pools[attempt.pool]).or_default() += 1);
     }
@@ -137,15 +136,13 @@ fn busiest_pools<'a>(runs: [(&'a Run, &'a [String]); 2]) -> Vec<&'a str> {
     pools
 }
 
-fn lines(
-    title: &str,
-    caption: String,
-    unit: &'static str,
-    grids: [Grid<Option<f64>>; 2],
-    scale: impl Fn(&[f64]) -> Scale,
-) -> Chart {
-    let scale = scale(&grids.iter().flatten().flatten().filter_map(|value| *value).collect::<Vec<_>>());
-    Chart { title: title.into(), caption, unit, ticks: scale.ticks(), plots: grids.map(|it| Plot::lines(&it, scale)) }
+fn first_output(grids: [Grid<Option<f64>>; 2]) -> Chart {
+    let values = || grids.iter().flatten().flatten().flatten().copied();
+    let scale = Scale::logarithmic(values().fold(1.0, f64::min), values().fold(1.0, f64::max));
+    let caption =
+        "The 90th percentile, from the first try. A caller that gave up counts until then; a refused one does not.";
+    let (title, plots) = ("Time to first output".into(), grids.map(|grid| Plot::lines(&grid, scale)));
+    Chart { title, caption: caption.into(), unit: "Time, log scale", ticks: scale.ticks(), plots }
 }
 
 fn stacked(title: &str, caption: String, unit: &'static str, grids: [Grid; 2], finest: f64) -> Chart {
@@ -179,11 +176,14 @@ fn spend(sides: &[Measures; 2], has_prices: bool) -> Chart {
     stacked("Spend", caption.into(), "Tokens", totals(tokens), 1.0)
 }
 
-/// Empty if the pool was normal throughout.
-fn stretches<'a>(stages: &[&'a str]) -> Vec<Stretch<'a>> {
-    let stretch = |same: &[&'a str]| Stretch { stage: same[0], width: share(same.len(), stages.len()) };
-    let is_normal = stages.iter().all(|stage| stage.is_empty());
-    if is_normal { Vec::new() } else { stages.chunk_by(|one, next| one == next).map(stretch).collect() }
+fn stretches<'a>(states: &[&'a str]) -> Vec<Stretch<'a>> {
+    let stretch = |same: &[&'a str]| Stretch { state: same[0], width: share(same.len(), states.len()) };
+    states.chunk_by(|one, next| one == next).map(stretch).collect()
+}
+
+fn grades(useful: &[Option<f64>]) -> Vec<Stretch<'static>> {
+    let grade = |share: f64| GRADES.iter().find(|(least, _)| share >= *least).map_or("", |(_, name)| name);
+    stretches(&useful.iter().map(|share| share.map_or("no calls", grade)).collect::<Vec<_>>())
 }
 
 /// Also returns how many events found no room.
@@ -192,12 +192,15 @@ fn marks(result: &Rehearsal) -> (Vec<Mark<'_>>, usize) {
     let per_cent = |span: Duration| (span.div_duration_f64(result.length) * 1e4).round() / 100.0;
     for event in &result.events {
         let (during @ Range { start, end }, has_room) = (event.during.clone(), marks.len() < MOST_MARKS);
+        let is_in_the_way = |mark: &Mark| mark.left + mark.width + MARK_GAP > per_cent(start);
+        let lane = (0..).find(|lane| !marks.iter().any(|mark| mark.lane == *lane && is_in_the_way(mark))).unwrap_or(0);
         match marks.iter_mut().find(|mark| mark.during == during) {
             Some(mark) if mark.labels.len() < MOST_LABELS => mark.labels.push(&event.label),
             None if has_room => marks.push(Mark {
                 during,
                 left: per_cent(start),
                 width: per_cent(end - start),
+                lane,
                 when: format!("{} to {}", time(start), time(end)),
                 labels: vec![&event.label],
             }),

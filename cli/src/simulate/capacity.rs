@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::Value;
 use weirgate::unstable::outline::{Outline, Pool};
 
 use super::demand::Demand;
-use super::{filter, script, simulate, twin};
+use super::{play_ours, play_twin, simulate};
 use crate::plan::Plan;
 use crate::policy_file::PolicyFile;
 use crate::rehearsal::words::per_cent;
@@ -40,10 +40,7 @@ pub fn search(demand: &Demand, policy: &PolicyFile, name: Option<&str>) -> Resul
     let plan_with = |slots| demand.plan(&policy.edit(|document| resize(document, pool, slots))?, Some(policy));
     let protection = |slots, is_twin| {
         let plan = plan_with(slots)?;
-        let record = match is_twin {
-            true => twin::play(script(&plan), &plan),
-            false => filter::play(script(&plan), &plan.policy, demand.started, plan.seed)?,
-        };
+        let record = if is_twin { play_twin(&plan) } else { play_ours(&plan, demand.started)? };
         // The verdict's finding on the first record does not depend on the second.
         let mut result = Rehearsal::judge(&plan, Engine::Simulator, demand.started, record.clone(), record)?;
         let is_asked = result.weirgate.figures.callers.iter().any(|caller| caller.is_protected);
@@ -56,7 +53,7 @@ pub fn search(demand: &Demand, policy: &PolicyFile, name: Option<&str>) -> Resul
     let Some(max_active) = least(slots, most, |slots| protection(slots, false).map(is_met))? else {
         let answer = protection(most, false)?.answer;
         let shortfall = answer.split(" First come").next().unwrap_or_default();
-        anyhow::bail!("even with {most} slots, `{}` does not meet the target. {shortfall}", pool.name);
+        bail!("even with {most} slots, `{}` does not meet the target. {shortfall}", pool.name);
     };
     let twin_max_active = least(max_active, most, |slots| protection(slots, true).map(is_met))?;
 

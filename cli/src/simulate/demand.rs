@@ -154,8 +154,7 @@ impl Options {
             plan.calls = multiplied(&plan.calls, self.load, plan.length, plan.seed);
             plan.notes.push(format!("The traffic is multiplied by {}.", self.load));
         }
-        ensure!(!plan.calls.is_empty(), "there is no call to play");
-        Ok(())
+        plan.check()
     }
 }
 

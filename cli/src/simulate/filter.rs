@@ -92,7 +92,7 @@ impl Gateway for Filter<'_> {
             self.poll(world);
         }
         self.host.now.set(world.now());
-        self.begin(world, call, 1, world.call(call).body());
+        self.begin(world, call, 1, world.call(call).bare_body());
     }
 
     fn on_reply(&mut self, world: &mut World, call: usize, part: Part) {

@@ -2,21 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use weirgate::unstable::outline::Outline;
+
 use super::link::{Head, Part};
 use super::world::{self, Gateway, Script, World};
-use crate::plan::Plan;
 use crate::traffic::{Record, Stop};
 
-pub fn play(script: Script, plan: &Plan) -> Record {
+/// Each pool's queue has this many `places`. `outline` says which pool has a call's model.
+pub fn play(script: Script, outline: &Outline, places: usize) -> Record {
     let lanes = script.providers.iter().map(|provider| Lane { free: provider.slots, queue: BTreeMap::new() });
-    world::play(
-        script,
-        &mut Twin { plan, places: plan.twin_queue(), lanes: lanes.collect(), open: HashMap::new(), serial: 0 },
-    )
+    world::play(script, &mut Twin { outline, places, lanes: lanes.collect(), open: HashMap::new(), serial: 0 })
 }
 
 struct Twin<'a> {
-    plan: &'a Plan,
+    outline: &'a Outline,
     places: usize,
     /// One for each pool.
     lanes: Vec<Lane>,
@@ -38,7 +37,7 @@ struct Request {
 
 impl Gateway for Twin<'_> {
     fn on_request(&mut self, world: &mut World, call: usize) {
-        let pool = self.plan.outline.model(&world.call(call).caller.model).map_or(0, |model| model.pool);
+        let pool = self.outline.model(&world.call(call).caller.model).map_or(0, |model| model.pool);
         let lane = &mut self.lanes[pool];
         if lane.free == 0 && lane.queue.len() >= self.places {
             world.pass_head(call, &Head::unavailable());

@@ -18,6 +18,7 @@ pub enum Role {
     Workload,
     Model,
     Streams,
+    Outcome,
     Action,
 }
 
@@ -53,6 +54,7 @@ const NAMES: [(Role, &str); ROLES] = [
     (Role::Workload, "workload weirgateworkload"),
     (Role::Model, "model modelname modelid"),
     (Role::Streams, "streams stream streaming"),
+    (Role::Outcome, "outcome"),
     (Role::Action, "action"),
 ];
 

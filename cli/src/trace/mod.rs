@@ -21,7 +21,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 pub use self::cells::quoted;
 use self::rows::Entry;
@@ -55,8 +55,8 @@ pub struct Row {
     pub output_tokens: u32,
     pub first_output: Option<Duration>,
     pub duration: Option<Duration>,
-    /// When it was recorded.
-    pub was_refused: bool,
+    /// It was refused or failed when it was recorded, so its output is a guess.
+    pub was_unanswered: bool,
 }
 
 /// What a row says of its caller. Rows that say the same share one.
@@ -83,7 +83,7 @@ impl Trace {
         // A byte-order mark overrides the encoding.
         let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
         if let Some(index) = text.lines().position(|line| line.len() > MAX_LINE_BYTES) {
-            anyhow::bail!("line {}: it is longer than 1 MiB; a trace has one request on each line", index + 1);
+            bail!("line {}: it is longer than 1 MiB; a trace has one request on each line", index + 1);
         }
         let rows::Sheet { mut entries, is_dated, skipped } = rows::read(&cells::Layout::of(&text)?, source)?;
         // The whole row decides, so that the order of a file's lines does not.
@@ -97,7 +97,10 @@ impl Trace {
         }
         let unanswered = entries.iter().filter(|entry| entry.output_tokens.is_none()).count();
         if unanswered > 0 {
-            notes.push(format!("{} with no output: given the median of the same class", rows_of(unanswered)));
+            notes.push(format!(
+                "{} with no whole answer: given the median output of the same class",
+                rows_of(unanswered)
+            ));
         }
         let usual = UsualOutput::of(&entries)?;
         let row = |entry: Entry| Row {
@@ -108,7 +111,7 @@ impl Trace {
             input_tokens: entry.input_tokens,
             first_output: entry.first_output,
             duration: entry.duration,
-            was_refused: entry.was_refused,
+            was_unanswered: entry.was_unanswered,
         };
         let start = u64::try_from(first).ok().filter(|_| is_dated).map(Duration::from_nanos);
         Ok(Self { path: source.path.clone(), start, rows: entries.into_iter().map(row).collect(), notes })

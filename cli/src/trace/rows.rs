@@ -27,7 +27,7 @@ pub struct Entry {
     pub output_tokens: Option<u32>,
     pub first_output: Option<Duration>,
     pub duration: Option<Duration>,
-    pub was_refused: bool,
+    pub was_unanswered: bool,
 }
 
 impl Entry {
@@ -123,6 +123,11 @@ fn is_request(cells: &Cells) -> bool {
     cells.text(Role::Input).or(cells.text(Role::Output)).is_some() && !has_action(cells, &["passed", "answered"])
 }
 
+/// By a decision record. Other logs have words of their own for an outcome.
+fn has_failed(cells: &Cells) -> bool {
+    cells.text(Role::Action).and(cells.text(Role::Outcome)).is_some_and(|it| !it.eq_ignore_ascii_case("success"))
+}
+
 fn has_action(cells: &Cells, actions: &[&str]) -> bool {
     cells.text(Role::Action).is_some_and(|own| actions.iter().any(|action| own.eq_ignore_ascii_case(action)))
 }
@@ -160,8 +165,8 @@ impl Reading<'_> {
         let uncached = tokens(Role::Input)?.context("it has no `input_tokens` or the like")?;
         let input_tokens = uncached + tokens(Role::CacheRead)?.unwrap_or(0) + tokens(Role::CacheWrite)?.unwrap_or(0);
         // What such a request shows of output and time is not a provider's.
-        let was_refused = has_action(cells, &["refused", "abandoned"]);
-        let output_tokens = tokens(Role::Output)?.filter(|_| !was_refused);
+        let was_unanswered = has_action(cells, &["refused", "abandoned"]) || has_failed(cells);
+        let output_tokens = tokens(Role::Output)?.filter(|_| !was_unanswered);
         let (first_output, duration) = if output_tokens.is_some() { self.timing(cells)? } else { (None, None) };
 
         let sender = self.sender(cells)?;
@@ -170,7 +175,16 @@ impl Reading<'_> {
             senders.insert(sender.clone());
             sender
         });
-        Ok(Entry { line: cells.line, at_ns, sender, input_tokens, output_tokens, first_output, duration, was_refused })
+        Ok(Entry {
+            line: cells.line,
+            at_ns,
+            sender,
+            input_tokens,
+            output_tokens,
+            first_output,
+            duration,
+            was_unanswered,
+        })
     }
 
     /// The provider's times to the first output and to the end.

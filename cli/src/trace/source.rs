@@ -38,6 +38,10 @@ impl FromStr for Source {
 }
 
 impl Source {
+    pub fn of(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), ..Self::default() }
+    }
+
     fn set(&mut self, key: &str, value: &str) -> Result<()> {
         ensure!(!value.is_empty(), "`{key}=` needs a value");
         let was_set = match key {

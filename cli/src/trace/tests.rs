@@ -37,7 +37,7 @@ fn a_clean_file_gives_its_requests() {
         output_tokens: 10,
         first_output: None,
         duration: Some(Duration::from_millis(1500)),
-        was_refused: false,
+        was_unanswered: false,
     };
     assert_eq!(trace.rows[0], first);
     assert_eq!(millis(&trace), [0, 1750, 42_299_750]);
@@ -117,7 +117,7 @@ fn decision_records_are_a_trace_and_a_refusal_gets_its_classs_usual_output() {
         r#""class":"chat","input_tokens":9,"output_tokens":40,"first_output_ms":80,"duration_ms":950,"dispatch_ms":50"#,
         r#""class":"etl","input_tokens":2,"cache_read_tokens":7,"output_tokens":700,"streams":false,"reason":null"#,
         r#""class":"chat","input_tokens":55,"output_tokens":0,"duration_ms":400,"action":"refused""#,
-        r#""class":"etl","input_tokens":66,"action":"refused","reason":"queue_full""#,
+        r#""class":"etl","input_tokens":66,"output_tokens":3,"action":"served","outcome":"failure""#,
     ];
     let log = |line: fn(usize, &str) -> String| {
         records.iter().enumerate().map(|(second, record)| line(second, record)).collect::<Vec<_>>().join("\n")
@@ -140,7 +140,7 @@ fn decision_records_are_a_trace_and_a_refusal_gets_its_classs_usual_output() {
         (Some(Duration::from_millis(80)), Some(false))
     );
     assert!(trace.notes[0].starts_with("1 row with no token counts, from line 5"), "{:?}", trace.notes);
-    assert!(trace.notes[1].starts_with("2 rows with no output"), "{:?}", trace.notes);
+    assert!(trace.notes[1].starts_with("2 rows with no whole answer"), "{:?}", trace.notes);
 }
 
 #[test]

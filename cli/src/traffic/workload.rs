@@ -10,7 +10,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand_distr::{Distribution, Gamma, LogNormal};
 use serde::{Serialize, Serializer};
-use serde_json::json;
+use serde_json::Value;
 
 use super::{BYTES_PER_TOKEN, Pace};
 use crate::seconds;
@@ -104,12 +104,19 @@ impl Call {
     pub fn body(&self) -> String {
         let bytes = self.input_tokens as usize * BYTES_PER_TOKEN;
         let prompt = PROMPT_LINE.repeat(bytes.div_ceil(PROMPT_LINE.len()));
-        let messages = json!([{"role": "user", "content": prompt[..bytes]}]);
-        let mut body = json!({"model": self.caller.model, "stream": self.caller.streams, "messages": messages});
-        if let Some(cap) = self.caller.max_tokens {
-            body["max_completion_tokens"] = cap.into();
-        }
-        body.to_string()
+        self.body_around(&Value::from(&prompt[..bytes]).to_string())
+    }
+
+    /// The same with a prompt that has no escapes, which is several times as quick to write and to read.
+    pub fn bare_body(&self) -> String {
+        self.body_around(&["\"", &"x".repeat(self.input_tokens as usize * BYTES_PER_TOKEN), "\""].concat())
+    }
+
+    fn body_around(&self, prompt_as_json: &str) -> String {
+        let Caller { model, streams, max_tokens, .. } = &*self.caller;
+        let cap = max_tokens.map(|cap| format!(r#""max_completion_tokens":{cap},"#)).unwrap_or_default();
+        let rest = format!(r#","role":"user"}}],"model":{},"stream":{streams}}}"#, Value::from(model.as_str()));
+        ["{", &cap, r#""messages":[{"content":"#, prompt_as_json, &rest].concat()
     }
 }
 

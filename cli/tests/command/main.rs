@@ -4,5 +4,6 @@ mod check;
 mod envoy;
 mod explain;
 mod serve;
+mod simulate;
 mod support;
 mod traffic;
