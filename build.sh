@@ -18,6 +18,7 @@ Usage: ./build.sh [COMMAND]
   bench traces FILE...  Replay recorded traffic against a token limit; give absolute paths
   bench replay FILE...  Time the simulator on recorded traffic; give absolute paths
   install-check         Install the last commit with `cargo install --git`, and try the result
+  mesh-schemas FILE...  Validate the manifests for meshes against their projects' CRD files
   real-server           Try the filter in front of a real llama.cpp server
   tool NAME             Install a program and print its path: envoy, envoy-oldest, python, llama-server,
                         geckodriver, prometheus, promtool or crane
@@ -120,6 +121,13 @@ real-server)
     use_envoy
     pip_install integration/requirements.txt
     exec "$PYTHON" integration/real_server.py "$@"
+    ;;
+mesh-schemas)
+    build
+    pip_install integration/requirements.txt
+    script=$PWD/integration/mesh_schemas.py
+    cd "$caller_dir"
+    exec "$PYTHON" "$script" "$@"
     ;;
 tool) tool "${1:-}" ;;
 help | -h | --help) usage ;;

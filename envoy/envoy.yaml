@@ -20,6 +20,11 @@ static_resources:
           delayed_close_timeout: 0s # or an HTTP/1.1 caller learns of a cut stream a second late
           normalize_path: true
           merge_slashes: true
+          access_log: # one decision record for each request
+          - name: weirgate
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+              log_format: {text_format_source: {inline_string: "%FILTER_STATE(wasm.weirgate:PLAIN)%\n"}}
           http_filters:
           - name: envoy.filters.http.wasm
             typed_config:
@@ -64,6 +69,7 @@ stats_config:
   - {tag_name: kind, regex: '(kind=\.=(.*?);\.;)'}
   - {tag_name: model, regex: '(model=\.=(.*?);\.;)'}
   - {tag_name: outcome, regex: '(outcome=\.=(.*?);\.;)'}
+  - {tag_name: policy, regex: '(policy=\.=(.*?);\.;)'}
   - {tag_name: pool, regex: '(pool=\.=(.*?);\.;)'}
   - {tag_name: reason, regex: '(reason=\.=(.*?);\.;)'}
   - {tag_name: tenant, regex: '(tenant=\.=(.*?);\.;)'}

@@ -25,6 +25,7 @@ def test_the_hand_written_envoy_yaml_runs_the_filter(lab):
     assert gate.call(chat()).actions == {"served"}
     assert "x-weirgate-cluster" not in lab.main.last.headers
     gate.wait_for("requests_total", 1, action="served", model="big")
+    assert gate.records(1)[0]["action"] == "served"
 
     lab.main.script = held()
     assert gate.call(chat(timeout="300ms")).outcome == (504, "deadline_exceeded")

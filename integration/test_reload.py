@@ -8,6 +8,7 @@ from harness.client import SERVED
 from harness.config import as_json_string, as_struct, with_configuration
 from harness.discovery import Ecds, Lds
 from harness.gate import EnvoyExited
+from harness.programs import CRASHING_MODULE
 from harness.replies import WORDS
 from harness.scripts import HOLD, fail, held, mid_stream
 from harness.waiting import wait_for
@@ -189,3 +190,29 @@ def test_a_bad_policy_stops_the_start_with_its_path_and_the_fix(lab, form, text,
     with pytest.raises(EnvoyExited) as stopped:
         lab.start(limit(1), edit=with_configuration(form(lab.policy(text))))
     assert re.search(f"{re.escape(path)}.*{fix}", str(stopped.value))
+
+
+def test_a_second_build_runs_beside_the_first_on_the_same_books(lab, tmp_path):
+    discovery = Ecds(tmp_path)
+    gate = lab.start(limit(2), edit=discovery.install)
+    lab.main.script = mid_stream(HOLD)
+    calls = [gate.send(chat("running", stream=True)) for _ in range(2)]
+    for call in calls:
+        call.read_until(WORDS[0])
+    calls.append(gate.enqueue(chat("old", stream=True)))
+
+    def vms_created():
+        return sum(gate.envoy_stats(r"^wasm\.envoy\.wasm\.runtime\.v8\.created$").values())
+
+    before = vms_created()
+    discovery.use_module(CRASHING_MODULE)
+    reload(lab, gate, discovery, limit(2))
+    assert vms_created() >= before + 4, "a new policy alone would reuse the workers' VMs"
+    calls += [gate.enqueue(chat("new", stream=True)) for _ in range(2)]
+
+    # The old build hands its slots to the new one's waiters.
+    for done in range(len(calls)):
+        lab.main.wait_for(min(done + 2, len(calls)))
+        lab.main.seen[done].release()
+    assert {(call.result().outcome, call.result().whole) for call in calls} == {(SERVED, True)}
+    assert (lab.main.labels, lab.main.peak) == (["running", "running", "old", "new", "new"], 2)

@@ -30,11 +30,14 @@ mod route;
 mod shell;
 
 pub use metrics::METRIC_LABELS;
+#[cfg(feature = "schema")]
+pub use policy::schema;
 pub use policy::{Policy, PolicyError, Upstream};
 
 /// The core without Envoy, for this workspace's tests and simulations. It may change in any release.
 #[doc(hidden)]
 pub mod unstable {
+    pub use crate::audit::Event as AuditEvent;
     pub use crate::books::RequestId;
     pub use crate::clock::Micros;
     #[cfg(not(target_arch = "wasm32"))]

@@ -1,5 +1,6 @@
 //! The parts of the `weirgate` command, which its tests and benchmarks share.
 
+pub mod check;
 pub mod child;
 pub mod drill;
 pub mod envoy;
@@ -10,6 +11,7 @@ pub mod output;
 pub mod plan;
 pub mod policy_file;
 pub mod rehearsal;
+mod reload;
 pub mod report;
 pub mod scenario;
 pub mod seconds;
@@ -18,4 +20,5 @@ pub mod simulate;
 pub mod table;
 pub mod trace;
 pub mod traffic;
+mod watch;
 mod yaml;

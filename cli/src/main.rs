@@ -6,9 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser};
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser};
+use clap_complete::Shell;
+use weirgate_cli::check::check;
 use weirgate_cli::drill::{Demo, Drill};
-use weirgate_cli::envoy::{self, AccessLog, Module, Ports};
+use weirgate_cli::envoy::{self, AccessLog, Module, Pieces, Ports};
 use weirgate_cli::explain::Explain;
 use weirgate_cli::module;
 use weirgate_cli::operator::{Override, Status};
@@ -20,14 +23,19 @@ use weirgate_cli::simulate::Simulate;
 #[derive(Parser)]
 #[command(name = "weirgate", version)]
 enum Command {
-    /// Validate a policy, and warn of what is legal but unwise
+    /// Validate a policy or an envoy.yaml, and warn of what is legal but unwise
     Check {
-        /// A YAML or JSON file
+        /// A YAML or JSON file: a policy, or an Envoy configuration with the filter in it
         policy: PathBuf,
     },
-    /// Print a whole envoy.yaml for a policy
-    Envoy(Gateway),
-    /// Run Envoy with the filter until Ctrl-C. Envoy comes from $ENVOY, then PATH, then func-e
+    /// Print a whole envoy.yaml for a policy, or the pieces for a listener or a mesh
+    Envoy {
+        #[command(flatten)]
+        gateway: Gateway,
+        #[command(flatten)]
+        pieces: Pieces,
+    },
+    /// Run Envoy with the filter until Ctrl-C, and reload the policy when it changes. Envoy comes from $ENVOY, then PATH, then func-e
     Serve {
         #[command(flatten)]
         gateway: Gateway,
@@ -52,6 +60,10 @@ enum Command {
         #[arg(value_name = "FILE.wasm")]
         file: PathBuf,
     },
+    /// Print the policy's JSON Schema, for editors
+    Schema,
+    /// Print the script that completes this command in a shell
+    Completions { shell: Shell },
 }
 
 #[derive(Args)]
@@ -67,7 +79,8 @@ struct Gateway {
 }
 
 impl Gateway {
-    fn load_policy(&self) -> Result<PolicyFile> {
+    /// For a listener of Weirgate's own, which verifies nobody.
+    fn load_for_plain_listener(&self) -> Result<PolicyFile> {
         let file = load(&self.policy)?;
         for (key, needs) in [("jwt_claim", "Envoy's jwt_authn filter"), ("mtls", "a TLS listener")] {
             if !file.document()["identity"]["tenant"][key].is_null() {
@@ -79,32 +92,50 @@ impl Gateway {
         }
         Ok(file)
     }
+
+    fn render(&self, pieces: &Pieces) -> Result<String> {
+        if let Some(misuse) = pieces.misuse() {
+            clap::Error::raw(ErrorKind::InvalidValue, misuse + "\n").exit();
+        }
+        let text = if pieces.are_wanted() {
+            let file = load(&self.policy)?;
+            warn(pieces.warnings(&file));
+            pieces.render(&file, &self.module, &self.log)?
+        } else {
+            envoy::render_logging(&self.load_for_plain_listener()?, self.ports, &self.module, &self.log)?
+        };
+        if pieces.use_local_module() {
+            warn(self.module.advice()?);
+        }
+        Ok(text)
+    }
 }
 
 fn load(path: &Path) -> Result<PolicyFile> {
     let file = PolicyFile::open(path)?;
-    for warning in file.policy().warnings() {
-        eprintln!("warning: {warning}");
-    }
+    warn(file.policy().warnings());
     Ok(file)
+}
+
+fn warn(warnings: impl IntoIterator<Item = String>) {
+    warnings.into_iter().for_each(|warning| eprintln!("warning: {warning}"));
 }
 
 /// Whether every expectation held.
 async fn run(command: Command) -> Result<bool> {
     match command {
-        Command::Check { policy } => {
-            load(&policy)?;
-            writeln!(io::stdout(), "{} is valid", policy.display())?;
-        }
-        Command::Envoy(gateway) => {
-            let config = envoy::render_logging(&gateway.load_policy()?, gateway.ports, &gateway.module, &gateway.log)?;
-            if let Some(advice) = gateway.module.advice()? {
-                eprintln!("warning: {advice}");
-            }
-            io::stdout().write_all(config.as_bytes())?;
-        }
+        Command::Check { policy } => return check(&policy),
+        Command::Envoy { gateway, pieces } => io::stdout().write_all(gateway.render(&pieces)?.as_bytes())?,
         Command::Serve { gateway, workers } => {
-            serve(&gateway.load_policy()?, gateway.ports, &gateway.module, &gateway.log, workers).await?;
+            let file = gateway.load_for_plain_listener()?;
+            serve(&gateway.policy, &file, gateway.ports, &gateway.module, &gateway.log, workers).await?;
+        }
+        Command::Schema => writeln!(io::stdout(), "{:#}", weirgate::schema())?,
+        Command::Completions { shell } => {
+            // The generator panics if its reader goes away.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "weirgate", &mut script);
+            io::stdout().write_all(&script)?;
         }
         Command::Explain(explain) => write!(io::stdout(), "{}", explain.run(&load(&explain.policy)?)?)?,
         Command::Drill(drill) => return drill.run().await,

@@ -20,13 +20,18 @@ impl PolicyFile {
         yaml::open(path, Self::parse)
     }
 
+    /// For text that has been read from `path` already.
+    pub fn parse_named(text: &[u8], path: &Path) -> Result<Self> {
+        Self::parse(text).map_err(|error| yaml::blame(path, text, &error))
+    }
+
     pub fn parse(text: &[u8]) -> Result<Self> {
         let document = yaml::parse(text)?;
         ensure!(!document.is_null(), "the policy is empty; it needs at least `version: 1` and `pools`");
         Self::new(document)
     }
 
-    fn new(document: Value) -> Result<Self> {
+    pub fn new(document: Value) -> Result<Self> {
         Ok(Self { policy: Policy::from_value(document.clone())?, document })
     }
 

@@ -1,42 +1,48 @@
-//! `weirgate serve`: runs Envoy with the filter until a signal ends it.
+//! `weirgate serve`: runs Envoy with the filter, and follows the policy's file, until a signal ends it.
 
 use std::env;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::num::NonZeroU16;
+use std::path::Path;
 use std::pin::pin;
 
 use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use weirgate::{Policy, Upstream};
 
-use crate::envoy::{self, AccessLog, Envoy, Module, Ports};
+use crate::envoy::{AccessLog, Envoy, Module, Ports, Reloadable};
 use crate::policy_file::PolicyFile;
+use crate::reload;
 
 pub async fn serve(
+    path: &Path,
     file: &PolicyFile,
     ports: Ports,
     module: &Module,
     log: &AccessLog,
     workers: Option<NonZeroU16>,
 ) -> Result<()> {
-    let module = &module.on_disk()?;
-    let config = envoy::render_logging(file, ports, module, log)?;
     require_credentials(file.policy())?;
+    let mut config = Reloadable::new(file, ports, &module.on_disk()?, log)?;
+    let bootstrap = config.bootstrap()?;
     require_free(ports)?;
 
     let mut stop_signal = pin!(stop_signal()?);
     let mut envoy = tokio::select! {
         biased;
         () = &mut stop_signal => return Ok(()),
-        envoy = Envoy::start(&config, workers) => envoy?,
+        envoy = Envoy::start(&bootstrap, workers) => envoy?,
     };
+    reload::require_first_policy(envoy.admin).await?;
     println!("Weirgate is ready at http://{}", envoy.address);
     println!("Metrics are at http://{}/stats/prometheus", envoy.admin);
 
+    let reloading = reload::follow(path, file, &mut config, envoy.admin);
     let status = tokio::select! {
         biased;
         () = stop_signal => return Ok(envoy.stop().await?),
         status = envoy.exited() => status?,
+        never = reloading => match never {},
     };
     ensure!(status.success(), "Envoy stopped unexpectedly ({status})");
     Ok(())

@@ -10,7 +10,11 @@ use serde_saphyr::UserMessageFormatter;
 /// Errors start with the file's name.
 pub fn open<T>(path: &Path, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    read(&text).map_err(|error| anyhow!("{}: {error:#}{}", path.display(), no_break_space_hint(&text)))
+    read(&text).map_err(|error| blame(path, &text, &error))
+}
+
+pub fn blame(path: &Path, text: &[u8], error: &anyhow::Error) -> anyhow::Error {
+    anyhow!("{}: {error:#}{}", path.display(), no_break_space_hint(text))
 }
 
 pub fn parse(text: &[u8]) -> Result<Value> {

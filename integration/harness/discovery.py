@@ -27,6 +27,10 @@ class Discovery(ABC):
         self._resource = self._extract(config, source)
         self._publish()
 
+    def use_module(self, module: Path) -> None:
+        """From the next update on."""
+        self._plugin["vm_config"]["code"] = {"local": {"filename": str(module)}}
+
     def update(self, gate: Gate, configuration: Config) -> bool:
         """Returns whether Envoy accepted the new policy."""
 

@@ -66,10 +66,11 @@ class Gate:
     def log(self) -> str:
         return self._log.read_text(errors="replace")
 
-    def records(self, count: int) -> list[Config]:
-        """The decision records in the access log, once there are exactly `count`."""
-        wait_for(lambda: self._access_log.read_text().count("\n"), count, "decision records")
-        return [json.loads(line) for line in self._access_log.read_text().split("\n")[:count]]
+    def records(self, count: int | None = None) -> list[Config]:
+        """The decision records in the access log: so far, or once there are exactly `count`."""
+        if count is not None:
+            wait_for(lambda: self._access_log.read_text().count("\n"), count, "decision records")
+        return [json.loads(line) for line in self._access_log.read_text().split("\n")[:-1][:count]]
 
     def connect(self) -> socket.socket:
         connection = socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)

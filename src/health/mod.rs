@@ -18,6 +18,7 @@ use crate::policy::terms::PoolTerms;
 
 /// Where a pool stands: on the ladder while it is slow, and with its breaker once it fails.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Stage {
     #[default]

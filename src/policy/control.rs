@@ -17,6 +17,7 @@ const MAX_REASON_BYTES: usize = 1024;
 
 /// A kind of action.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Power {
     Pause,

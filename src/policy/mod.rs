@@ -9,6 +9,8 @@ mod document;
 mod error;
 pub mod outline;
 mod pattern;
+#[cfg(feature = "schema")]
+mod schema;
 pub(crate) mod terms;
 pub mod values;
 mod warnings;
@@ -23,6 +25,8 @@ use self::abilities::Abilities;
 use self::control::{Escalation, Operator, Promotion};
 pub use self::error::PolicyError;
 pub(crate) use self::pattern::Pattern;
+#[cfg(feature = "schema")]
+pub use self::schema::schema;
 use self::terms::{ClassTerms, PoolTerms, TenantLimits};
 use crate::clock::Micros;
 use crate::id::Id;
@@ -98,6 +102,11 @@ impl Policy {
         })
     }
 
+    /// The policy's own `name`, under which its state is kept.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
     pub fn max_body_bytes(&self) -> u64 {
         self.max_body_bytes
     }
@@ -162,6 +171,7 @@ impl Policy {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Mode {
     Enforce,
@@ -169,6 +179,7 @@ pub(crate) enum Mode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum OtherRequests {
     Pass,
@@ -188,6 +199,7 @@ pub(crate) enum Identity {
 }
 
 #[derive(Clone, Copy, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 enum MtlsField {
     UriSan,

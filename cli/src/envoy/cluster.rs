@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use http::Uri;
 use serde::Serialize;
 use weirgate::{Policy, Upstream};
@@ -46,18 +46,15 @@ impl Cluster {
     }
 }
 
-/// The clusters that the policy's pools need, by name.
-pub fn clusters(policy: &Policy) -> Result<BTreeMap<&str, Cluster>> {
+/// The clusters that the policy's pools need, by name. `None` for one that has no `url`.
+pub fn clusters(policy: &Policy) -> Result<BTreeMap<String, Option<Cluster>>> {
     let mut clusters = BTreeMap::new();
     for Upstream { pool, cluster: name, url, .. } in policy.upstreams() {
-        let url = url.with_context(|| {
-            format!("pools.{pool}: Envoy needs this pool's address; add one, such as `url: http://127.0.0.1:8000`")
-        })?;
         ensure!(
             name != "weirgate-gate",
             "pools.{pool}: the cluster `{name}` is the front hop's; give this pool another `cluster`"
         );
-        let earlier = clusters.insert(name, Cluster::new(url));
+        let earlier = clusters.insert(name.to_owned(), url.map(Cluster::new));
         ensure!(
             earlier.is_none_or(|earlier| earlier == clusters[name]),
             "pools.{pool}: another pool uses the cluster `{name}` with a different `url`; give each its own `cluster`"

@@ -1,26 +1,21 @@
 //! Renders a whole envoy.yaml for a policy.
 
-use std::collections::BTreeSet;
 use std::env;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{self, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::Serde;
-use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 use serde_json::{Value, json};
+use weirgate::Upstream;
 
 use super::access_log::AccessLog;
-use super::cluster::clusters;
+use super::frame::{Frame, policy_text};
+use super::template::fill;
 use crate::module::Module;
 use crate::policy_file::PolicyFile;
 
-/// Envoy buffers each read before the filter sees it, so its limit is a few large reads above the filter's.
-const BUFFER_HEADROOM_BYTES: u64 = 16 << 20;
-const LARGEST_HTTP2_WINDOW_BYTES: u64 = i32::MAX as u64;
-const IDLE_HEADROOM_SECONDS: u64 = 10;
+pub(super) const WHOLE: &str = include_str!("templates/envoy.yaml.j2");
 
 #[derive(Args, Clone, Copy, Debug)]
 pub struct Ports {
@@ -45,48 +40,41 @@ pub fn render(file: &PolicyFile, ports: Ports, module: &Module) -> Result<String
 }
 
 pub fn render_logging(file: &PolicyFile, ports: Ports, module: &Module, log: &AccessLog) -> Result<String> {
-    let policy = file.policy();
-    let clusters = clusters(policy)?;
-    let needs_roots = clusters.values().any(|cluster| cluster.is_tls);
-    let values = json!({
-        "address": ports.address,
-        "port": ports.port,
-        "admin_port": ports.admin_port,
-        "module": module.path()?.to_str().context("the module's path is not UTF-8")?,
-        "policy": serde_json::to_string_pretty(file.document())?,
-        "clusters": clusters,
-        "trusted_roots": needs_roots.then(trusted_roots).transpose()?,
-        "credentials": policy.upstreams().filter_map(|pool| pool.credential_env).collect::<BTreeSet<_>>(),
-        "buffer_bytes": policy.max_body_bytes().saturating_add(BUFFER_HEADROOM_BYTES).min(LARGEST_HTTP2_WINDOW_BYTES),
-        "idle_seconds": policy.longest_deadline().as_secs() + IDLE_HEADROOM_SECONDS,
-        "log": log.values()?,
-        "labels": weirgate::METRIC_LABELS,
-        "has_front": policy.has_retries(),
-        "verified_caller": policy.identity_attribute().map(header_format),
-    });
-    fill(include_str!("envoy.yaml.j2"), &values)
+    fill(WHOLE, &whole_values(file, &Frame::of(file)?, ports, module, log)?)
 }
 
-/// An attribute of Envoy's as a header's value. The steps after the first two are keys of maps, and may hold any text.
-fn header_format(attribute: &[String]) -> String {
-    let (fields, keys) = attribute.split_at(attribute.len().min(2));
-    let escaped = |key: &String| key.chars().map(|letter| format!("\\U{:08x}", u32::from(letter))).collect::<String>();
-    let is_plain = |key: &String| key.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-:/".contains(letter));
-    let keys: String =
-        keys.iter().map(|key| format!("['{}']", if is_plain(key) { key.clone() } else { escaped(key) })).collect();
-    format!("%CEL({}{keys})%", fields.join("."))
+pub(super) fn whole_values(
+    file: &PolicyFile,
+    frame: &Frame,
+    ports: Ports,
+    module: &Module,
+    log: &AccessLog,
+) -> Result<Value> {
+    require_urls(file)?;
+    let mut values = frame.values(log)?;
+    values["address"] = json!(ports.address);
+    values["port"] = ports.port.into();
+    values["admin_port"] = ports.admin_port.into();
+    values["module"] = module_path(module)?.into();
+    values["policy"] = policy_text(file)?.into();
+    values["trusted_roots"] = frame.needs_roots().then(trusted_roots).transpose()?.into();
+    Ok(values)
 }
 
-/// Fills in a template. Every value is written as JSON, so no text can change the document's structure.
-pub fn fill(template: &str, values: &Value) -> Result<String> {
-    let mut jinja = Environment::new();
-    jinja.set_auto_escape_callback(|_| AutoEscape::Json);
-    jinja.set_undefined_behavior(UndefinedBehavior::Strict);
-    jinja.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build()?);
-    Ok(jinja.render_str(template, Serde(values))?)
+fn require_urls(file: &PolicyFile) -> Result<()> {
+    match file.policy().upstreams().find(|upstream| upstream.url.is_none()) {
+        Some(Upstream { pool, .. }) => {
+            bail!("pools.{pool}: Envoy needs this pool's address; add one, such as `url: http://127.0.0.1:8000`")
+        }
+        None => Ok(()),
+    }
 }
 
-fn trusted_roots() -> Result<String> {
+pub(super) fn module_path(module: &Module) -> Result<String> {
+    Ok(module.path()?.to_str().context("the module's path is not UTF-8")?.into())
+}
+
+pub(super) fn trusted_roots() -> Result<String> {
     // The probe would quietly replace a mistyped SSL_CERT_FILE with the system's roots.
     let chosen = env::var_os(openssl_probe::ENV_CERT_FILE).filter(|path| !path.is_empty()).map(PathBuf::from);
     let path = chosen.or_else(|| openssl_probe::probe().cert_file);

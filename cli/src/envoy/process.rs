@@ -1,11 +1,12 @@
 //! Finds Envoy, starts it, and waits until it is ready.
 
+use std::io::{BufRead, BufReader, PipeReader, Write};
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
-use std::{env, fs, io};
+use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
@@ -13,18 +14,21 @@ use http_body_util::{BodyExt, Empty};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use tokio::process::{Child, Command};
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use crate::child;
 
 const START_LIMIT: Duration = Duration::from_secs(120);
 const READY_POLL: Duration = Duration::from_millis(25);
+const LAST_RECORDS_LIMIT: Duration = Duration::from_secs(2);
 const HOW_TO_GET_ENVOY: &str = "set $ENVOY, or put envoy or func-e on PATH; `./build.sh tool envoy` installs one";
 
 /// A running Envoy whose first listener takes the calls. Dropping it kills the process.
 #[derive(Debug)]
 pub struct Envoy {
     process: Child,
+    output_ended: oneshot::Receiver<()>,
     pub address: SocketAddr,
     pub admin: SocketAddr,
 }
@@ -51,6 +55,10 @@ impl Envoy {
         if let Some(workers) = workers {
             command.args(["--concurrency", &workers.to_string()]);
         }
+        // Envoy opens /dev/stdout anew, which fails if that is a socket, as it is under systemd.
+        let (output, writer) = io::pipe()?;
+        command.stdout(writer);
+        let output_ended = relay(output);
         let mut process = child::spawn(&mut command).with_context(|| format!("cannot run {}", program.display()))?;
 
         let (address, admin) = tokio::select! {
@@ -59,7 +67,7 @@ impl Envoy {
                 ready.with_context(|| format!("Envoy was not ready after {START_LIMIT:?}"))?
             }
         };
-        Ok(Self { process, address, admin })
+        Ok(Self { process, output_ended, address, admin })
     }
 
     /// `None` once the process has ended.
@@ -72,8 +80,23 @@ impl Envoy {
     }
 
     pub async fn stop(mut self) -> io::Result<()> {
-        child::stop(&mut self.process).await
+        child::stop(&mut self.process).await?;
+        _ = timeout(LAST_RECORDS_LIMIT, self.output_ended).await;
+        Ok(())
     }
+}
+
+/// Copies whole lines to our stdout, and tells when there are no more.
+fn relay(output: PipeReader) -> oneshot::Receiver<()> {
+    let (done, ended) = oneshot::channel();
+    thread::spawn(move || {
+        for mut line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
+            line.push(b'\n');
+            _ = io::stdout().write_all(&line);
+        }
+        done.send(())
+    });
+    ended
 }
 
 async fn find() -> Result<PathBuf> {
@@ -111,7 +134,7 @@ async fn addresses(admin_file: &Path) -> Result<(SocketAddr, SocketAddr)> {
     Ok((address.parse()?, admin))
 }
 
-async fn admin_page(admin: SocketAddr, page: &str) -> Result<String> {
+pub async fn admin_page(admin: SocketAddr, page: &str) -> Result<String> {
     let client = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
     let reply = client.get(format!("http://{admin}/{page}").parse()?).await?;
     ensure!(reply.status().is_success(), "/{page} answered {}", reply.status());

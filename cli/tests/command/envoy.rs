@@ -47,6 +47,20 @@ fn the_policy_reaches_the_filter_unchanged() {
 }
 
 #[test]
+fn the_access_log_goes_to_stdout_a_file_or_nowhere() {
+    let folder = Folder::with(SMALLEST);
+    let log = |flags: &[&str]| {
+        let config: Value = serde_saphyr::from_str(&stdout_of(folder.command("envoy").args(flags))).unwrap();
+        let manager = &config["static_resources"]["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"];
+        manager["access_log"][0]["typed_config"].clone()
+    };
+    assert!(log(&[])["@type"].as_str().unwrap().ends_with("StdoutAccessLog"));
+    assert_eq!(log(&["--access-log", AWKWARD])["path"], json!(folder.0.path().canonicalize().unwrap().join(AWKWARD)));
+    assert_eq!(log(&["--no-access-log"]), Value::Null);
+    assert_fails(folder.command("envoy").args(["--no-access-log", "--access-log", "x"]), 2, &["--no-access-log"]);
+}
+
+#[test]
 fn the_admin_port_stays_on_loopback() {
     let config = stdout_of(Folder::with(SMALLEST).command("envoy").args(["--address", "::"]));
     let config: Value = serde_saphyr::from_str(&config).unwrap();

@@ -1,8 +1,10 @@
 //! The command as users run it. These tests need dist/weirgate.wasm, $ENVOY and $ENVOY_OLDEST: use `./build.sh test`.
 
 mod check;
+mod completions;
 mod envoy;
 mod explain;
+mod pieces;
 mod serve;
 mod simulate;
 mod support;

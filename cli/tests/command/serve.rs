@@ -1,6 +1,8 @@
 use std::fs;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
 use rustix::process::Signal;
@@ -37,6 +39,21 @@ async fn no_signal_leaves_envoy_behind() {
         let reader = std::thread::spawn(move || stderr.read_to_end(&mut Vec::new()));
         until(|| reader.is_finished()).await;
     }
+}
+
+#[test]
+fn records_reach_stdout_also_if_it_is_a_socket_and_serve_stops_at_once() {
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    let folder = Folder::with(SMALLEST);
+    let process = folder.serve(0, 0).stdout(OwnedFd::from(theirs)).spawn().unwrap();
+    let mut lines = BufReader::new(ours).lines().map(Result::unwrap);
+    let port = lines.next().unwrap().rsplit(':').next().unwrap().parse().unwrap();
+    let server = Server { process, port, admin_port: 0 };
+
+    assert!(get(server.port, "/weirgate/v1/wait?model=big").starts_with("HTTP/1.1 200"));
+    drop(server);
+    let records: Vec<serde_json::Value> = lines.skip(1).map(|line| serde_json::from_str(&line).unwrap()).collect();
+    assert_eq!(records.iter().map(|record| &record["action"]).collect::<Vec<_>>(), ["answered"]);
 }
 
 #[test]
