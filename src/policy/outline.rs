@@ -25,6 +25,10 @@ pub struct Outline {
     pub rules: Vec<Rule>,
     pub tenants: BTreeMap<String, Tenant>,
     pub unlisted_tenant: Tenant,
+    /// The classes to which escalations in force raise requests.
+    pub promotions: Vec<usize>,
+    /// The policy with all its escalations in force, if it has any.
+    pub escalated: Option<Box<Outline>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -173,6 +177,18 @@ pub struct Tenant {
 
 impl Outline {
     pub fn of(policy: &Policy) -> Self {
+        let escalated = (!policy.escalations.is_empty()).then(|| {
+            let mut changed = policy.clone();
+            for escalation in &policy.escalations {
+                // One that clashes with an earlier one changes nothing in the filter either.
+                changed.obey(&escalation.order, 0).ok();
+            }
+            Box::new(Self::as_it_stands(&changed))
+        });
+        Self { escalated, ..Self::as_it_stands(policy) }
+    }
+
+    fn as_it_stands(policy: &Policy) -> Self {
         Self {
             identity: match &policy.identity {
                 compiled::Identity::OneTenant => Identity::OneTenant,
@@ -186,6 +202,8 @@ impl Outline {
             rules: policy.rules.iter().map(rule).collect(),
             tenants: policy.tenants.iter().map(|(name, terms)| (name.clone(), tenant(terms))).collect(),
             unlisted_tenant: tenant(&policy.unlisted_tenant),
+            promotions: policy.promotions.iter().map(|promotion| promotion.to).collect(),
+            escalated: None,
         }
     }
 

@@ -90,6 +90,7 @@ impl Plan {
         let mut notes = scale.notes();
         let policy = policy.edit(|document| {
             stand_in::detach(document, &as_written, &mut notes);
+            stand_in::enforce(document, &mut notes);
             scale.apply(document, &as_written);
         })?;
         let outline = Outline::of(policy.policy());

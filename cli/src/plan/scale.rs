@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use weirgate::unstable::outline::{Limits, Outline};
-use weirgate::unstable::values::{Span, Wait};
+use weirgate::unstable::values::{PerMinute, Positive, Span, Wait};
 
 use super::Staging;
 
@@ -109,11 +110,31 @@ impl Scale {
             written["reserve"] = share(class.reserve);
             written["min_share"] = share(class.min_share);
         }
+        for escalation in document.get_mut("escalations").and_then(Value::as_array_mut).into_iter().flatten() {
+            self.escalation(escalation);
+        }
         let listed = outline.tenants.iter().map(|(name, tenant)| (name.as_str(), tenant));
         for (name, tenant) in listed.chain([("*", &outline.unlisted_tenant)]) {
             if let Some(written) = document.get_mut("tenants").and_then(|tenants| tenants.get_mut(name)) {
                 self.limits(written, tenant.limits);
             }
+        }
+    }
+
+    fn escalation(&self, written: &mut Value) {
+        fn change<T: DeserializeOwned>(within: &mut Value, path: &str, scaled: impl Fn(T) -> Value) {
+            if let Some(value) = within.pointer_mut(path)
+                && let Ok(old) = T::deserialize(&*value)
+            {
+                *value = scaled(old);
+            }
+        }
+        change(written, "/when/for", |Wait(micros)| self.timer(Duration::from_micros(micros)));
+        for path in ["/when/queued", "/limit/max_active", "/limit/burst"] {
+            change(written, path, |Positive(count)| self.count(count).into());
+        }
+        for path in ["/limit/requests_per_minute", "/limit/tokens_per_minute"] {
+            change(written, path, |PerMinute(rate)| self.rate(rate));
         }
     }
 

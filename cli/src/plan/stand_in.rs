@@ -1,7 +1,7 @@
 //! The changes that let a policy be played with simulated callers and providers.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use weirgate::unstable::outline::{Identity, Outline};
 
 use super::Standing;
@@ -19,6 +19,20 @@ pub fn detach(document: &mut Value, outline: &Outline, notes: &mut Vec<String>) 
     if outline.identity == Identity::Proven {
         document["identity"] = json!({"tenant": {"header": "x-weirgate-tenant"}});
         notes.push("Callers name their tenant in a header, in place of the policy's `identity`.".into());
+    }
+}
+
+/// In observe mode the filter would change nothing, and there would be nothing to judge.
+pub fn enforce(document: &mut Value, notes: &mut Vec<String>) {
+    let observes = |section: &mut Value| {
+        section.as_object_mut().and_then(|keys| keys.remove("mode")).is_some_and(|mode| mode == "observe")
+    };
+    let mut was_observing = observes(document);
+    for class in document.get_mut("classes").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut) {
+        was_observing |= observes(class);
+    }
+    if was_observing {
+        notes.push("What the policy only observes is enforced here, to show what it would do.".into());
     }
 }
 

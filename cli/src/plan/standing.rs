@@ -77,6 +77,13 @@ impl<'a> Standing<'a> {
             primary,
         })
     }
+
+    /// What the policy's escalations may grant it. Callers and providers can't see whether those are in force.
+    pub fn if_escalated(outline: &'a Outline, caller: &Caller) -> Vec<Self> {
+        let Some(outline) = outline.escalated.as_deref() else { return Vec::new() };
+        let classes = outline.promotions.iter().map(|class| &outline.classes[*class].name).chain([&caller.class]);
+        classes.filter_map(|class| Self::of(outline, &Caller { class: class.clone(), ..caller.clone() }).ok()).collect()
+    }
 }
 
 /// The class that the policy gives a caller that names none.

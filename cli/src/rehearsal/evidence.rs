@@ -19,6 +19,7 @@ pub struct Evidence<'a> {
 pub struct Party<'a> {
     pub caller: &'a Caller,
     pub standing: Standing<'a>,
+    escalated: Vec<Standing<'a>>,
     pub is_culprit: bool,
     /// In order of arrival.
     pub cases: Vec<Case<'a>>,
@@ -57,7 +58,8 @@ impl<'a> Evidence<'a> {
         let party = |cases: Vec<Case<'a>>| {
             let caller = &*cases[0].call.caller;
             let is_culprit = plan.culprits.contains(&caller.name);
-            Ok(Party { caller, standing: Standing::of(&plan.outline, caller)?, is_culprit, cases })
+            let escalated = Standing::if_escalated(&plan.outline, caller);
+            Ok(Party { caller, standing: Standing::of(&plan.outline, caller)?, escalated, is_culprit, cases })
         };
         let mut parties = cases.into_values().map(party).collect::<Result<Vec<_>>>()?;
         parties.sort_by_key(|party| (party.is_culprit, party.standing.class.priority));
@@ -83,6 +85,11 @@ impl<'a> Evidence<'a> {
 }
 
 impl<'a> Party<'a> {
+    /// Its own, and those that an escalation may have given it.
+    pub fn standings(&self) -> impl Iterator<Item = &Standing<'a>> {
+        self.escalated.iter().chain([&self.standing])
+    }
+
     /// The calls that arrived in `window`.
     pub fn during(&self, window: &Range<Duration>) -> &[Case<'a>] {
         let before = |time| self.cases.partition_point(|case| case.call.at < time);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::Offset;
-use weirgate::unstable::outline::{Budget, Period};
+use weirgate::unstable::outline::{Budget, Outline, Period};
 
 use super::list;
 use crate::rehearsal::evidence::{Case, Evidence};
@@ -60,11 +60,16 @@ fn total(seen: &Evidence) -> f64 {
 fn guardrails(seen: &Evidence, span: [Timestamp; 2]) -> BTreeMap<String, Guardrail> {
     let mut rails = BTreeMap::new();
     for party in &seen.parties {
-        let (tenant, class) = (&party.standing.tenant, party.standing.class);
-        let limit = |budget: Budget| budget.amount * periods(budget.per, span);
+        let (tenant, class) = (&party.standing.tenant, &party.standing.class.name);
+        let outline = &seen.plan.outline;
+        // An escalation may have raised it.
+        let limit = |of: &dyn Fn(&Outline) -> Option<Budget>| {
+            let raised = outline.escalated.as_deref().and_then(of).map_or(0.0, |budget| budget.amount);
+            of(outline).map(|budget| budget.amount.max(raised) * periods(budget.per, span))
+        };
         let limits = [
-            (format!("tenant `{tenant}`"), seen.plan.outline.tenant(tenant).budget.map(limit)),
-            (format!("class `{}`", class.name), class.budget.map(limit)),
+            (format!("tenant `{tenant}`"), limit(&|outline| outline.tenant(tenant).budget)),
+            (format!("class `{class}`"), limit(&|outline| outline.classes[outline.class(class)?].budget)),
             ("all callers".to_owned(), seen.plan.expect.max_cost),
         ];
         for (name, limit) in limits.into_iter().filter_map(|(name, limit)| Some((name, limit?))) {

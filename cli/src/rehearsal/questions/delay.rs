@@ -30,7 +30,8 @@ pub fn judge(seen: &Evidence) -> Verdict {
     for party in &seen.parties {
         let (name, cases) = (&party.caller.name, party.during(&incident));
         let waits: Vec<_> = cases.iter().flat_map(waits).collect();
-        let within = waits.iter().filter(|wait| **wait <= party.standing.class.max_wait + SLACK).count();
+        let within =
+            waits.iter().filter(|wait| party.standings().any(|own| **wait <= own.class.max_wait + SLACK)).count();
         if falls_short(within, waits.len(), WITHIN_MAX_WAIT) {
             problems.push(format!("`{name}` waited past its `max_wait` {} times", waits.len() - within));
         }

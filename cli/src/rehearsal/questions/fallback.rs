@@ -13,7 +13,8 @@ pub fn judge(seen: &Evidence) -> Verdict {
         let attempts = party.cases.iter().flat_map(|case| case.attempts.iter().map(|attempt| (case.call, attempt)));
         let elsewhere = attempts.filter(|(_, attempt)| !(standing.is_trusted && standing.primary.took(attempt)));
         let (good, bad): (Vec<_>, Vec<_>) = elsewhere.partition(|(call, attempt)| {
-            !is_pinned && standing.fallbacks.iter().any(|to| to.took(attempt) && to.has_room_for(call))
+            !is_pinned
+                && party.standings().flat_map(|own| &own.fallbacks).any(|to| to.took(attempt) && to.has_room_for(call))
         });
         for (attempts, group) in [(good, &mut approved), (bad, &mut forbidden)] {
             let Some((_, first)) = attempts.first() else { continue };
