@@ -13,8 +13,9 @@ pools:
     url: http://127.0.0.1:8000 # or a provider's base URL, with https:// and a path
     # credential: {env: MAIN_KEY} # replaces the caller's key with this variable's value
     max_active: 16 # requests in flight, across all of Envoy's workers
+    adaptive: {min_active: 8} # finds a lower limit if the provider starts to refuse
     requests_per_minute: 1200
-    breaker: {min_samples: 10, failure_rate: 50%, window: 10s, cooldown: 15s, probes: 2, ramp: 30s}
+    breaker: {min_samples: 20, failure_rate: 70%, window: 10s, cooldown: 15s, probes: 2, ramp: 30s}
     slowdown: {first_output: 2s, min_samples: 20, sustain: 10s} # contain, then reduce, then reroute
   spare:
     url: http://127.0.0.1:8001
@@ -47,7 +48,8 @@ classes:
     stall_timeout: 15s
     retry: {max_attempts: 3, budget: 10%}
     reduce: {duplicates: true, max_output_tokens: 512} # while main is slow
-    fallback: [{from: "*", to: small, workloads: [classify]}] # while main is slow or failing
+    # While main is slow or failing, or would keep the request waiting.
+    fallback: [{from: "*", to: small, workloads: [classify], spill_after: 200ms}]
   background:
     priority: 2
     deadline: 10m

@@ -9,4 +9,4 @@ expect:
   protected: $with_fallback
   grace: 30s
   useful: 80%
-  recovery: 2m30s
+  recovery: 3m

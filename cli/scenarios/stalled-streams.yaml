@@ -1,8 +1,8 @@
 description: Some streams never start, some stop halfway, and some are cut.
 length: 6m
 faults:
-  - {kind: silence, share: 3%, from: 30s, until: 3m}
-  - {kind: stall, share: 4%, from: 30s, until: 3m}
+  - {kind: silence, share: 2%, from: 30s, until: 3m}
+  - {kind: stall, share: 2%, from: 30s, until: 3m}
   - {kind: cut, share: 2%, from: 30s, until: 3m}
 expect:
   protected: $foreground

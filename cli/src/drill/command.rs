@@ -77,7 +77,7 @@ impl Drill {
         }
         let Some(policy) = self.policy.as_ref().filter(|_| !self.list) else {
             for Scenario { name, written } in Scenario::built_in()? {
-                writeln!(io::stdout(), "{name:18}{}", written.description.unwrap_or_default())?;
+                writeln!(io::stdout(), "{name:18}{}", written.description())?;
             }
             return Ok(true);
         };
@@ -118,7 +118,7 @@ impl Demo {
 async fn play(plans: &[Plan], gateway: &Gateway, output: &Output) -> Result<bool> {
     let mut publisher = output.publisher(plans.len())?;
     for plan in plans {
-        eprintln!("\n{}: {}", plan.name, plan.description);
+        eprintln!("\n{}", plan.title());
         let rig = format!(
             "{} calls in {}, through Envoy with {} workers, to simulated providers.",
             plan.calls.len(),

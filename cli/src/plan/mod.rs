@@ -122,7 +122,7 @@ impl Plan {
 
         Ok(Self {
             name: scenario.name.clone(),
-            description: written.description.as_deref().unwrap_or_default().trim().to_owned(),
+            description: written.description(),
             seed: staging.seed,
             expect: Expectations::new(written.expect.as_ref(), &scale)?,
             outline: Outline::of(policy.policy()),
@@ -134,6 +134,10 @@ impl Plan {
             culprits,
             notes,
         })
+    }
+
+    pub fn title(&self) -> String {
+        if self.description.is_empty() { self.name.clone() } else { format!("{}: {}", self.name, self.description) }
     }
 
     /// Finds the mistakes that would otherwise pass for a question that was not exercised.

@@ -11,7 +11,7 @@ use crate::rehearsal::Question;
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a scenario: a map with `length`, and `traffic` or `faults`")]
 pub struct Document {
-    pub description: Option<String>,
+    description: Option<String>,
     length: Span,
     pub usual_load: Option<Share>,
     pub provider: Option<Provider>,
@@ -21,6 +21,12 @@ pub struct Document {
 }
 
 impl Document {
+    /// On one line, and with nothing that could steer a terminal.
+    pub fn description(&self) -> String {
+        let text = self.description.as_deref().unwrap_or_default().replace(char::is_control, " ");
+        text.split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
     pub fn length(&self) -> Duration {
         Duration::from_micros(self.length.0)
     }

@@ -82,7 +82,7 @@ impl Simulate {
 }
 
 fn announce(plan: &Plan) {
-    eprintln!("\n{}: {}", plan.name, plan.description);
+    eprintln!("\n{}", plan.title());
     let rig = format!("{} calls in {}, on a fake clock.", plan.calls.len(), time(plan.length));
     [&rig].into_iter().chain(&plan.notes).for_each(|note| eprintln!("{}", paragraph(note, "  ")));
     for event in &plan.events {

@@ -2,10 +2,13 @@
 
 mod check;
 mod completions;
+mod drill;
 mod envoy;
 mod explain;
 mod pieces;
+mod scenarios;
 mod serve;
 mod simulate;
 mod support;
 mod traffic;
+mod verdicts;

@@ -7,10 +7,12 @@ use std::{env, fs};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::time::Instant;
+use weirgate_cli::plan::Staging;
 use weirgate_cli::traffic::{Behaviour, Call, Caller, Driver, Pace, Provider};
 
 pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 pub const MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../dist/weirgate.wasm");
+pub const EXAMPLE: &str = include_str!("../../../envoy/policy.yaml");
 pub const SMALLEST: &str = "version: 1\npools:\n  main: {url: 'http://127.0.0.1:8000', max_active: 16}\n";
 /// Only a failing test waits this long.
 pub const LIMIT: Duration = Duration::from_secs(60);
@@ -113,6 +115,11 @@ pub fn get(port: u16, path: &str) -> String {
 
 pub fn call(output_tokens: u32) -> Call {
     Call::new(Caller::new("interactive", "acme"), output_tokens)
+}
+
+/// As `weirgate drill` stages a built-in scenario.
+pub fn as_drilled(seed: u64) -> Staging {
+    Staging { seed, speed: 10.0, most_slots: Some(32), ..Staging::default() }
 }
 
 pub fn provider(slots: usize) -> Provider {
