@@ -103,19 +103,32 @@ def test_histograms_time_the_wait_the_first_output_and_the_whole(lab):
     assert duration >= max(waited + first_output + 500, 590)
 
 
-def test_callers_cannot_make_labels_without_bound(lab):
+def test_endless_names_add_no_series_and_leave_a_listed_tenant_alone(lab):
     gate = lab.start("""
         identity: {tenant: {header: x-weirgate-tenant}}
-        pools: {main: {max_active: 4}}
+        pools: {main: {max_active: 16}}
+        models: {"*": {price: {input: 1, output: 1}}, big: {price: {input: 1, output: 1}}}
+        tenants:
+          "*": {budget: {amount: 1, per: month}}
+          early: {requests_per_minute: 1}
+          late: {}
     """)
-    for n in range(1500):
-        gate.call(chat(tenant=f"tenant-{n}", model=f"model-{n}"))
 
-    gate.wait_for("requests_total", 1500)
-    for label in ["tenant", "model"]:
+    def series_after(numbers):
+        for n in numbers:
+            assert gate.call(chat(tenant=f"tenant-{n}", model=f"model-{n}")).status == 200
+        return len(gate.envoy_stats("weirgate[.].*=[.]="))
+
+    assert gate.call(chat(tenant="early")).status == 200
+    assert series_after(range(200)) == series_after(range(200, 1000))
+    assert gate.call(chat(tenant="late")).status == 200
+
+    gate.wait_for("requests_total", 1, tenant="late", model="big")
+    assert gate.metric("requests_total", tenant="other", model="other") == 1000 - 64
+    for label, listed in [("tenant", 2), ("model", 1)]:
         values = {sample.labels[label] for sample in gate.samples("requests_total")}
-        assert "other" in values
-        assert len(values) < 1100
+        assert len(values - {"other"}) == 64 + listed
+    assert gate.call(chat(tenant="early")).outcome == (429, "rate_limited")
 
 
 def test_a_caller_cannot_forge_a_label(lab):
