@@ -5,6 +5,7 @@ mod lag;
 mod progress;
 mod stock;
 
+use std::collections::HashMap;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
@@ -22,15 +23,16 @@ pub use self::stock::{Lane, stock_envoy};
 use crate::envoy::{self, Envoy, Module, Ports};
 use crate::plan::{POOL_HEADER, Plan};
 use crate::rehearsal::{Engine, Rehearsal};
-use crate::traffic::{Driver, Provider, Record};
+use crate::traffic::{Driver, Ending, Provider, Record};
 
 /// Calls that are still open this long after the scenario's end count as unfinished.
 const DRAIN: Duration = Duration::from_secs(6);
 /// In any one second of a drill.
 const MOST_CALLS: usize = 1000;
 const MOST_INPUT_TOKENS: u64 = 5_000_000;
-/// A machine whose timers run later than this may have decided a verdict.
+/// Beyond these, the machine may have decided a verdict: our own latest timer, and the usual trip through Envoy.
 const HARMLESS_LAG: Duration = Duration::from_millis(250);
+const HARMLESS_TRIP: Duration = Duration::from_millis(50);
 
 /// The Envoy that holds the filter.
 #[derive(Args, Debug)]
@@ -56,12 +58,28 @@ pub async fn drill(plan: &Plan, gateway: &Gateway) -> Result<Rehearsal> {
     let (twin, ours) = (records.remove(1), records.remove(0));
 
     let mut rehearsal = Rehearsal::judge(plan, Engine::Envoy, started, ours, twin)?;
-    if let Some(lag) = lag.worst().filter(|lag| *lag > HARMLESS_LAG) {
-        let note = format!("This machine ran up to {lag:.0?} late, which may have made calls late. Try a quieter one.");
+    let trip = slow_trip(&rehearsal.weirgate.record).filter(|trip| *trip > HARMLESS_TRIP);
+    if let Some(lag) = lag.worst().filter(|lag| *lag > HARMLESS_LAG).max(trip) {
+        let note =
+            format!("This machine ran {lag:.0?} late at times, which may have made calls late. Try a quieter one.");
         eprintln!("warning: {note}");
         rehearsal.notes.push(note);
     }
     Ok(rehearsal)
+}
+
+/// The 90th percentile of the time from caller to provider, less the wait in a queue. Envoy can be short of CPU
+/// while our own timers keep time.
+fn slow_trip(record: &Record) -> Option<Duration> {
+    let mut attempts = HashMap::<u64, Vec<Duration>>::new();
+    record.attempts.iter().for_each(|attempt| attempts.entry(attempt.call_id).or_default().push(attempt.from));
+    let trips = record.calls.iter().filter_map(|(call, seen)| match (&seen.tries[..], &attempts.get(&call.id)?[..]) {
+        ([only], [arrival]) if only.ending == Ending::Whole => Some(arrival.saturating_sub(only.sent + only.queued)),
+        _ => None,
+    });
+    let mut trips: Vec<_> = trips.collect();
+    trips.sort_unstable();
+    trips.get(trips.len() * 9 / 10).copied()
 }
 
 /// Every queued call holds a connection. Where the limit cannot be raised, it may still be enough.
