@@ -41,7 +41,9 @@ pub mod unstable {
     pub use crate::books::RequestId;
     pub use crate::clock::Micros;
     #[cfg(not(target_arch = "wasm32"))]
-    pub use crate::explain::{Candidate, Explanation, Fate, Question, Reading, State, USES, explain};
+    pub use crate::explain::{Question, State, explain};
+    #[cfg(not(target_arch = "wasm32"))]
+    pub use crate::gate::preview::answer::{Candidate, Explanation, Fate, Reading, USES};
     pub use crate::gate::{Action, Front, Gate, HeaderEdit, Reply, ReplyPiece, ReplyStart};
     pub use crate::headers::Headers;
     pub use crate::host::{Host, MetricKind};

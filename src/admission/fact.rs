@@ -128,6 +128,28 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// Of a stream with no size, price or limits of its own, which may not wait.
+    pub fn bare(pool: Id, class: Id, arrived: Micros, deadline: Micros) -> Claim {
+        Claim {
+            pool,
+            class,
+            tenant: Id::NONE,
+            model: Id::NONE,
+            weight: 1.0,
+            account: None,
+            rank: 0,
+            arrived,
+            deadline,
+            start_by: arrived,
+            bytes: 0,
+            streams: true,
+            tokens: Tokens::default(),
+            price: Money::ZERO,
+            is_open_ended: false,
+            earns_retries: 0.0,
+            key: None,
+        }
+    }
     /// `answer` is the tokens that had to be written before the caller got any.
     pub(super) fn workpiece(&self, answer: u32) -> Workpiece {
         let Claim { model, class, streams, is_open_ended, .. } = *self;

@@ -1,31 +1,18 @@
 //! Puts one request to a real gate whose pools are in chosen states, and reports what it decides.
 
-mod answer;
 mod host;
 mod state;
 
-pub use self::answer::{Candidate, Explanation, Fate, Reading};
 use self::host::Alone;
 pub use self::state::State;
 use crate::clock::MILLISECOND;
 use crate::gate::Gate;
+use crate::gate::preview::answer::{Explanation, USES, flags};
 use crate::headers::Headers;
 use crate::policy::{Identity, Mode, Policy, Pool};
 use crate::protocol::endpoint::Endpoint;
-use crate::protocol::request::{Body, Changes, Needs};
+use crate::protocol::request::{Body, Changes};
 use crate::protocol::{Api, BYTES_PER_TOKEN};
-
-/// What a request can use, in the order of `flags`.
-pub const USES: [&str; 7] = ["tools", "hosted_tools", "json_schema", "images", "audio", "files", "server_state"];
-
-fn flags(needs: &mut Needs) -> [&mut bool; 7] {
-    let Needs { tools, hosted_tools, json, images, audio, files, server_state, .. } = needs;
-    [tools, hosted_tools, json, images, audio, files, server_state]
-}
-
-pub fn uses(mut needs: Needs) -> Vec<&'static str> {
-    USES.into_iter().zip(flags(&mut needs)).filter_map(|(name, is_used)| is_used.then_some(name)).collect()
-}
 
 #[derive(Debug, Default)]
 pub struct Question {

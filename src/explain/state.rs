@@ -1,13 +1,13 @@
 //! Brings pools into chosen states, by writing the facts that traffic would have written.
 
 use super::host::Alone;
-use crate::admission::fact::{Claim, Entry, Fact, MemberId, Settlement, TicketId, Tokens};
+use crate::admission::fact::{Claim, Entry, Fact, MemberId, Settlement, TicketId};
 use crate::books::Books;
 use crate::clock::{DAY, Micros};
 use crate::health::{Outcome, Stage};
 use crate::id::Id;
 use crate::journal::Corrupt;
-use crate::money::Money;
+
 use crate::policy::{Policy, Pool};
 
 /// Longer than any cooldown, and than any rate takes to fill up again.
@@ -102,25 +102,7 @@ impl Past<'_> {
     /// One that `Resumes` takes a slot, and nothing from the pool's rates.
     fn start(&mut self, pool: &Pool, entry: Entry) -> Result<TicketId, Corrupt> {
         let (ticket, now, owner) = (self.books.ledger().next_ticket(), self.books.now(), self.owner);
-        let claim = Claim {
-            pool: pool.id,
-            class: self.class,
-            tenant: Id::NONE,
-            model: Id::NONE,
-            weight: 1.0,
-            account: None,
-            rank: 0,
-            arrived: now,
-            deadline: now + LONG,
-            start_by: now,
-            bytes: 0,
-            streams: true,
-            tokens: Tokens::default(),
-            price: Money::ZERO,
-            is_open_ended: false,
-            earns_retries: 0.0,
-            key: None,
-        };
+        let claim = Claim::bare(pool.id, self.class, now, now + LONG);
         self.books.write(|_| Some(Fact::Arrived { owner, claim: claim.clone().into(), entry }))?;
         Ok(ticket)
     }

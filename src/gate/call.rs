@@ -3,7 +3,7 @@
 use super::outbound::Departure;
 use super::retrying::Tries;
 use crate::admission::Ledger;
-use crate::admission::fact::{Claim, Moment, Tokens};
+use crate::admission::fact::{Claim, Moment};
 use crate::admission::idempotency::Key;
 use crate::allowance::{self, narrow};
 use crate::classify::{Caller, Profile};
@@ -11,7 +11,6 @@ use crate::clock::Micros;
 use crate::health::Stage;
 use crate::id::Id;
 use crate::matrix::Uses;
-use crate::money::Money;
 use crate::policy::{Class, Policy};
 use crate::protocol::endpoint::Endpoint;
 use crate::protocol::request::{Body, Savings};
@@ -154,22 +153,12 @@ pub(super) fn bare_claim(
     let tenant = policy.tenant(&caller.tenant);
     let account = || if caller.is_known || ledger.has_account_room(caller.id) { caller.id } else { Id::OVERFLOW };
     Claim {
-        pool: route.pool(policy).id,
-        class: policy.classes[profile.class].id,
         tenant: caller.id,
         model: route.model(policy).id,
         weight: tenant.weight,
         account: tenant.limits.map(|limits| Box::new((account(), limits))),
         rank: profile.deadline_unix_ms,
-        arrived,
-        deadline: arrived + profile.timeout,
         start_by: arrived + profile.max_wait.min(profile.timeout),
-        bytes: 0,
-        streams: true,
-        tokens: Tokens::default(),
-        price: Money::ZERO,
-        is_open_ended: false,
-        earns_retries: 0.0,
-        key: None,
+        ..Claim::bare(route.pool(policy).id, policy.classes[profile.class].id, arrived, arrived + profile.timeout)
     }
 }

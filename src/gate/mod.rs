@@ -16,7 +16,7 @@ mod outbound;
 mod own_routes;
 mod passing;
 #[cfg(not(target_arch = "wasm32"))]
-mod preview;
+pub mod preview;
 mod reading;
 mod receipt;
 mod replying;

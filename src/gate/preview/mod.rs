@@ -1,16 +1,19 @@
 //! Takes one request as far as its admission, and says why it went as it did.
 
+pub mod answer;
+
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use serde_json::Value;
 
+use self::answer::{Candidate, Explanation, Fate, Reading};
 use super::call::Call;
 use super::{Action, Gate, Stage, Step};
 use crate::books::{Books, RequestId};
 use crate::classify;
 use crate::clock::readable;
-use crate::explain::{self, Candidate, Explanation, Fate, Reading};
+
 use crate::headers::Headers;
 use crate::host::Host;
 use crate::matrix::Unfit;
@@ -60,7 +63,7 @@ impl<H: Host> Gate<H> {
             pool: pool.name.clone(),
             stage: self.books.ledger().stage(pool.id, self.books.now()).name(),
             prompt_tokens: call.body.prompt.tokens(),
-            uses: explain::uses(call.body.needs),
+            uses: answer::uses(call.body.needs),
             deadline: Duration::from_micros(call.profile.timeout),
             max_wait: Duration::from_micros(call.profile.max_wait),
         }

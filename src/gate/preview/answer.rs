@@ -5,6 +5,20 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::protocol::request::Needs;
+
+/// What a request can use, in the order of `flags`.
+pub const USES: [&str; 7] = ["tools", "hosted_tools", "json_schema", "images", "audio", "files", "server_state"];
+
+pub fn flags(needs: &mut Needs) -> [&mut bool; 7] {
+    let Needs { tools, hosted_tools, json, images, audio, files, server_state, .. } = needs;
+    [tools, hosted_tools, json, images, audio, files, server_state]
+}
+
+pub fn uses(mut needs: Needs) -> Vec<&'static str> {
+    USES.into_iter().zip(flags(&mut needs)).filter_map(|(name, is_used)| is_used.then_some(name)).collect()
+}
+
 #[derive(Debug)]
 pub struct Explanation {
     /// `None` if it was answered or passed on before it could need a slot.

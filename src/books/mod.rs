@@ -1,5 +1,7 @@
 //! One worker's dealings with the shared ledger: its membership, its tickets and its heartbeat.
 
+mod terms;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
@@ -11,7 +13,7 @@ use crate::host::Host;
 use crate::id::Id;
 use crate::journal::{Corrupt, Journal};
 use crate::policy::Policy;
-use crate::policy::terms::{ClassTerms, PoolTerms, TenantLimits};
+use crate::policy::terms::{ClassTerms, PoolTerms};
 use crate::refusal::Refusal;
 
 /// The shell's name for a request.
@@ -233,49 +235,6 @@ impl<H: Host> Books<H> {
                 return Ok(noted);
             }
         }
-    }
-
-    /// Returns whether this worker is the first to load its policy.
-    pub fn adopt(&mut self) -> Result<bool, Corrupt> {
-        let is_newer = |books: &Self| {
-            books.ledger().overrides().policy.is_none_or(|(policy, at)| policy != books.policy && at <= books.loaded_at)
-        };
-        Ok(self
-            .decide(|books| is_newer(books).then_some((Fact::Adopted(books.policy, books.loaded_at), ())))?
-            .is_some())
-    }
-
-    pub fn has_latest_policy(&self) -> bool {
-        self.ledger().overrides().policy.is_some_and(|(policy, _)| policy == self.policy)
-    }
-
-    /// Stores the policy's text for its successor to compare with. Returns that of the one before.
-    pub fn exchange_document(&self, document: &str) -> Option<Vec<u8>> {
-        let key = self.journal.key("policy");
-        loop {
-            let (earlier, version) = self.host.load(&key).unzip();
-            if self.host.swap(&key, document.as_bytes(), version) {
-                return earlier;
-            }
-        }
-    }
-
-    /// Call before any request, and whenever overrides change the policy.
-    pub fn set_terms(&mut self, policy: &Policy, tenants: Vec<(Id, TenantLimits)>) -> Result<(), Corrupt> {
-        self.pools = policy.pools.iter().map(|pool| (pool.id, pool.terms)).collect();
-        self.classes = policy.classes.iter().map(|class| (class.id, class.terms)).collect();
-        // Every worker with the latest policy speaks with the same authority, whenever it loaded it.
-        if let Some((_, loaded_at)) = self.ledger().overrides().policy.filter(|_| self.has_latest_policy()) {
-            self.loaded_at = loaded_at;
-        }
-        self.configure(if self.has_latest_policy() { tenants } else { Vec::new() })
-    }
-
-    fn configure(&mut self, tenants: Vec<(Id, TenantLimits)>) -> Result<(), Corrupt> {
-        self.insist(|it| {
-            let (pools, classes, tenants) = (it.pools.clone(), it.classes.clone(), tenants.clone());
-            (Fact::Configured { loaded_at: it.loaded_at, pools, classes, tenants }, ())
-        })
     }
 
     fn join(&mut self) -> Result<MemberId, Corrupt> {
