@@ -17,7 +17,7 @@ use crate::policy_file::PolicyFile;
 use crate::traffic::{CHAT_PATH, Record, Stop};
 
 const AGAIN: &str = "x-weirgate-again";
-/// The front hop's ceiling, as in envoy.yaml.j2.
+/// The front hop's ceiling, as in the rendered configuration.
 const MAX_ATTEMPTS: u32 = 11;
 /// Envoy's timers are no finer.
 const TIMER_STEP: Duration = Duration::from_millis(1);
@@ -64,6 +64,8 @@ struct Request {
     /// Counted by the front hop, from 1.
     attempt: u32,
     body: String,
+    /// It was sent on with a deadline, which a request that is only observed lacks.
+    is_enforced: bool,
     reply: ReplyState,
     held: Vec<u8>,
 }
@@ -147,7 +149,10 @@ impl Filter<'_> {
         let early = early.or_else(|| self.gate.on_request_size(id, body.len()));
         let action = early.or_else(|| self.gate.on_request_body(id, body.as_bytes()));
         self.by_call[call] = id;
-        self.requests.insert(id, Request { call, attempt, body, reply: ReplyState::Awaited, held: Vec::new() });
+        self.requests.insert(
+            id,
+            Request { call, attempt, body, is_enforced: false, reply: ReplyState::Awaited, held: Vec::new() },
+        );
         if let Some(action) = action {
             self.carry_out(world, id, action);
         }
@@ -160,6 +165,7 @@ impl Filter<'_> {
             Action::Forward { headers, body } => {
                 let chat: Chat = serde_json::from_slice(&body.apply(request.body.as_bytes()))
                     .expect("the filter keeps a body valid");
+                request.is_enforced = headers.set.iter().any(|(name, _)| name == "x-weirgate-deadline");
                 let cluster = headers.set.iter().find(|(name, _)| name == "x-weirgate-cluster");
                 match cluster.and_then(|(_, name)| self.outline.pools.iter().position(|pool| pool.name == *name)) {
                     Some(pool) => {
@@ -256,9 +262,9 @@ impl Filter<'_> {
 
     /// Ends an attempt with a head whose body does not matter. The front hop repeats it if it is marked.
     fn answer(&mut self, world: &mut World, id: RequestId, head: Head, details: &str) {
-        let Some(Request { call, attempt, body, .. }) = self.end(world, id, details) else { return };
+        let Some(Request { call, attempt, body, is_enforced, .. }) = self.end(world, id, details) else { return };
         // The rendered configuration marks Envoy's own answer to a broken connection.
-        let is_marked = head.get(AGAIN).is_some() || [BROKEN_EARLY, BROKEN_LATE].contains(&details);
+        let is_marked = head.get(AGAIN).is_some() || is_enforced && [BROKEN_EARLY, BROKEN_LATE].contains(&details);
         if self.has_front && is_marked && attempt < MAX_ATTEMPTS {
             return self.begin(world, call, attempt + 1, body);
         }

@@ -89,6 +89,9 @@ impl Link {
             (Next::Head, _) => (Part::Head(self.head()), if self.streams { Next::Opener } else { Next::End }),
             (_, None) => (Part::Last(error_body(self.answer.status)), Next::Nothing),
             (Next::Opener, Some(output)) => (Part::Piece(output.opener()), text_from(0, 1, output)),
+            (Next::Text(from, until), Some(output)) if until == output.chunks() && output.end == End::Whole => {
+                (Part::Last(output.text(from..until) + &output.ending(self.wants_usage)), Next::Nothing)
+            }
             (Next::Text(from, until), Some(output)) => {
                 let together = self.stride.div_duration_f64(output.pace.chunk_interval) as u32;
                 (Part::Piece(output.text(from..until)), text_from(until, together.max(1), output))

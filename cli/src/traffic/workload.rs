@@ -104,19 +104,20 @@ impl Call {
     pub fn body(&self) -> String {
         let bytes = self.input_tokens as usize * BYTES_PER_TOKEN;
         let prompt = PROMPT_LINE.repeat(bytes.div_ceil(PROMPT_LINE.len()));
-        self.body_around(&Value::from(&prompt[..bytes]).to_string())
+        let quoted = Value::from(&prompt[..bytes]).to_string();
+        self.body_around(&quoted[1..quoted.len() - 1])
     }
 
     /// The same with a prompt that has no escapes, which is several times as quick to write and to read.
     pub fn bare_body(&self) -> String {
-        self.body_around(&["\"", &"x".repeat(self.input_tokens as usize * BYTES_PER_TOKEN), "\""].concat())
+        self.body_around(&"x".repeat(self.input_tokens as usize * BYTES_PER_TOKEN))
     }
 
-    fn body_around(&self, prompt_as_json: &str) -> String {
+    fn body_around(&self, escaped_prompt: &str) -> String {
         let Caller { model, streams, max_tokens, .. } = &*self.caller;
         let cap = max_tokens.map(|cap| format!(r#""max_completion_tokens":{cap},"#)).unwrap_or_default();
-        let rest = format!(r#","role":"user"}}],"model":{},"stream":{streams}}}"#, Value::from(model.as_str()));
-        ["{", &cap, r#""messages":[{"content":"#, prompt_as_json, &rest].concat()
+        let rest = format!(r#"","role":"user"}}],"model":{},"stream":{streams}}}"#, Value::from(model.as_str()));
+        ["{", &cap, r#""messages":[{"content":""#, escaped_prompt, &rest].concat()
     }
 }
 
