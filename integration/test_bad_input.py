@@ -165,9 +165,13 @@ JUNK = {
 
 
 @pytest.mark.parametrize("name", JUNK)
-def test_a_junk_reply_passes_unchanged(gate, main, name):
+def test_a_junk_reply_passes_unchanged_but_junk_events_do_not_look_whole(gate, main, name):
     main.script = play(*JUNK[name])
     for api in STREAM_FORMATS:
         reply = gate.call(api(stream=True))
-        unchanged = reply.body == main.last.sent
+        unchanged, added = reply.body.startswith(main.last.sent), reply.body[len(main.last.sent) :]
         assert (reply.status, reply.whole, unchanged) == (JUNK[name][0].status, True, True), api
+        if JUNK[name][0] is EVENT_STREAM:
+            assert b"stream ended before its answer did" in added, api
+        else:
+            assert added == b"", api

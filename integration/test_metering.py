@@ -167,7 +167,8 @@ def test_a_long_event_is_not_kept_back_to_see_whether_it_is_usage(pool):
 
 
 def test_a_chunk_with_both_usage_and_a_choice_is_not_stripped(pool):
-    chunk = {"choices": [{"delta": {"content": "Hi"}}], "usage": CACHED.reported("chat")}
+    choice = {"delta": {"content": "Hi"}, "finish_reason": "stop"}
+    chunk = {"choices": [choice], "usage": CACHED.reported("chat")}
     request = pool.request(stream=True).without_field("stream_options")
     assert_metered(pool, request, events(chunk), CACHED)
 

@@ -11,10 +11,14 @@ from http.client import HTTPException
 
 import pytest
 import yaml
+from harness.apis import chat
+from harness.client import Request
 from harness.installed import running
+from harness.lab import Lab
 from harness.operators import with_operators
 from harness.programs import PROMTOOL, ROOT, WEIRGATE
 from harness.prometheus import MONITORING, Prometheus, get, prometheus, reserved_port
+from harness.waiting import PATIENCE
 
 POLICY = with_operators("""
 version: 1
@@ -30,7 +34,7 @@ SCENARIO = """
 description: A short outage under load.
 length: 20s
 usual_load: 90%
-faults: [{kind: error, status: 503, from: 8s, until: 12s}]
+faults: [{kind: cut, share: 20%}, {kind: error, status: 503, from: 8s, until: 12s}]
 """
 DASHBOARD = json.loads((MONITORING / "dashboard.json").read_text())
 QUERIES = {
@@ -50,6 +54,7 @@ class Scraped:
     server: Prometheus
     span: dict
     last_page: str
+    observed_page: str
 
     def values(self, query):
         series = self.server.api("query_range", query=query, step=1, **self.span)["result"]
@@ -58,6 +63,23 @@ class Scraped:
 
     def label_values(self, label):
         return self.server.api(f"label/{label}/values", **{"match[]": "weirgate_active"})
+
+
+def observe(folder, admin_port, server):
+    """A drill enforces every class, so the observed one needs a gate that follows it."""
+
+    def on_that_port(config):
+        config["admin"]["address"]["socket_address"]["port_value"] = admin_port
+
+    with Lab(folder) as lab:
+        gate, end = lab.start(POLICY, edit=on_that_port), time.time() + PATIENCE
+        while not server.api("query", query="rate(weirgate_observed_total[15s])")["result"]:
+            assert time.time() < end, "Prometheus never saw an observed request"
+            gate.call(Request(chat().path, chat().body, {"x-weirgate-class": "background"}))
+            time.sleep(0.2)
+        # The span's last step must come after that.
+        time.sleep(1)
+        return get(admin_port, "/stats/prometheus", filter="^wasmcustom")
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +95,8 @@ def scraped(tmp_path_factory):
                 with suppress(ConnectionError, HTTPException):
                     page = get(port, "/stats/prometheus", filter="^wasmcustom")
                 time.sleep(0.5)
-        yield Scraped(server, {"start": start, "end": time.time()}, page)
+        observed_page = observe(folder, port, server)
+        yield Scraped(server, {"start": start, "end": time.time()}, page, observed_page)
 
 
 def test_promtool_passes_the_alerts_and_each_has_a_test():
@@ -101,7 +124,8 @@ def test_promtool_passes_the_metrics(scraped):
 def test_the_manual_lists_the_metrics_that_are_scraped(scraped):
     manual = (ROOT / "docs/telemetry.md").read_text()
     listed = set(re.findall(r"`(weirgate_\w+)`", manual))
-    assert set(re.findall(r"^# TYPE (\w+)", scraped.last_page, re.MULTILINE)) == listed
+    pages = scraped.last_page + scraped.observed_page
+    assert set(re.findall(r"^# TYPE (\w+)", pages, re.MULTILINE)) == listed
 
 
 @pytest.mark.parametrize("name", QUERIES)
