@@ -12,7 +12,7 @@ use crate::id::Id;
 use crate::money::{Money, Usage};
 use crate::policy::control::Power;
 use crate::policy::{Policy, Pool};
-use crate::refusal::Reason;
+use crate::refusal::{Decision, Reason};
 
 /// Every label that a metric name can carry, for Envoy's `stats_tags`.
 pub const METRIC_LABELS: &[&str] =
@@ -37,9 +37,6 @@ pub struct Subject<'a> {
     pub tenant: Name<'a>,
     pub model: Name<'a>,
 }
-
-/// An action, and the reason for it.
-type Verdict = (&'static str, Option<Reason>);
 
 #[derive(Clone, Copy)]
 pub enum Timing {
@@ -152,9 +149,9 @@ impl Metrics {
     }
 
     /// `would` is what a policy that only observes would have done.
-    pub fn count_request(&mut self, host: &impl Host, subject: Subject, done: Verdict, would: Option<Verdict>) {
+    pub fn count_request(&mut self, host: &impl Host, subject: Subject, done: Decision, would: Option<Decision>) {
         let names = [("class", subject.class), ("tenant", subject.tenant), ("model", subject.model)];
-        for (metric, (action, reason)) in
+        for (metric, Decision { action, reason }) in
             [("requests_total", done)].into_iter().chain(would.map(|it| ("observed_total", it)))
         {
             self.add(host, metric, &names, &[("action", action), ("reason", reason.map_or(NONE.1, Reason::name))], 1);

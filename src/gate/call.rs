@@ -71,6 +71,11 @@ impl Call {
         self.body.streams || self.endpoint.streams
     }
 
+    /// In the queues of all its attempts, if this one's wait ends at `end`.
+    pub fn waited_by(&self, end: Micros) -> Micros {
+        self.tries.waited + end.saturating_sub(self.ready)
+    }
+
     pub fn waits_until(&self) -> Micros {
         self.ready + self.profile.max_wait
     }

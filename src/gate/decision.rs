@@ -18,27 +18,12 @@ use crate::id::Id;
 use crate::metrics::{self, NONE, Name, Subject};
 use crate::money::{Money, Usage};
 use crate::policy::Policy;
+pub(super) use crate::refusal::Decision;
 use crate::refusal::Reason;
 use crate::route::Route;
 
 /// A shorter wait is no sign of scarcity.
 const NOTICEABLE_WAIT: Micros = 100 * MILLISECOND;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Decision {
-    pub action: &'static str,
-    pub reason: Option<Reason>,
-}
-
-impl Decision {
-    pub fn to(action: &'static str) -> Decision {
-        Decision { action, reason: None }
-    }
-
-    pub fn refused(reason: Reason) -> Decision {
-        Decision { action: "refused", reason: Some(reason) }
-    }
-}
 
 /// What a request's attempts have used.
 #[derive(Clone, Copy, Default)]
@@ -59,7 +44,7 @@ impl Charge {
 }
 
 /// It holds nothing of the prompt, and no key.
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct Record<'a> {
     start_time: String,
     class: Option<&'a str>,
@@ -145,12 +130,7 @@ impl<H: Host> Gate<H> {
         let class = head.profile.as_ref().map(|profile| &self.policy.classes[profile.class]);
         let class = class.map_or(NONE, |class| Name(class.id, &class.name));
         let subject = Subject { class, tenant: tenant_label(&mut self.books, &head.caller), model: NONE };
-        self.metrics.count_request(
-            &self.books.host,
-            subject,
-            (decision.action, decision.reason),
-            would.map(|it| (it.action, it.reason)),
-        );
+        self.metrics.count_request(&self.books.host, subject, decision, would);
         self.record_head(head, decision, would)
     }
 
@@ -176,15 +156,10 @@ impl<H: Host> Gate<H> {
         let (route, would) =
             (attempt.map_or(&call.primary, |attempt| &attempt.route), flight.and_then(|flight| flight.would));
         let subject = subject(&self.policy, &mut self.books, call, route);
-        self.metrics.count_request(
-            &self.books.host,
-            subject,
-            (decision.action, decision.reason),
-            would.map(|it| (it.action, it.reason)),
-        );
+        self.metrics.count_request(&self.books.host, subject, decision, would);
 
         let (now, tries) = (self.books.now(), &call.tries);
-        let waited = tries.waited + flight.map_or(now, |flight| flight.sent).saturating_sub(call.ready);
+        let waited = call.waited_by(flight.map_or(now, |flight| flight.sent));
         let is_refused = decision.reason.is_some_and(|reason| match reason {
             // Neither an override's pause nor a tenant's own rate says anything of the pool.
             Reason::Paused => call.class(&self.policy).terms.paused_until <= now,

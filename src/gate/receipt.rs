@@ -48,7 +48,7 @@ impl<H: Host> Gate<H> {
 
     fn common_receipt(&self, call: &Call, waited_until: Micros, attempts: u32) -> HeaderEdit {
         let mut headers = HeaderEdit { remove: Vec::new(), set: Vec::with_capacity(8) };
-        headers.set("x-weirgate-queue-ms", (call.tries.waited + waited_until.saturating_sub(call.ready)) / MILLISECOND);
+        headers.set("x-weirgate-queue-ms", call.waited_by(waited_until) / MILLISECOND);
         headers.set("x-weirgate-attempts", attempts);
         let stage = self.books.ledger().stage(call.primary.pool(&self.policy).id, self.books.now());
         if stage != Stage::Normal {

@@ -158,7 +158,7 @@ impl<H: Host> Gate<H> {
         let failed_pool = attempt.route.pool(&self.policy).id;
         let mut tries = call.tries.clone();
         tries.failures.push(failed_pool);
-        tries.waited += flight.sent - call.ready;
+        tries.waited = call.waited_by(flight.sent);
         let choice = Choice {
             failures: &tries.failures,
             start_by: call.deadline(),
