@@ -16,11 +16,12 @@ static_resources:
           "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: weirgate
           http2_protocol_options: {initial_stream_window_size: 50331648} # the same, for HTTP/2
-          stream_idle_timeout: 1900s # runs while a request waits, so keep it above the longest deadline
+          stream_idle_timeout: 3700s # runs while a request waits, so keep it above the longest deadline
           request_headers_timeout: 10s # the filter sees nothing until they are whole
           delayed_close_timeout: 0s # or an HTTP/1.1 caller learns of a cut stream a second late
           normalize_path: true
           merge_slashes: true
+          upgrade_configs: [{upgrade_type: websocket}] # so that the filter can tell the client to use HTTP
           access_log: # one decision record for each request
           - name: weirgate
             typed_config:

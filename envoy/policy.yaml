@@ -15,7 +15,6 @@ pools:
     max_active: 16 # requests in flight, across all of Envoy's workers
     adaptive: {min_active: 8} # finds a lower limit if the provider starts to refuse
     requests_per_minute: 1200
-    breaker: {min_samples: 20, failure_rate: 70%, window: 10s, cooldown: 15s, probes: 2, ramp: 30s}
     slowdown: {first_output: 2s, min_samples: 20, sustain: 10s} # contain, then reduce, then reroute
   spare:
     url: http://127.0.0.1:8001

@@ -43,7 +43,7 @@ groups:
 
       - alert: WeirgatePoolFailing
         expr: |
-          sum without (outcome) (rate(weirgate_attempts_total{outcome=~"failure|quota_spent"}[5m]))
+          sum without (outcome) (rate(weirgate_attempts_total{outcome=~"failure|quota_spent|key_rejected"}[5m]))
           / sum without (outcome) (rate(weirgate_attempts_total[5m])) > 0.1
         for: 10m
         labels: {severity: warning}

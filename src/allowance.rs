@@ -1,10 +1,14 @@
 //! How many tokens and how much money a request may use, and what it is charged in the end.
 
 use crate::admission::Ledger;
+use crate::admission::cap_rules::CapRule;
 use crate::admission::fact::{Claim, Moment, Tokens};
-use crate::classify::Profile;
-use crate::money::{Money, Price, Usage};
+use crate::affordable::{self, SAFE_CAP};
+use crate::classify::{Caller, Profile};
+use crate::money::Usage;
 use crate::policy::Policy;
+use crate::protocol::endpoint::Endpoint;
+use crate::protocol::provider::{self, CapPlace, Rules};
 use crate::protocol::reply::Seen;
 use crate::protocol::request::Body;
 use crate::refusal::{Reason, Refusal};
@@ -12,41 +16,79 @@ use crate::route::Route;
 
 /// The output expected of a request with no cap, until its class and model have shown their habits.
 const FIRST_GUESS: u64 = 512;
-/// A budget needs a worst case, so a request with no cap gets this one. Every current model accepts it.
-const CAP_UNDER_BUDGET: u64 = 4096;
-/// As a budget runs out, caps are lowered to what it still buys, but not below these: for a cap that the
-/// caller chose, and for one that it left open.
-const LEAST_CHOSEN_CAP: u64 = 1024;
-const LEAST_OPEN_CAP: u64 = 16;
+/// The most that a model with no `context` in the policy is taken to write.
+const LONGEST_ANSWER: u64 = 131_072;
+/// A prompt may have this much more tokens than its bytes suggest, and an added cap still fits the context.
+const PROMPT_MARGIN: f64 = 4.0 / 3.0;
+const LEAST_FITTED_CAP: u64 = 16;
 
 pub fn narrow(tokens: u64) -> u32 {
     u32::try_from(tokens).unwrap_or(u32::MAX)
 }
 
-/// Fills in the claim's tokens and price, with its output below `ceiling`. Returns the cap to write into the request, if it must be lowered.
+/// One request on one route.
+#[derive(Clone, Copy)]
+pub struct Ask<'a> {
+    pub policy: &'a Policy,
+    pub caller: &'a Caller,
+    pub profile: &'a Profile,
+    pub endpoint: &'a Endpoint,
+    pub body: &'a Body,
+    pub route: &'a Route,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Grant {
+    /// The cap to write into the request, if its own is too high, missing or in a field that would not hold.
+    pub cap: Option<u64>,
+    pub cap_place: CapPlace,
+    /// The output that a budget has held money for.
+    pub worst_output: Option<u64>,
+}
+
+/// Fills in the claim's tokens and price, with its output below `ceiling`.
 pub fn grant(
-    policy: &Policy,
-    ledger: &Ledger,
-    (profile, route, body): (&Profile, &Route, &Body),
+    ask: Ask,
     ceiling: Option<u64>,
     claim: &mut Claim,
+    ledger: &Ledger,
     now: Moment,
-) -> Result<Option<u64>, Refusal> {
-    let asked = body.cap();
-    let mut cap = asked.into_iter().chain(policy.classes[profile.class].max_output_tokens).chain(ceiling).min();
-    let budget = ledger.budget(claim, now.hour);
-    if budget.is_some() || profile.max_cost.is_some() {
-        let price = route.model(policy).price;
-        let price =
-            price.ok_or(Refusal::invalid("This model has no price in the policy; drop `x-weirgate-max-cost`."))?;
-        let affordable = affordable_cap(&price, body, cap, budget, profile.max_cost)?;
-        cap = Some(affordable);
-        if budget.is_some() {
-            claim.price = price.at_worst(body.prompt.tokens_at_worst(), affordable * body.choices);
+) -> Result<Grant, Refusal> {
+    let Ask { policy, profile, body, route, .. } = ask;
+    let (asked, model) = (body.cap(), route.model(policy));
+    let class_cap = policy.classes[profile.class].max_output_tokens;
+    let limit = class_cap.into_iter().chain(ceiling).min().filter(|_| body.can_be_capped());
+    let mut cap = asked.into_iter().chain(limit).min();
+    let has_budget = ledger.budgets(claim, now.hour).next().is_some();
+    let is_priced = has_budget || profile.max_cost.is_some();
+    let rule = if is_priced || limit.is_some() { ledger.cap_rule(claim) } else { CapRule::default() };
+    let name = route.upstream_name(policy).unwrap_or(&route.name);
+    let room = model.abilities.context.map(|context| {
+        context.saturating_sub((body.prompt.tokens() as f64 * PROMPT_MARGIN) as u64).max(LEAST_FITTED_CAP)
+    });
+    let mut worst_output = None;
+    if is_priced {
+        let tariff = model.price.as_ref();
+        let worst =
+            tariff.ok_or(Refusal::invalid("This model has no price in the policy; drop `x-weirgate-max-cost`."))?;
+        let worst = worst.at_worst(body);
+        let longest = if body.can_be_capped() { model.abilities.context.unwrap_or(LONGEST_ANSWER) } else { SAFE_CAP };
+        let highest_added = if rule.takes_only_small { SAFE_CAP } else { provider::highest_added_cap(name) };
+        let open = affordable::Open { longest, highest_added };
+        cap = affordable::cap(ask, &worst, cap, open, || ledger.budgets(claim, now.hour))?;
+        if has_budget {
+            let output = cap.unwrap_or(longest) * body.choices;
+            (claim.price, worst_output) = (worst.with(output), Some(output));
         }
     }
-    let lowered = cap.filter(|cap| asked.is_none_or(|asked| *cap < asked));
-    if lowered.is_some_and(|cap| cap < body.lowest_cap()) {
+    if asked.is_none() {
+        cap = cap.filter(|_| body.can_be_capped()).map(|cap| cap.min(room.unwrap_or(cap)));
+    }
+    let usual_place = Rules::of(route.pool(policy).provider, ask.endpoint).cap_place(name);
+    let cap_place = rule.field.map_or(usual_place, |field| CapPlace { field, is_only: true });
+    let must_move = (is_priced || limit.is_some()) && body.needs_cap_field(cap_place);
+    let written = cap.filter(|cap| must_move || asked.is_none_or(|asked| *cap < asked));
+    if written.is_some_and(|cap| cap < body.lowest_cap() && Some(cap) != asked) {
         let message = format!(
             "It needs an output cap of {}, which its class does not allow; turn thinking off or use another class.",
             body.lowest_cap()
@@ -54,13 +96,14 @@ pub fn grant(
         return Err(Refusal::denied(message));
     }
 
-    let tenant_rate = claim.account.as_deref().and_then(|(_, limits)| limits.tokens);
-    let rates = route.pool(policy).terms.tokens.into_iter().chain(tenant_rate);
-    let per_minute = rates.map(|rate| rate.burst as u64).min().unwrap_or(u64::MAX);
+    let of_tenant = claim.account.as_deref().and_then(|(_, limits)| limits.tokens).map(|rate| (rate, "this tenant"));
+    let rates = route.pool(policy).terms.tokens.map(|rate| (rate, "this model's pool")).into_iter().chain(of_tenant);
+    let (per_minute, owner) = rates.map(|(rate, owner)| (rate.burst as u64, owner)).min().unwrap_or((u64::MAX, ""));
     let needed = body.prompt.tokens() + asked.and(cap).unwrap_or(0) * body.choices;
     if needed > per_minute {
         let message = format!(
-            "It asks for about {needed} tokens, but the limit is {per_minute} a minute; shorten the prompt or lower the output cap."
+            "It asks for about {needed} tokens, but the limit of {owner} is {per_minute} a minute; \
+             shorten the prompt or lower the output cap."
         );
         return Err(Refusal::new(Reason::TooLarge, message));
     }
@@ -70,35 +113,7 @@ pub fn grant(
     let output = (expected.min(cap.unwrap_or(u64::MAX)) * body.choices).min(per_minute.saturating_sub(input).max(1));
     claim.tokens =
         Tokens { input: narrow(input), output: narrow(output), cap: narrow(cap.unwrap_or(0) * body.choices) };
-    Ok(lowered)
-}
-
-/// The highest cap, up to `cap`, whose worst case can be paid. `budget` is the whole and what is unspent.
-fn affordable_cap(
-    price: &Price,
-    body: &Body,
-    cap: Option<u64>,
-    budget: Option<(Money, Money)>,
-    max_cost: Option<Money>,
-) -> Result<u64, Refusal> {
-    let (cap, is_chosen) = (cap.unwrap_or(CAP_UNDER_BUDGET), body.cap().is_some());
-    let least = if is_chosen { LEAST_CHOSEN_CAP } else { LEAST_OPEN_CAP }.max(body.lowest_cap()).min(cap);
-    let worst = |cap: u64| price.at_worst(body.prompt.tokens_at_worst(), cap * body.choices);
-    let refuse = |message: String| Err(Refusal::new(Reason::BudgetExhausted, message));
-
-    let needed = worst(if is_chosen { cap } else { least });
-    for (limit, name) in [(max_cost, "`x-weirgate-max-cost`"), (budget.map(|(whole, _)| whole), "the whole budget")] {
-        if let Some(limit) = limit.filter(|limit| needed > *limit) {
-            return refuse(format!(
-                "It could cost {needed}, but {name} is {limit}; shorten the prompt or lower the output cap."
-            ));
-        }
-    }
-    let Some(available) = budget.map(|(_, unspent)| unspent).into_iter().chain(max_cost).min() else { return Ok(cap) };
-    if worst(least) > available {
-        return refuse(format!("The budget has only {available} left; wait for its next period, or ask the operator."));
-    }
-    Ok((price.output_for(available - worst(0)) / body.choices).min(cap))
+    Ok(Grant { cap: written, cap_place, worst_output })
 }
 
 /// What a request that reached the model is charged, and whether that is an estimate.

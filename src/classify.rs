@@ -25,12 +25,16 @@ pub struct Caller {
     pub id: Id,
     /// The policy names this tenant, so it never shares an account or a label with others.
     pub is_known: bool,
+    /// The digest of the keys that it sent, or `Id::NONE`.
+    pub api_key: Id,
+    /// All of them are among the policy's `api_keys`.
+    pub has_only_gate_keys: bool,
 }
 
 impl Caller {
     /// For a request that shows no tenant.
     pub fn nobody() -> Caller {
-        Caller { tenant: "none".into(), id: Id::NONE, is_known: true }
+        Caller { tenant: "none".into(), id: Id::NONE, is_known: true, api_key: Id::NONE, has_only_gate_keys: false }
     }
 }
 
@@ -102,7 +106,13 @@ pub fn identify(
             )
         }
     };
-    Ok(Caller::of(policy, tenant.into_owned(), is_named))
+    let sent = || keys::presented(headers, endpoint);
+    Ok(Caller {
+        api_key: sent().fold(Id::NONE, |earlier, key| earlier.with(&key)),
+        has_only_gate_keys: matches!(policy.identity, Identity::ApiKeys(_))
+            && (sent().nth(1).is_none() || sent().all(|key| policy.is_gate_key(&key))),
+        ..Caller::of(policy, tenant.into_owned(), is_named)
+    })
 }
 
 impl Caller {
@@ -110,7 +120,7 @@ impl Caller {
     pub fn of(policy: &Policy, tenant: String, is_named: bool) -> Caller {
         let listed = policy.tenants.get(&tenant);
         let id = listed.map_or_else(|| Id::of(&tenant), |listed| listed.id);
-        Caller { id, is_known: is_named || listed.is_some(), tenant }
+        Caller { id, is_known: is_named || listed.is_some(), tenant, api_key: Id::NONE, has_only_gate_keys: false }
     }
 }
 

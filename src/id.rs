@@ -26,6 +26,11 @@ impl Id {
     pub fn of(name: &str) -> Id {
         Id(SipHasher24::new().hash(name.as_bytes()))
     }
+
+    /// Of this name and another after it.
+    pub fn with(self, name: &str) -> Id {
+        Id(SipHasher24::new_with_keys(self.0, 0).hash(name.as_bytes()))
+    }
 }
 
 impl fmt::Display for Id {

@@ -13,7 +13,7 @@ use crate::host::Host;
 
 /// Part of every key. Raise it with any change to the encoding of facts or of the ledger: builds with
 /// different formats then keep separate books, instead of misreading each other's.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 const PAGE_BYTES: usize = 1024;
 const RING_PAGES: u64 = 4096;
 /// Snapshots are spaced by their own size, which keeps their cost per fact constant, but at least this far.

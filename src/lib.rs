@@ -4,9 +4,11 @@
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod admission;
+mod affordable;
 mod allowance;
 mod audit;
 mod average;
+mod blame;
 mod books;
 mod cache;
 mod cell;
@@ -37,6 +39,7 @@ mod route;
 mod shell;
 mod stage;
 mod store;
+mod tariff;
 #[cfg(test)]
 mod testing;
 

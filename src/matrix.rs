@@ -32,12 +32,13 @@ impl Uses {
     }
 
     fn protocols(&self) -> impl Iterator<Item = Protocol> {
-        let api = self.api.map(|api| match api {
-            Api::Chat => Protocol::Chat,
-            Api::Responses => Protocol::Responses,
-            Api::Embeddings => Protocol::Embeddings,
-            Api::Messages => Protocol::Messages,
-            Api::Gemini | Api::GeminiEmbeddings => Protocol::Gemini,
+        let api = self.api.and_then(|api| match api {
+            Api::Chat => Some(Protocol::Chat),
+            Api::Responses => Some(Protocol::Responses),
+            Api::Embeddings => Some(Protocol::Embeddings),
+            Api::Messages => Some(Protocol::Messages),
+            Api::Gemini | Api::GeminiEmbeddings => Some(Protocol::Gemini),
+            Api::Completions | Api::Ollama | Api::Other => None,
         });
         let cloud = self.cloud.map(|cloud| if cloud == Cloud::Azure { Protocol::Azure } else { Protocol::Vertex });
         api.into_iter().chain(cloud)
@@ -65,6 +66,8 @@ pub enum Unfit {
     Sensitivity(String),
     ServerState,
     Protocol(Protocol),
+    /// Nothing says that it speaks an API which has no name in the policy.
+    OtherApi,
     Feature(Feature),
     Context {
         needed: u64,
@@ -84,7 +87,14 @@ impl fmt::Display for Unfit {
             Self::Protocol(protocol) => {
                 write!(out, "does not speak the protocol `{}`", word(serde_json::json!(protocol)))
             }
-            Self::Feature(feature) => write!(out, "does not support `{}`", word(serde_json::json!(feature))),
+            Self::OtherApi => write!(out, "is not known to serve this path"),
+            Self::Feature(feature) => {
+                write!(
+                    out,
+                    "does not support `{}`, which its `supports` does not list",
+                    word(serde_json::json!(feature))
+                )
+            }
             Self::Context { needed, context } => {
                 write!(out, "has a context of {context} tokens, and the request needs about {needed}")
             }
@@ -109,6 +119,7 @@ pub fn check(policy: &Policy, fallback: &Fallback, profile: &Profile, uses: &Use
         .then_some(Unfit::Workload)
         .or_else(|| untrusted(&policy.pools[model.pool], profile).cloned().map(Unfit::Sensitivity))
         .or(uses.needs.server_state.then_some(Unfit::ServerState))
+        .or(uses.api.filter(|api| api.is_general()).map(|_| Unfit::OtherApi))
         .or_else(|| uses.protocols().find(|protocol| !is_spoken(protocol)).map(Unfit::Protocol))
         .or_else(|| uses.features().find(|feature| !abilities.supports.contains(feature)).map(Unfit::Feature))
         .or_else(|| {

@@ -30,6 +30,31 @@ impl Money {
         self.0 as f64 / 1e12
     }
 
+    /// What `tokens` cost, if this is the price of a million.
+    pub fn times(self, tokens: u64) -> Money {
+        Money((self.0 / MILLION).saturating_mul(tokens.into()))
+    }
+
+    /// How many tokens `amount` buys at this price.
+    pub fn tokens_for(self, amount: Money) -> u64 {
+        amount.0.checked_div(self.0 / MILLION).and_then(|tokens| u64::try_from(tokens).ok()).unwrap_or(u64::MAX)
+    }
+
+    /// The factor counts to six decimals.
+    pub fn scaled(self, factor: f64) -> Money {
+        Money(self.0.saturating_mul((factor * 1e6).round() as u128) / MILLION)
+    }
+
+    /// One if `other` is nothing.
+    pub fn ratio_to(self, other: Money) -> f64 {
+        if other == Money::ZERO { 1.0 } else { self.0 as f64 / other.0 as f64 }
+    }
+
+    /// To whole millionths, so that a cost is never shown as less than it is.
+    pub fn rounded_up(self) -> Money {
+        Money(self.0.div_ceil(MILLION).saturating_mul(MILLION))
+    }
+
     /// Whole millionths, and the rest.
     pub fn split_micros(self) -> (u64, Money) {
         (u64::try_from(self.0 / MILLION).unwrap_or(u64::MAX), Money(self.0 % MILLION))
@@ -103,27 +128,12 @@ pub struct Price {
     pub output: Money,
 }
 
-fn times(per_million: Money, tokens: u64) -> Money {
-    Money((per_million.0 / MILLION).saturating_mul(tokens.into()))
-}
-
 impl Price {
     pub fn of(&self, usage: &Usage) -> Money {
-        times(self.input, usage.input)
-            + times(self.cache_read, usage.cache_read)
-            + times(self.cache_write, usage.cache_write)
-            + times(self.output, usage.output)
-    }
-
-    /// The most these tokens can cost, whatever the provider's cache does with the input.
-    pub fn at_worst(&self, input: u64, output: u64) -> Money {
-        times(self.input.max(self.cache_write).max(self.cache_read), input) + times(self.output, output)
-    }
-
-    /// How many output tokens `amount` buys.
-    pub fn output_for(&self, amount: Money) -> u64 {
-        let tokens = amount.0.checked_div(self.output.0 / MILLION);
-        tokens.and_then(|tokens| u64::try_from(tokens).ok()).unwrap_or(u64::MAX)
+        self.input.times(usage.input)
+            + self.cache_read.times(usage.cache_read)
+            + self.cache_write.times(usage.cache_write)
+            + self.output.times(usage.output)
     }
 }
 
@@ -147,8 +157,7 @@ mod tests {
         let price = Price { input: money(3.0), cache_read: money(0.3), cache_write: money(3.75), output: money(15.0) };
         let usage = Usage { input: 10, cache_read: 1000, cache_write: 100, output: 2 };
         assert_eq!(price.of(&usage).split_micros(), (30 + 300 + 375 + 30, Money::ZERO));
-        assert_eq!(price.at_worst(100, 2), money(0.000405));
-        assert_eq!(price.output_for(money(0.015)), 1000);
+        assert_eq!(price.output.tokens_for(money(0.015)), 1000);
     }
 
     #[test]

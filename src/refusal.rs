@@ -13,6 +13,7 @@ pub enum Reason {
     InvalidRequest,
     PolicyDenied,
     TooLarge,
+    WebsocketUnsupported,
     DuplicateInFlight,
     DuplicateRequest,
     QueueFull,
@@ -40,6 +41,8 @@ impl Reason {
             Self::InvalidRequest => ("invalid_request", 400, FINAL),
             Self::PolicyDenied => ("policy_denied", 403, FINAL),
             Self::TooLarge => ("too_large", 413, FINAL),
+            // Clients that try a WebSocket first take this status as the sign to use HTTP.
+            Self::WebsocketUnsupported => ("websocket_unsupported", 426, FINAL),
             Self::DuplicateInFlight => ("duplicate_in_flight", 409, RETRY),
             Self::DuplicateRequest => ("duplicate_request", 409, FINAL),
             Self::QueueFull => ("queue_full", 429, RETRY),
@@ -83,7 +86,7 @@ impl Reason {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
     pub reason: Reason,
-    /// The cause, and what the caller can do. It never quotes a prompt or a key.
+    /// The cause, and what the caller can do other than retry. It never quotes a prompt or a key.
     pub message: Cow<'static, str>,
     /// When a retry is likely to be admitted, if the reason is worth retrying.
     pub retry_in: Micros,
@@ -106,20 +109,26 @@ impl Refusal {
         Self::new(Reason::DeadlineExceeded, "Its deadline passed; allow more time, or ask for less.")
     }
 
-    pub fn over_rate() -> Self {
-        Self::new(Reason::RateLimited, "A rate limit allows no more for now; retry after the time given.")
-    }
-
     pub fn paused() -> Self {
-        Self::new(Reason::Paused, "Its class is paused while capacity is scarce; retry after the time given.")
+        Self::new(Reason::Paused, "Its class is paused while capacity is scarce.")
     }
 
     pub fn broken() -> Self {
-        Self::new(Reason::RouteUnavailable, "The connection to the provider failed; retry after the time given.")
+        Self::new(Reason::RouteUnavailable, "The connection to the provider failed.")
     }
 
     pub fn no_books() -> Self {
-        Self::new(Reason::StoreUnavailable, "The gate cannot read its shared state; retry, or tell the operator.")
+        Self::new(Reason::StoreUnavailable, "The gate cannot read its shared state; tell the operator.")
+    }
+
+    /// Adds a sentence.
+    pub fn and(self, sentence: impl std::fmt::Display) -> Self {
+        Self { message: format!("{} {sentence}", self.message).into(), ..self }
+    }
+
+    /// Adds what to do about a retry, if the reason is worth one. That is known only where the caller is told.
+    pub fn advising(self, advice: &str) -> Self {
+        if self.reason.is_worth_retrying() { self.and(advice) } else { self }
     }
 
     pub fn retry_in(self, retry_in: Micros) -> Self {

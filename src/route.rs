@@ -1,14 +1,16 @@
 //! Which models may serve a request, and which of them it goes to now.
 
+use crate::admission::Ledger;
 use crate::admission::fact::{Claim, Moment};
-use crate::admission::{Availability, Ledger};
-use crate::classify::Profile;
+use crate::classify::{Caller, Profile};
 use crate::clock::Micros;
-use crate::health::Stage;
+use crate::health::{Applicant, Availability, Source, Stage};
 use crate::id::Id;
 use crate::matrix::{self, Unfit, Uses};
 use crate::policy::{Fallback, Model, Policy, Pool};
 use crate::refusal::{Reason, Refusal};
+
+const FAILING: &str = "The provider is failing, and no other may take this request.";
 
 #[derive(Clone, Debug)]
 pub struct Route {
@@ -27,6 +29,20 @@ impl Route {
 
     pub fn pool<'a>(&self, policy: &'a Policy) -> &'a Pool {
         &policy.pools[self.model(policy).pool]
+    }
+
+    /// Whether the provider gets whatever key the caller sent, and so answers for the caller's own account.
+    pub fn has_callers_key(&self, policy: &Policy, caller: &Caller) -> bool {
+        let pool = self.pool(policy);
+        pool.credential.is_none() && !self.changes_pool && (pool.passes_gate_keys || !caller.has_only_gate_keys)
+    }
+
+    pub fn source(&self, policy: &Policy, caller: &Caller) -> Source {
+        Source {
+            key: if self.has_callers_key(policy, caller) { caller.api_key } else { Id::NONE },
+            model: Id::of(self.upstream_name(policy).unwrap_or(&self.name)),
+            tenant: caller.id,
+        }
     }
 
     /// The name to write into the request, if it differs from the caller's.
@@ -75,6 +91,10 @@ pub fn fallbacks<'a>(
     })
 }
 
+fn unfit_fallback(route: &Route, unfit: &Unfit) -> String {
+    format!("Its fallback `{}` {unfit}.", route.name)
+}
+
 /// Why another route would be better, from the mildest to the worst.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Drawback {
@@ -82,6 +102,8 @@ enum Drawback {
     /// It has failed this request so many times.
     Failed(usize),
     MustWait,
+    /// It fails many calls.
+    LastResort,
 }
 
 /// One request's choice among its routes.
@@ -89,6 +111,8 @@ pub struct Choice<'a> {
     pub policy: &'a Policy,
     pub ledger: &'a Ledger,
     pub now: Moment,
+    pub caller: &'a Caller,
+    pub arrived: Micros,
     pub profile: &'a Profile,
     pub primary: &'a Route,
     pub uses: Uses,
@@ -99,6 +123,8 @@ pub struct Choice<'a> {
     pub luck: f64,
     /// The pool of each attempt that has failed.
     pub failures: &'a [Id],
+    /// It can become a job, which is better than a pool that fails many calls.
+    pub may_defer: bool,
 }
 
 impl Choice<'_> {
@@ -127,13 +153,20 @@ impl Choice<'_> {
                 (best, Err(_)) => best,
             };
         }
-        best.map(|(_, drafted)| drafted).map_err(|refusal| match first_unfit {
+        let (drawback, (claim, noted)) = best.map_err(|refusal| match first_unfit {
             Some((route, unfit)) if !has_fit && refusal.reason == Reason::RouteUnavailable => {
-                let message = format!("{} Its fallback `{}` {unfit}.", refusal.message, route.name);
-                Refusal::new(Reason::FallbackUnsupported, message).retry_in(refusal.retry_in)
+                Refusal { reason: Reason::FallbackUnsupported, ..refusal }.and(unfit_fallback(&route, &unfit))
             }
             _ => refusal,
-        })
+        })?;
+        Ok((Claim { is_last_resort: drawback == Drawback::LastResort, ..claim }, noted))
+    }
+
+    /// A sentence that says why no fallback may take the request, if its class names one and none may.
+    pub fn why_no_fallback<T>(&self, draft: impl Fn(&Route) -> Result<T, Refusal>) -> Option<String> {
+        let objections = fallbacks(self.policy, self.profile, self.primary)
+            .map(|(fallback, route)| self.fit(fallback, &route, &draft).err().map(|it| unfit_fallback(&route, &it)));
+        objections.collect::<Option<Vec<_>>>()?.into_iter().next()
     }
 
     pub fn fit<T>(
@@ -163,7 +196,11 @@ impl Choice<'_> {
     /// An error if the route cannot be used in time.
     fn drawback(&self, route: &Route) -> Result<Option<Drawback>, Refusal> {
         let (pool, now) = (route.pool(self.policy).id, self.now.at);
-        let (reason, message, until) = match self.ledger.availability(pool, now) {
+        let applicant =
+            Applicant { source: route.source(self.policy, self.caller), arrived: self.arrived, luck: self.luck as f32 };
+        let (reason, message, until) = match self.ledger.availability(pool, applicant, now) {
+            Availability::LastResort if self.may_defer => (Reason::RouteUnavailable, FAILING, now),
+            Availability::LastResort => return Ok(Some(Drawback::LastResort)),
             Availability::Usable => {
                 let failures = self.failures.iter().filter(|failed| **failed == pool).count();
                 let is_slow =
@@ -171,19 +208,20 @@ impl Choice<'_> {
                 return Ok((failures > 0).then_some(Drawback::Failed(failures)).or(is_slow.then_some(Drawback::Slow)));
             }
             Availability::Resting { until } if until > self.start_by => {
-                (Reason::RateLimited, "The provider asked for a pause; retry after the time given.", until)
+                (Reason::RateLimited, "The provider asked for a pause.", until)
             }
             Availability::Rationed | Availability::Resting { .. } => return Ok(Some(Drawback::MustWait)),
+            Availability::Shut { until, is_quota_spent: true } if applicant.source.key != Id::NONE => (
+                Reason::RouteUnavailable,
+                "The provider says that the quota of this request's own API key is spent.",
+                until,
+            ),
             Availability::Shut { until, is_quota_spent: true } => (
                 Reason::RouteUnavailable,
                 "The provider's quota is spent, and no other may take this request; tell the operator.",
                 until,
             ),
-            Availability::Shut { until, .. } => (
-                Reason::RouteUnavailable,
-                "The provider is failing, and no other may take this request; retry after the time given.",
-                until,
-            ),
+            Availability::Shut { until, .. } => (Reason::RouteUnavailable, FAILING, until),
         };
         Err(Refusal::new(reason, message).retry_in(until - now))
     }

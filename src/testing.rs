@@ -14,6 +14,7 @@ pub const BREAKER: BreakerTerms = BreakerTerms {
     cooldown: 5 * SECOND,
     probes: 2,
     ramp: 20 * SECOND,
+    is_last_resort: false,
 };
 
 pub fn pool_terms(max_active: u32) -> PoolTerms {

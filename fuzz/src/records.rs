@@ -171,7 +171,7 @@ pub fn run(input: &[u8]) -> bool {
                 match action {
                     Action::Forward { .. } => _ = worker.reply(id, &ok(), ANSWER.as_bytes(), usize::MAX),
                     Action::Reply(reply) => told += &format!("{reply:?}"),
-                    Action::Flush(_) | Action::Reset => {}
+                    Action::Release(_) | Action::Flush(_) | Action::Reset => {}
                 }
                 worker.end(id);
             }

@@ -20,7 +20,7 @@ pub fn run(input: &[u8]) -> bool {
         match action {
             Action::Forward { body, .. } => check_sent(&request, &body.apply(request.body)),
             Action::Reply(reply) => assert!(serde_json::from_str::<Value>(&reply.body).is_ok(), "{}", reply.body),
-            Action::Flush(_) | Action::Reset => panic!("no reply has begun"),
+            Action::Release(_) | Action::Flush(_) | Action::Reset => panic!("no reply has begun"),
         }
     }
 

@@ -80,7 +80,7 @@ fn via_upstream() -> String {
 
 fn check_action(action: &Action) {
     match action {
-        Action::Forward { headers, .. } => check_headers(headers),
+        Action::Forward { headers, .. } | Action::Release(headers) => check_headers(headers),
         Action::Reply(Reply { headers, .. }) => check_headers(&HeaderEdit { set: headers.clone(), remove: Vec::new() }),
         Action::Flush(_) | Action::Reset => {}
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::demand::Demand;
 use super::fact::{Claim, Moment, Settlement, TicketId};
 use super::lease::Lease;
-use super::meter::Meters;
+use super::meter::{self, Meters};
 use super::purse::{Funds, Purse};
 use crate::clock::Micros;
 use crate::id::Id;
@@ -79,7 +79,8 @@ impl Account {
         let foremost = self.waiters.range(..(priority, ticket)).next().map(|(_, waiter)| waiter);
         let kept =
             foremost.filter(|(lane, _)| *lane != LaneId::of(claim)).map(|(_, demand)| *demand).unwrap_or_default();
-        let until = self.meters.ready_at(Demand::of(claim.tokens), |meter| kept.amount(meter.measure), now.at);
+        let until =
+            meter::ready_at(self.meters.iter(), Demand::of(claim.tokens), |meter| kept.amount(meter.measure), now.at);
         (until > now.at).then_some(Restraint::Rate { until })
     }
 
@@ -145,6 +146,15 @@ impl Accounts {
         let Some((_, limits)) = claim.account.as_deref() else { return };
         if self.get(claim).is_none_or(|account| account.limits != *limits) {
             self.edit(claim, now, |account| account.set_limits(*limits));
+        }
+    }
+
+    /// Closes an account that `prepare` has just opened.
+    pub fn discard(&mut self, claim: &Claim) {
+        if let Some(&(id, _)) = claim.account.as_deref()
+            && let Some(Account { forget_at: Some(at), .. }) = self.open.remove(&id)
+        {
+            self.idle.remove(&(at, id));
         }
     }
 

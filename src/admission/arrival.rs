@@ -1,6 +1,7 @@
 //! Decides whether a newcomer starts, waits or is refused.
 
-use super::fact::{Claim, Dismissal, Fact, Moment};
+use super::accounts::Restraint;
+use super::fact::{Claim, Dismissal, Fact, Moment, TicketId};
 use super::lanes::Bulk;
 use super::pool::Pool;
 use super::purse::Funds;
@@ -26,23 +27,33 @@ pub enum Verdict {
 impl Ledger {
     pub fn judge(&mut self, claim: &Claim, now: Moment) -> Verdict {
         // With the waiters served as far as they can be, a newcomer that fits jumps no one.
-        let mut plan = self.plan(now);
+        let mut plan = self.plan_beside(Some((claim.pool, claim.source())), now);
         if let Some(step) = plan.step.take() {
             return Verdict::After(step);
         }
         if let Some(Err(refusal)) = claim.key.as_ref().map(|key| self.keys.check(key, now.at)) {
             return Verdict::Refuse(refusal);
         }
+        // Only a fact may open an account for good, or refused tenants would fill this worker's table.
+        let is_new = self.accounts.get(claim).is_none();
         self.accounts.prepare(claim, now.at);
+        let verdict = self.verdict(claim, &plan, now);
+        if is_new {
+            self.accounts.discard(claim);
+        }
+        verdict
+    }
+
+    fn verdict(&self, claim: &Claim, plan: &Plan, now: Moment) -> Verdict {
         let Some((pool, queue)) = self.place_of(claim) else { return Verdict::Refuse(Refusal::no_books()) };
         let restraint = self.restraint(claim, queue, self.next_ticket, now);
         let funds = self.class_funds(queue, claim, now);
-        let first_output = queue.traffic.quickest_output(claim.streams, now.at);
+        let first_output = pool.first_outputs.quickest(claim, now.at);
         if now.at + first_output > claim.deadline {
             let message = format!("The first output takes about {}; allow more time.", readable(first_output));
             return Verdict::Refuse(Refusal::new(Reason::DeadlineUnreachable, message));
         }
-        if restraint.is_none() && funds == Funds::Available && self.has_room(pool, queue, claim, &plan, now.at) {
+        if restraint.is_none() && funds == Funds::Available && self.has_room(pool, queue, claim, plan, now.at) {
             return Verdict::Start;
         }
         if self
@@ -51,7 +62,7 @@ impl Ledger {
             .zip(self.limits_of(claim))
             .is_some_and(|(lease, limits)| lease.is_stranded(limits, claim.price, now))
         {
-            let message = "This gateway is cut off from the fleet's budgets; retry after the time given.";
+            let message = "This gateway is cut off from the fleet's budgets.";
             return Verdict::Refuse(Refusal::new(Reason::StoreUnavailable, message).retry_in(SECOND));
         }
 
@@ -60,7 +71,7 @@ impl Ledger {
         let may_wait = claim.start_by.saturating_sub(now.at);
         let may_queue = may_wait > 0 && queue.terms.max_queue > 0;
         if forecast.for_rates_at_best > may_wait || (!may_queue && forecast.for_rates > forecast.for_turn) {
-            return Verdict::Refuse(Refusal::over_rate().retry_in(forecast.wait()));
+            return Verdict::Refuse(forecast.limiter.refusal().retry_in(forecast.wait()));
         }
         let is_full = queue.waiting() >= queue.terms.max_queue;
         if forecast.for_pause > 0 && (forecast.for_pause > may_wait || !may_queue) {
@@ -78,26 +89,39 @@ impl Ledger {
         } else {
             (queue.waiting_bytes + u64::from(claim.bytes) > queue.terms.max_queued_bytes).then_some(Bulk::Bytes)
         };
-        match full_of.map(|bulk| queue.lanes.crowder(claim, bulk).filter(|_| !is_too_large)) {
-            Some(None) => refuse(Reason::QueueFull, "The queue for this class is full; retry after the time given."),
+        let is_another = |id: &TicketId| self.tickets.get(id).is_some_and(|it| it.claim.source() != claim.source());
+        let aside = || queue.newest_aside().filter(|id| is_another(id) && pool.withheld(claim, now.at).is_none());
+        match full_of.map(|bulk| queue.lanes.crowder(claim, bulk).or_else(aside).filter(|_| !is_too_large)) {
+            Some(None) => refuse(Reason::QueueFull, "The queue for this class is full."),
             _ if !may_queue => {
-                refuse(Reason::QueueTimeout, "No slot is free and it may not wait; retry after the time given.")
+                let cause = self.own_obstacle(claim, now).unwrap_or("No slot is free");
+                let refusal = Refusal::new(Reason::QueueTimeout, format!("{cause}, and it may not wait."));
+                Verdict::Refuse(refusal.retry_in(forecast.wait()))
             }
-            _ if is_late => {
-                refuse(Reason::DeadlineUnreachable, "It could not start in time; retry after the time given.")
-            }
+            _ if is_late => refuse(Reason::DeadlineUnreachable, "It could not start in time."),
             Some(Some(crowder)) => Verdict::After(Fact::Dismissed(crowder, Dismissal::Crowded)),
             None => Verdict::Wait,
+        }
+    }
+
+    /// What keeps the claim waiting, if that is a limit of its tenant or class and not of its pool.
+    pub fn own_obstacle(&self, claim: &Claim, now: Moment) -> Option<&'static str> {
+        let (_, queue) = self.place_of(claim)?;
+        match (self.restraint(claim, queue, self.next_ticket, now), self.class_funds(queue, claim, now)) {
+            (Some(Restraint::Budget(_)), _) => Some("The rest of its tenant's budget is held for running requests"),
+            (Some(Restraint::Slots), _) => Some("Its tenant has as many requests running as its `max_active` allows"),
+            (_, Funds::Held) => Some("The rest of its class's budget is held for running requests"),
+            _ => None,
         }
     }
 
     fn has_room(&self, pool: &Pool, queue: &Queue, claim: &Claim, plan: &Plan, now: Micros) -> bool {
         let is_next = queue.lanes.head().is_none() && !queue.lanes.has_waiters(claim.tenant);
         let is_held_back =
-            plan.savings.iter().any(|(id, saving)| *id == claim.pool && saving.holds_back(pool, queue, now));
+            plan.savings.iter().any(|(id, saving)| *id == claim.pool && saving.holds_back(pool, queue, claim, now));
         is_next
             && !is_held_back
-            && pool.health.rests_until(now).is_none()
+            && pool.health.rest(claim.applicant(), now).is_none()
             && self.shortage(pool, queue, claim, pool.is_owed(queue, claim, now), now).is_none()
     }
 }

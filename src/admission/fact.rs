@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::cap_rules::CapRule;
 use super::idempotency::{Key, KeyFate};
 use super::lease::Change;
 use super::overrides::Override;
 use super::scarcity::Impact;
 use crate::clock::Micros;
-use crate::health::{Outcome, Stage, Timed, Workpiece};
+use crate::health::pauses::Report;
+use crate::health::{Applicant, Outcome, Source, Stage, Timed, Workpiece};
 use crate::id::Id;
 use crate::money::Money;
 use crate::policy::terms::{ClassTerms, FleetTerms, PoolTerms, TenantLimits};
@@ -54,10 +56,10 @@ pub enum Fact {
     Started(TicketId),
     Dismissed(TicketId, Dismissal),
     Preempted(TicketId),
-    /// What the provider's response headers said.
+    /// What the provider has said of its limits.
     Advised {
         ticket: TicketId,
-        rest: Option<Micros>,
+        pause: Option<Report>,
         allowances: Vec<Allowance>,
     },
     /// A probe has streamed for long enough to pass.
@@ -70,8 +72,11 @@ pub enum Fact {
     Timed(TicketId, Timed),
     /// A pool has moved on its ladder.
     Staged(Id, Stage),
-    /// A class has spent one retry of its budget.
-    Retried(Id),
+    /// A tenant has spent one retry of its budget in a class.
+    Retried {
+        class: Id,
+        tenant: Id,
+    },
     /// A policy other than the latest has been loaded, at this time.
     Adopted(Id, Micros),
     Imposed(Box<Override>),
@@ -108,7 +113,15 @@ pub struct Claim {
     pub pool: Id,
     pub class: Id,
     pub tenant: Id,
+    /// The policy's entry, which may be a pattern, and the name itself.
     pub model: Id,
+    pub model_name: Id,
+    /// As in `Source`.
+    pub api_key: Id,
+    /// As in `Applicant`.
+    pub luck: f32,
+    /// It knows that the pool is failing, and has nowhere else to go.
+    pub is_last_resort: bool,
     pub weight: f32,
     /// The account to charge and its limits, if the tenant has any.
     pub account: Option<Box<(Id, TenantLimits)>>,
@@ -140,6 +153,10 @@ impl Claim {
             class,
             tenant: Id::NONE,
             model: Id::NONE,
+            model_name: Id::NONE,
+            api_key: Id::NONE,
+            luck: 1.0,
+            is_last_resort: false,
             weight: 1.0,
             account: None,
             rank: 0,
@@ -156,6 +173,15 @@ impl Claim {
             key: None,
         }
     }
+
+    pub fn source(&self) -> Source {
+        Source { key: self.api_key, model: self.model_name, tenant: self.tenant }
+    }
+
+    pub fn applicant(&self) -> Applicant {
+        Applicant { source: self.source(), arrived: self.arrived, luck: self.luck }
+    }
+
     /// `answer` is the tokens that had to be written before the caller got any.
     pub(super) fn workpiece(&self, answer: u32) -> Workpiece {
         let Claim { model, class, streams, is_open_ended, .. } = *self;
@@ -192,8 +218,11 @@ pub struct Settlement {
     pub cost: Money,
     /// Set if the provider counted the tokens: what the prompt's bytes had suggested, and the number of choices.
     pub lesson: Option<(u32, u32)>,
-    /// A delay that the provider asked for in the reply's body.
-    pub rest: Option<Micros>,
+    /// One that `Fact::Advised` has not brought already.
+    pub pause: Option<Report>,
+    /// It was given up with no output, and its worker has seen the pool answer no later request.
+    pub is_unanswered: bool,
+    pub cap_rule: Option<CapRule>,
     pub key: KeyFate,
 }
 
@@ -205,7 +234,9 @@ impl Settlement {
         output: 0,
         cost: Money::ZERO,
         lesson: None,
-        rest: None,
+        pause: None,
+        is_unanswered: false,
+        cap_rule: None,
         key: KeyFate::Free,
     };
 }

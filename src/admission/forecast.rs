@@ -10,6 +10,30 @@ use super::pool::Pool;
 use super::queue::Queue;
 use super::shares::Shortage;
 use crate::clock::Micros;
+use crate::refusal::{Reason, Refusal};
+
+/// Whose limit a wait for rates comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum Limiter {
+    Fleet,
+    Pool,
+    Tenant,
+    Provider,
+    RetryAfter,
+}
+
+impl Limiter {
+    pub fn refusal(self) -> Refusal {
+        let message = match self {
+            Self::Fleet => "This gateway's share of a rate in the policy is used up.",
+            Self::Pool => "The rate that the policy sets for this model's pool is used up.",
+            Self::Tenant => "The rate that the policy sets for this tenant is used up.",
+            Self::Provider => "The provider reports that its own rate limit is used up.",
+            Self::RetryAfter => "The provider asked for a pause.",
+        };
+        Refusal::new(Reason::RateLimited, message)
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Forecast {
@@ -21,6 +45,7 @@ pub struct Forecast {
     pub is_measured: bool,
     /// The wait for rate limits and for a resting pool.
     pub for_rates: Micros,
+    pub limiter: Limiter,
     /// The same if every request in flight gives back its output tokens.
     pub for_rates_at_best: Micros,
     /// The soonest that a pause of its class can end.
@@ -43,7 +68,7 @@ impl Ledger {
         let (now, priority, demand) = (moment.at, queue.terms.priority, Demand::of(claim.tokens));
         let usual_hold = pool.usual_hold(queue);
         let (own, others) =
-            queue.lanes.ahead_of(claim, |hold| pool.work(demand, hold.unwrap_or(usual_hold).max(1.0), now));
+            queue.lanes.ahead_of(claim, |hold| pool.work(claim, demand, hold.unwrap_or(usual_hold).max(1.0), now));
         let in_class = own + others;
         let above = || pool.queues.iter().filter(|it| it.terms.priority <= priority && it.class != queue.class);
         let waiting_above = f64::from(above().map(|other| other.lanes.contending()).sum::<u32>());
@@ -75,19 +100,31 @@ impl Ledger {
         let demand_above =
             |other: &Queue| demand_of(other, f64::from(other.lanes.contending()) * passing / waiting_above.max(1.0));
         let demand_ahead = above().map(demand_above).fold(demand_of(queue, in_class), Add::add);
+        let reported = pool.provider_limits.binding(claim.source(), demand, now);
+        let at_provider = reported.map(|meter| meter.turn_of(demand, demand_ahead, now)).max();
         let for_rates = |hopes| {
-            let at_pool = pool.meters.served_at(demand, demand_ahead, hopes, now);
             let at_tenant = account.map(|it| it.meters.served_at(demand, it.demand_ahead(priority), hopes, now));
-            at_pool.max(at_tenant.max(pool.health.rests_until(now)).unwrap_or(now)) - now
+            [
+                (Some(pool.meters.served_at(demand, demand_ahead, hopes, now)), Limiter::Pool),
+                (at_tenant, Limiter::Tenant),
+                (at_provider, Limiter::Provider),
+                (pool.health.rest(claim.applicant(), now).map(|(until, _)| until), Limiter::RetryAfter),
+            ]
+            .map(|(until, limiter)| (until.unwrap_or(now) - now, limiter))
         };
         let fleet = self.lease.as_ref().zip(self.limits_of(claim));
         let for_stock = fleet.map_or(0, |(lease, limits)| lease.rates_wait(limits, demand, demand_of(queue, own), now));
+        let longest = |first, waits: [(Micros, Limiter); 4]| {
+            waits.into_iter().fold((first, Limiter::Fleet), |most, wait| if wait.0 > most.0 { wait } else { most })
+        };
+        let (for_any_rate, limiter) = longest(for_stock, for_rates(false));
         Forecast {
+            limiter,
             ahead: (in_class + passing) as u32,
             for_turn: for_pool.max(for_tenant) as Micros,
             is_measured: is_measured && for_pool >= for_tenant,
-            for_rates: for_rates(false).max(for_stock),
-            for_rates_at_best: for_rates(true),
+            for_rates: for_any_rate,
+            for_rates_at_best: longest(0, for_rates(true)).0,
             for_pause: if shortage == Some(Shortage::Paused) { pool.pause_left(queue, now) } else { 0 },
         }
     }

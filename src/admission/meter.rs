@@ -41,7 +41,7 @@ impl Meter {
     }
 
     /// `known_end` is that of the window which earlier reports showed.
-    fn reported(allowance: &Allowance, known_end: Option<Micros>, as_of: Micros, now: Micros) -> Meter {
+    pub fn reported(allowance: &Allowance, known_end: Option<Micros>, as_of: Micros, now: Micros) -> Meter {
         let limit = allowance.limit.unwrap_or((2.0 * allowance.remaining).max(1.0));
         let debt = limit - allowance.remaining;
         let steady_refill = debt / limit * MINUTE as f64;
@@ -60,7 +60,21 @@ impl Meter {
         Meter { measure: allowance.measure, rate, debt, at: as_of, report: Some(report) }
     }
 
-    fn window_end(&self) -> Option<Micros> {
+    /// A provider's report is believed only for a while.
+    pub fn is_current(&self, now: Micros) -> bool {
+        self.report.is_none_or(|report| now < report.expires)
+    }
+
+    pub fn reported_as_of(&self) -> Micros {
+        self.report.map_or(0, |report| report.as_of)
+    }
+
+    /// When `demand` should start, behind `ahead`.
+    pub fn turn_of(&self, demand: Demand, ahead: Demand, now: Micros) -> Micros {
+        self.served_at(demand.amount(self.measure).min(self.rate.burst) + ahead.amount(self.measure), now)
+    }
+
+    pub fn window_end(&self) -> Option<Micros> {
         self.report?.window_end.filter(|end| *end > self.at)
     }
 
@@ -113,83 +127,63 @@ impl Meter {
     }
 }
 
-/// All the rate limits of one pool or tenant.
+/// When each of the meters has room for `demand`, beyond what `kept` says to leave in it.
+pub fn ready_at<'a>(
+    meters: impl Iterator<Item = &'a Meter>,
+    demand: Demand,
+    kept: impl Fn(&Meter) -> f64,
+    now: Micros,
+) -> Micros {
+    meters.map(|meter| meter.ready_at(demand.amount(meter.measure) + kept(meter), now)).fold(now, Micros::max)
+}
+
+/// The rates that the policy sets for one pool or tenant.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Meters {
     all: Vec<Meter>,
     /// The estimates of the requests in flight.
     in_flight: Demand,
-    /// Everything ever drawn. The difference between two readings is what a provider's report cannot include.
-    drawn: Demand,
 }
 
 impl Meters {
-    /// Sets the policy's rates, keeping what has been used.
+    /// Keeps what has been used.
     pub fn configure(&mut self, requests: Option<Rate>, tokens: Option<Rate>) {
         for (measure, rate) in [(Measure::Requests, requests), (Measure::Tokens, tokens)] {
-            let is_it = |meter: &Meter| meter.report.is_none() && meter.measure == measure;
-            match (self.all.iter_mut().find(|meter| is_it(meter)), rate) {
+            match (self.all.iter_mut().find(|meter| meter.measure == measure), rate) {
                 (Some(meter), Some(rate)) => meter.rate = rate,
-                (Some(_), None) => self.all.retain(|meter| !is_it(meter)),
+                (Some(_), None) => self.all.retain(|meter| meter.measure != measure),
                 (None, rate) => self.all.extend(rate.map(|rate| Meter::new(measure, rate))),
             }
         }
     }
 
-    /// Takes a provider's word, given in reply to a request that started at `as_of`, when `drawn` stood at `mark`.
-    pub fn advise(&mut self, allowance: &Allowance, as_of: Micros, mark: Demand, now: Micros) {
-        let is_it = |meter: &Meter| meter.report.is_some() && meter.measure == allowance.measure;
-        if self.all.iter().any(|meter| is_it(meter) && meter.report.is_some_and(|report| report.as_of > as_of)) {
-            return;
-        }
-        let known_end = self.all.iter().find(|meter| is_it(meter)).and_then(Meter::window_end);
-        self.all.retain(|meter| !is_it(meter));
-        let mut meter = Meter::reported(allowance, known_end, as_of, now);
-        meter.take((self.drawn - mark).amount(allowance.measure), as_of);
-        self.all.push(meter);
-    }
-
-    pub fn iter(&self, now: Micros) -> impl Iterator<Item = &Meter> {
-        self.all.iter().filter(move |meter| meter.report.is_none_or(|report| now < report.expires))
-    }
-
-    /// When every limit has room for `demand`, beyond what `kept` says to leave in each.
-    pub fn ready_at(&self, demand: Demand, kept: impl Fn(&Meter) -> f64, now: Micros) -> Micros {
-        let ready = |meter: &Meter| meter.ready_at(demand.amount(meter.measure) + kept(meter), now);
-        self.iter(now).map(ready).max().unwrap_or(now)
+    pub fn iter(&self) -> impl Iterator<Item = &Meter> {
+        self.all.iter()
     }
 
     /// When `demand` should start, behind `ahead`. With `hopes`, the requests in flight are taken to need no output.
     pub fn served_at(&self, demand: Demand, ahead: Demand, hopes: bool, now: Micros) -> Micros {
-        let served = |meter: &Meter| {
-            let refund = if hopes && meter.report.is_none() { self.in_flight.refundable() } else { Demand::default() };
-            let own = demand.amount(meter.measure).min(meter.rate.burst);
-            meter.served_at(own + (ahead - refund).amount(meter.measure), now)
-        };
-        self.iter(now).map(served).max().unwrap_or(now)
+        let refund = if hopes { self.in_flight.refundable() } else { Demand::default() };
+        self.iter().map(|meter| meter.turn_of(demand, ahead - refund, now)).fold(now, Micros::max)
     }
 
     pub fn full_at(&self, now: Micros) -> Micros {
-        self.iter(now).map(|meter| meter.served_at(meter.rate.burst, now)).max().unwrap_or(now)
+        self.iter().map(|meter| meter.served_at(meter.rate.burst, now)).fold(now, Micros::max)
     }
 
-    /// Returns the reading of `drawn`.
-    pub fn draw(&mut self, demand: Demand, now: Micros) -> Demand {
+    pub fn draw(&mut self, demand: Demand, now: Micros) {
         self.all.iter_mut().for_each(|meter| meter.take(demand.amount(meter.measure), now));
-        self.drawn = self.drawn + demand;
-        self.resume(demand)
+        self.resume(demand);
     }
 
     /// For a request whose demand was drawn before.
-    pub fn resume(&mut self, demand: Demand) -> Demand {
+    pub fn resume(&mut self, demand: Demand) {
         self.in_flight = self.in_flight + demand;
-        self.drawn
     }
 
-    /// Providers differ on refunds, so their buckets are corrected only by their next report.
     pub fn settle(&mut self, estimate: Demand, actual: Demand, now: Micros) {
         self.in_flight = self.in_flight - estimate;
-        for meter in self.all.iter_mut().filter(|meter| meter.report.is_none()) {
+        for meter in &mut self.all {
             meter.take((actual - estimate).amount(meter.measure), now);
         }
     }

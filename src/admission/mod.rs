@@ -5,8 +5,11 @@
 
 mod accounts;
 mod arrival;
+mod aside;
+pub mod cap_rules;
 mod demand;
 pub mod fact;
+mod first_outputs;
 mod forecast;
 mod habits;
 pub mod idempotency;
@@ -17,6 +20,7 @@ pub mod overrides;
 mod parking;
 mod pool;
 mod preemption;
+mod provider_limits;
 mod purse;
 mod queue;
 mod retry_budget;
@@ -46,9 +50,9 @@ use self::purse::Purse;
 use self::retry_budget::RetryBudget;
 use self::scarcity::Scarcity;
 pub use self::schedule::Plan;
-pub use self::view::{Availability, Standing};
+pub use self::view::{Funding, Standing};
 use crate::clock::Micros;
-use crate::health::Outcome;
+use crate::health::{Outcome, Source};
 use crate::id::Id;
 use crate::policy::terms::{ClassTerms, PoolTerms};
 
@@ -137,10 +141,14 @@ impl Ledger {
             Fact::Arrived { owner, claim, entry } => self.arrive(owner, claim, entry)?,
             Fact::Ended(ticket, settlement) => self.end(ticket, &settlement)?,
             Fact::Labelled(label, name) => _ = self.labels.entry(label).or_default().insert(name),
-            Fact::Advised { ticket, rest, allowances } => {
-                let (pool, run) = self.running(ticket)?;
-                pool.health.rest(rest.map_or(0, |rest| now.at + rest));
-                allowances.iter().for_each(|allowance| pool.meters.advise(allowance, run.since, run.mark, now.at));
+            Fact::Advised { ticket, pause, allowances } => {
+                let (pool, source, run) = self.running(ticket)?;
+                if let Some(report) = pause {
+                    pool.health.pauses.report(source, report, run.since, now.at);
+                }
+                for allowance in &allowances {
+                    pool.provider_limits.advise(source, allowance, run.since, run.mark, now.at);
+                }
             }
             Fact::Timed(ticket, timed) => {
                 let Ticket { claim, state: State::Running(run), .. } = self.tickets.get_mut(&ticket)? else {
@@ -151,20 +159,18 @@ impl Ledger {
                 run.is_timed = true;
             }
             Fact::Staged(pool, stage) => self.pools.get_mut(&pool)?.health.ladder.move_to(stage, now.at),
-            Fact::Retried(class) => self.retry_budgets.entry(class).or_default().add(-1.0, now.at),
+            Fact::Retried { class, tenant } => self.retry_budgets.entry(class).or_default().add(tenant, -1.0, now.at),
             Fact::Proved(ticket) => {
-                let (pool, run) = self.running(ticket)?;
-                if std::mem::take(&mut run.is_probe) {
-                    pool.health.pass_probe(&pool.terms, run.since, now.at);
-                }
+                let (pool, source, run) = self.running(ticket)?;
+                pool.health.pass_probe(&pool.terms, source, run.since, std::mem::take(&mut run.is_probe), now.at);
             }
         }
         None
     }
 
-    fn running(&mut self, ticket: TicketId) -> Option<(&mut Pool, &mut Run)> {
+    fn running(&mut self, ticket: TicketId) -> Option<(&mut Pool, Source, &mut Run)> {
         let Ticket { claim, state: State::Running(run), .. } = self.tickets.get_mut(&ticket)? else { return None };
-        Some((self.pools.get_mut(&claim.pool)?, run))
+        Some((self.pools.get_mut(&claim.pool)?, claim.source(), run))
     }
 
     fn configure(&mut self, loaded_at: Micros, pools: &[(Id, PoolTerms)], classes: &[(Id, ClassTerms)]) {
@@ -212,14 +218,16 @@ impl Ledger {
         self.members.get(&owner)?;
         self.accounts.prepare(&claim, now);
         if claim.earns_retries != 0.0 {
-            self.retry_budgets.entry(claim.class).or_default().add(claim.earns_retries.into(), now);
+            self.retry_budgets.entry(claim.class).or_default().add(claim.tenant, claim.earns_retries.into(), now);
         }
 
-        let queue = self.pools.get_mut(&claim.pool)?.queue_mut(claim.class)?;
+        let pool = self.pools.get_mut(&claim.pool)?;
+        let queue = pool.queue_mut(claim.class)?;
         queue.traffic.arrive(queue.active + queue.waiting() + 1, now);
         let state = if entry == Entry::Waits {
             let priority = queue.terms.priority;
             queue.add_waiter(&claim, id, now);
+            pool.aside.add_waiter(&claim);
             self.accounts.edit(&claim, now, |account| account.add_waiter(&claim, priority, id));
             self.unpark_account_of(&claim);
             self.ask_fleet(&claim);
@@ -266,7 +274,9 @@ impl Ledger {
         let Ticket { owner, claim, .. } = self.tickets.remove(&id)?;
         let (state, now) = (next_state(self, &claim)?, self.now.at);
         self.unpark_account_of(&claim);
-        self.pools.get_mut(&claim.pool)?.queue_mut(claim.class)?.remove_waiter(&claim, id, now);
+        let pool = self.pools.get_mut(&claim.pool)?;
+        pool.queue_mut(claim.class)?.remove_waiter(&claim, id, now);
+        pool.aside.remove_waiter(&claim);
         self.accounts.edit(&claim, now, |account| account.remove_waiter(priority, id));
         self.tickets.insert(id, Ticket { owner, claim, state });
         Some((owner, id))

@@ -2,15 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::aside::Aside;
+use super::cap_rules::CapRules;
 use super::demand::Demand;
 use super::fact::{Claim, Entry, Settlement, TicketId};
+use super::first_outputs::FirstOutputs;
 use super::lanes::Work;
 use super::lease::line::Cover;
 use super::meter::{Meter, Meters};
+use super::provider_limits::ProviderLimits;
 use super::queue::Queue;
 use crate::average::Average;
 use crate::clock::{Micros, SECOND};
-use crate::health::{Health, Outcome, Sample, Stage, Timed};
+use crate::health::{Applicant, Availability, Health, Outcome, Sample, Source, Stage, Timed};
 use crate::id::Id;
 use crate::policy::terms::{ClassTerms, PoolTerms};
 use crate::protocol::reply::limits::Measure;
@@ -25,7 +29,7 @@ const CREDIT_REQUESTS: f64 = 2.0;
 pub struct Run {
     pub since: Micros,
     work: Work,
-    /// The reading of the pool's meters at its start.
+    /// What had been drawn from the provider's limits at its start.
     pub mark: Demand,
     pub is_probe: bool,
     pub is_preempted: bool,
@@ -39,6 +43,10 @@ pub struct Pool {
     pub loaded_at: Micros,
     pub health: Health,
     pub meters: Meters,
+    pub provider_limits: ProviderLimits,
+    pub aside: Aside,
+    pub first_outputs: FirstOutputs,
+    pub cap_rules: CapRules,
     /// From the highest priority to the lowest.
     pub queues: Vec<Queue>,
     pub active: u32,
@@ -58,6 +66,10 @@ impl Pool {
             loaded_at: 0,
             health: Health::default(),
             meters: Meters::default(),
+            provider_limits: ProviderLimits::default(),
+            aside: Aside::default(),
+            first_outputs: FirstOutputs::default(),
+            cap_rules: CapRules::default(),
             queues: Vec::new(),
             active: 0,
             holds: Average::default(),
@@ -106,7 +118,10 @@ impl Pool {
 
     /// How many requests may be in flight here. In a fleet that can be none.
     pub fn slots(&self, now: Micros) -> u32 {
-        let limit = self.health.limit(&self.terms, now);
+        self.own_part(self.health.limit(&self.terms, now), now)
+    }
+
+    fn own_part(&self, limit: u32, now: Micros) -> u32 {
         let scaled = |share: u32| (u64::from(share) * u64::from(limit)).div_ceil(self.terms.max_active.into()) as u32;
         self.shared_slots(now).map_or(limit, scaled)
     }
@@ -116,8 +131,24 @@ impl Pool {
         self.slots(now).max(1)
     }
 
-    pub fn free_slots(&self, now: Micros) -> u32 {
-        if self.health.awaits_probes(&self.terms, now) { 0 } else { self.slots(now).saturating_sub(self.active) }
+    /// The probes and the ramp hold back only those whom the pool was failing.
+    pub fn free_slots(&self, source: Source, now: Micros) -> u32 {
+        let limit = match self.health.rationed(&self.terms, now).is_some_and(|scope| scope.covers(source)) {
+            true if self.health.awaits_probes(&self.terms, now) => 0,
+            true => self.health.ramped_limit(&self.terms, now),
+            false => self.health.full_limit(&self.terms, now),
+        };
+        self.own_part(limit, now).saturating_sub(self.active)
+    }
+
+    pub fn availability(&self, applicant: Applicant, now: Micros) -> Availability {
+        let is_ramp_full = self.active >= self.own_part(self.health.ramped_limit(&self.terms, now), now);
+        self.health.availability(&self.terms, applicant, is_ramp_full, now)
+    }
+
+    /// The policy's rates, and those of the provider that hold for this claim.
+    pub fn rates(&self, claim: &Claim, now: Micros) -> impl Iterator<Item = &Meter> {
+        self.meters.iter().chain(self.provider_limits.binding(claim.source(), Demand::of(claim.tokens), now))
     }
 
     pub fn usual_hold(&self, queue: &Queue) -> f64 {
@@ -125,13 +156,13 @@ impl Pool {
     }
 
     /// The work of a request on the pool's slots, and on its tightest rate limit.
-    pub fn work_by_kind(&self, demand: Demand, hold: f64, now: Micros) -> (Work, Work) {
-        let on_rates = self.meters.iter(now).map(|meter| meter.span(demand.amount(meter.measure)));
+    pub fn work_by_kind(&self, claim: &Claim, demand: Demand, hold: f64, now: Micros) -> (Work, Work) {
+        let on_rates = self.rates(claim, now).map(|meter| meter.span(demand.amount(meter.measure)));
         (hold / f64::from(self.limit(now)), on_rates.fold(0.0, f64::max))
     }
 
-    pub fn work(&self, demand: Demand, hold: f64, now: Micros) -> Work {
-        let (on_slots, on_rates) = self.work_by_kind(demand, hold, now);
+    pub fn work(&self, claim: &Claim, demand: Demand, hold: f64, now: Micros) -> Work {
+        let (on_slots, on_rates) = self.work_by_kind(claim, demand, hold, now);
         on_slots.max(on_rates)
     }
 
@@ -147,10 +178,12 @@ impl Pool {
     /// `entry` is `Waits` for a request that is leaving the queue.
     pub fn start(&mut self, claim: &Claim, ticket: TicketId, entry: Entry, now: Micros) -> Option<Run> {
         let (queue, demand) = (self.queue(claim.class)?, Demand::of(claim.tokens));
-        let work = self.work(demand, self.expected_hold(queue, claim), now);
+        let work = self.work(claim, demand, self.expected_hold(queue, claim), now);
         let bound = self.credit_bound(queue, work, now);
         let is_stoppable = queue.terms.preemptible && !queue.terms.is_observed && !self.is_owed(queue, claim, now);
         let queue = self.queue_mut(claim.class)?;
+        // Another worker may have started a waiter that this one had set aside.
+        queue.bring_back(claim, ticket);
         queue.active += 1;
         queue.lanes.start(claim, work);
         queue.traffic.start(demand, entry == Entry::Waits, now);
@@ -160,10 +193,14 @@ impl Pool {
         }
         self.health.ladder.note_start(&self.terms, self.active, now);
         self.active += 1;
-        let (mark, is_probe) = match entry {
-            Entry::Resumes => (self.meters.resume(demand), false),
-            Entry::Starts | Entry::Waits => (self.meters.draw(demand, now), self.health.start(&self.terms, now)),
+        let (drawn, is_probe) = if entry == Entry::Resumes {
+            self.meters.resume(demand);
+            (Demand::default(), false)
+        } else {
+            self.meters.draw(demand, now);
+            (demand, self.health.start(&self.terms, claim.source(), now))
         };
+        let mark = self.provider_limits.draw(claim.source(), drawn, now);
         Some(Run { since: now, work, mark, is_probe, is_preempted: false, is_timed: false })
     }
 
@@ -183,7 +220,7 @@ impl Pool {
     ) -> Option<()> {
         let (estimate, actual) = (Demand::of(claim.tokens), Demand::settled(claim.tokens, settlement));
         let held = now.saturating_sub(run.since);
-        let work = self.work(actual, held as f64, now);
+        let work = self.work(claim, actual, held as f64, now);
         let bound = self.credit_bound(self.queue(claim.class)?, work.max(run.work), now);
         // A refusal comes at once, and says nothing of how long real work takes.
         let did_work =
@@ -192,7 +229,7 @@ impl Pool {
         queue.active = queue.active.saturating_sub(1);
         queue.stoppable.remove(&(run.since, ticket));
         queue.lanes.end(claim, run.work, work, did_work.then_some(held), now);
-        queue.traffic.end(did_work.then_some(held), settlement.first_output, claim.streams, now);
+        queue.traffic.end(did_work.then_some(held), claim.tokens.output > 0, now);
         // Work that was thrown away is no part of the class's `min_share`.
         let kept = if settlement.outcome == Outcome::Preempted { 0.0 } else { work };
         queue.spend_credit(kept - run.work, bound, now);
@@ -206,7 +243,12 @@ impl Pool {
         if let Some((answer, timed)) = last_timing(claim, outcome, settlement.output, held).filter(|_| !run.is_timed) {
             self.health.time(&self.terms, &claim.workpiece(answer), timed, now);
         }
+        let is_overdue = settlement.is_unanswered && held >= self.first_outputs.overdue_after(claim);
+        if let Some(took) = settlement.first_output {
+            self.first_outputs.add(claim, took, now);
+        }
         let sample = Sample {
+            source: claim.source(),
             outcome,
             started: run.since,
             is_probe: run.is_probe,
@@ -217,8 +259,13 @@ impl Pool {
             }),
             has_waiters: self.has_waiters(),
         };
-        self.health.end(&self.terms, &sample, now);
-        self.health.rest(settlement.rest.map_or(0, |rest| now + rest));
+        self.health.end(&self.terms, &sample, is_overdue, now);
+        if let Some(report) = settlement.pause {
+            self.health.pauses.report(sample.source, report, run.since, now);
+        }
+        if let Some(shown) = settlement.cap_rule {
+            self.cap_rules.learn(sample.source, shown);
+        }
         Some(())
     }
 }

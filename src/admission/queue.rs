@@ -1,6 +1,6 @@
 //! One class at one pool: its waiters, its running requests and its share.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,9 @@ pub struct Queue {
     pub terms: ClassTerms,
     pub loaded_at: Micros,
     pub lanes: Lanes,
+    /// The waiters that are in no lane for now, and until when.
+    aside: BTreeMap<TicketId, Micros>,
+    aside_by_time: BTreeSet<(Micros, TicketId)>,
     pub traffic: Traffic,
     pub active: u32,
     pub waiting_bytes: u64,
@@ -42,6 +45,8 @@ impl Queue {
             terms,
             loaded_at,
             lanes: Lanes::default(),
+            aside: BTreeMap::new(),
+            aside_by_time: BTreeSet::new(),
             traffic: Traffic::default(),
             active: 0,
             waiting_bytes: 0,
@@ -55,7 +60,30 @@ impl Queue {
     }
 
     pub fn waiting(&self) -> u32 {
-        self.lanes.waiting()
+        self.lanes.waiting() + self.aside.len() as u32
+    }
+
+    pub fn set_aside(&mut self, claim: &Claim, ticket: TicketId, until: Micros) {
+        self.lanes.remove_waiter(claim, ticket);
+        self.aside.insert(ticket, until);
+        self.aside_by_time.insert((until, ticket));
+    }
+
+    /// The waiter that is due back first, and when.
+    pub fn first_aside(&self) -> Option<(Micros, TicketId)> {
+        self.aside_by_time.first().copied()
+    }
+
+    pub fn newest_aside(&self) -> Option<TicketId> {
+        self.aside.last_key_value().map(|(ticket, _)| *ticket)
+    }
+
+    /// Does nothing for a waiter that is in its lane.
+    pub fn bring_back(&mut self, claim: &Claim, ticket: TicketId) {
+        if let Some(until) = self.aside.remove(&ticket) {
+            self.aside_by_time.remove(&(until, ticket));
+            self.lanes.add_waiter(claim, ticket);
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -92,6 +120,7 @@ impl Queue {
 
     pub fn remove_waiter(&mut self, claim: &Claim, ticket: TicketId, now: Micros) {
         self.advance(now);
+        self.bring_back(claim, ticket);
         self.lanes.remove_waiter(claim, ticket);
         self.by_expiry.remove(&(claim.start_by, ticket));
         self.by_arrival.remove(&(claim.arrived, ticket));

@@ -1,42 +1,64 @@
-//! The retries that a class may still make. First tries earn them, so they cannot multiply its load.
+//! The retries that each tenant may still make in a class. First tries earn them, so they cannot multiply its load.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use crate::average::fading;
-use crate::clock::{Micros, SECOND};
+use crate::clock::{MINUTE, Micros, SECOND};
+use crate::id::Id;
 
 /// What was earned fades over this span, or a quiet hour would pay for a storm.
 const MEMORY: Micros = 10 * SECOND;
-/// So that a class with little traffic can retry at all: this many at once, and one more after each span.
+/// So that a tenant with little traffic can retry at all: this many at once, and one more after each span.
 const FLOOR: f64 = 5.0;
 const FLOOR_REFILL: Micros = 10 * SECOND;
+/// All tenants together have this many floors, or each new name would bring more retries.
+const SHARED_FLOORS: f64 = 4.0;
+const MAX_TENANTS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct RetryBudget {
-    earned: f64,
-    floor_used: f64,
+struct Balance {
+    /// Below zero, it is what has been used of the floor.
+    retries: f64,
     at: Micros,
 }
 
-impl RetryBudget {
-    fn advanced(self, now: Micros) -> RetryBudget {
+impl Balance {
+    fn get(self, floors: f64, now: Micros) -> f64 {
         let elapsed = now.saturating_sub(self.at);
-        RetryBudget {
-            earned: self.earned * fading(elapsed, MEMORY),
-            floor_used: (self.floor_used - elapsed as f64 / FLOOR_REFILL as f64).max(0.0),
-            at: now,
+        match self.retries {
+            earned @ 0.0.. => earned * fading(elapsed, MEMORY),
+            owed => (owed + floors * elapsed as f64 / FLOOR_REFILL as f64).min(0.0),
         }
     }
 
-    pub fn has_one(&self, now: Micros) -> bool {
-        let RetryBudget { earned, floor_used, .. } = self.advanced(now);
-        earned + FLOOR - floor_used >= 1.0
+    fn add(&mut self, retries: f64, floors: f64, now: Micros) {
+        *self = Balance { retries: (self.get(floors, now) + retries).max(-floors * FLOOR), at: now };
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct RetryBudget {
+    class: Balance,
+    tenants: BTreeMap<Id, Balance>,
+}
+
+impl RetryBudget {
+    /// What a tenant has earned is its own, whatever the others have used.
+    pub fn has_one(&self, tenant: Id, now: Micros) -> bool {
+        let own = self.tenants.get(&tenant).map_or(0.0, |own| own.get(1.0, now));
+        own >= 1.0 || own + FLOOR >= 1.0 && self.class.get(SHARED_FLOORS, now) + SHARED_FLOORS * FLOOR >= 1.0
     }
 
-    /// The floor is drawn on last, and paid back first.
-    pub fn add(&mut self, retries: f64, now: Micros) {
-        let RetryBudget { earned, floor_used, at } = self.advanced(now);
-        let balance = earned - floor_used + retries;
-        *self = RetryBudget { earned: balance.max(0.0), floor_used: (-balance).max(0.0), at };
+    pub fn add(&mut self, tenant: Id, retries: f64, now: Micros) {
+        if self.tenants.len() >= MAX_TENANTS {
+            self.tenants.retain(|_, it| now < it.at + MINUTE && it.retries.abs() >= 1.0);
+            while self.tenants.len() > MAX_TENANTS / 2 {
+                self.tenants.pop_last();
+            }
+        }
+        self.class.add(retries, SHARED_FLOORS, now);
+        self.tenants.entry(tenant).or_default().add(retries, 1.0, now);
     }
 }

@@ -2,16 +2,18 @@
 
 use super::Ledger;
 use super::accounts::{LaneId, Restraint};
+use super::aside::LONGEST_ASIDE;
 use super::demand::Demand;
 use super::fact::{Claim, Dismissal, Fact, Moment, TicketId};
 use super::lease::resource;
+use super::meter;
 use super::pool::Pool;
 use super::preemption::Rescue;
 use super::purse::Funds;
 use super::queue::Queue;
 use super::shares::Shortage;
 use crate::clock::{MINUTE, Micros};
-use crate::health::Phase;
+use crate::health::{Availability, Scope, Source};
 use crate::id::Id;
 use crate::policy::control::Payer;
 
@@ -29,6 +31,17 @@ pub struct Plan {
     pub(super) savings: Vec<(Id, Saving)>,
 }
 
+/// What one pool needs next.
+enum Move {
+    Write(Fact),
+    /// With the scope whose rates are saved up meanwhile, if that is what it waits for.
+    SetAside {
+        ticket: TicketId,
+        until: Micros,
+        saving: Option<Scope>,
+    },
+}
+
 /// While a bucket fills for one request, smaller ones behind it may not drain it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Saving {
@@ -37,8 +50,8 @@ pub(super) struct Saving {
 }
 
 impl Saving {
-    pub(super) fn holds_back(&self, pool: &Pool, queue: &Queue, now: Micros) -> bool {
-        queue.terms.priority >= self.priority || (self.is_owed && !pool.is_within_reserve(queue, now))
+    pub(super) fn holds_back(&self, pool: &Pool, queue: &Queue, claim: &Claim, now: Micros) -> bool {
+        queue.terms.priority >= self.priority || (self.is_owed && !pool.is_within_reserve(queue, claim, now))
     }
 }
 
@@ -57,26 +70,65 @@ struct Head<'a> {
 }
 
 impl Ledger {
-    /// It changes only which lanes are parked, which every worker works out for itself.
+    /// It changes only who is parked or set aside, which every worker works out for itself.
     pub fn plan(&mut self, now: Moment) -> Plan {
-        let mut plan = Plan::default();
+        self.plan_beside(None, now)
+    }
+
+    /// Also clears the way for a `newcomer` to this pool.
+    pub(super) fn plan_beside(&mut self, newcomer: Option<(Id, Source)>, now: Moment) -> Plan {
         if !self.pools.values().any(Pool::has_waiters) {
-            return plan;
+            return Plan::default();
         }
         while let Some((_, account)) = self.parking.first_due().filter(|(due, _)| *due <= now.at) {
             self.unpark(account);
         }
-        plan.step = self.find_heads(now);
-        if plan.step.is_none() {
+        self.bring_back(now.at);
+        let mut plan = loop {
+            let mut plan = Plan { step: self.find_heads(now), ..Plan::default() };
+            if plan.step.is_some() {
+                break plan;
+            }
             // A tenant's last free slot or token goes to its most urgent waiter, whatever the pool.
             let busy = self.pools.iter().filter(|(_, pool)| pool.has_waiters());
-            let steps = busy.filter_map(|(id, pool)| self.plan_pool(*id, pool, &mut plan, now));
-            plan.step = steps.min_by_key(|(urgency, _)| *urgency).map(|(_, step)| step);
-        }
-        if let Some((due, _)) = self.parking.first_due() {
-            plan.look_at(due);
-        }
+            let newcomer_at = |id: Id| newcomer.filter(|(pool, _)| *pool == id).map(|(_, source)| source);
+            let moves = busy.filter_map(|(id, pool)| self.plan_pool(*id, pool, newcomer_at(*id), &mut plan, now));
+            match moves.min_by_key(|(urgency, _)| *urgency).map(|(_, next)| next) {
+                Some(Move::SetAside { ticket, until, saving }) => _ = self.set_aside(ticket, until, saving, now.at),
+                Some(Move::Write(step)) => break Plan { step: Some(step), ..plan },
+                None => break plan,
+            }
+        };
+        let aside = self.pools.values().flat_map(|pool| &pool.queues).filter_map(Queue::first_aside);
+        aside.map(|(due, _)| due).chain(self.parking.first_due().map(|(due, _)| due)).for_each(|due| plan.look_at(due));
         plan
+    }
+
+    fn set_aside(&mut self, ticket: TicketId, until: Micros, saving: Option<Scope>, now: Micros) -> Option<()> {
+        let (claim, until) = (&self.tickets.get(&ticket)?.claim, until.min(now + LONGEST_ASIDE));
+        let pool = self.pools.get_mut(&claim.pool)?;
+        let queue = pool.queue_mut(claim.class)?;
+        queue.set_aside(claim, ticket, until);
+        let priority = queue.terms.priority;
+        pool.aside.save(saving?, priority, until, now);
+        Some(())
+    }
+
+    fn bring_back(&mut self, now: Micros) {
+        for pool in self.pools.values_mut() {
+            let mut has_due = false;
+            for queue in &mut pool.queues {
+                while let Some((_, ticket)) = queue.first_aside().filter(|(due, _)| *due <= now)
+                    && let Some(waiter) = self.tickets.get(&ticket)
+                {
+                    queue.bring_back(&waiter.claim, ticket);
+                    has_due = true;
+                }
+            }
+            if has_due {
+                pool.aside.forget_savings(now);
+            }
+        }
     }
 
     /// Parks lanes until each class's head is one that its tenant lets start. Stops at a waiter that must go.
@@ -84,14 +136,13 @@ impl Ledger {
         let floor_at = self.lease.as_ref().map(|lease| lease.cover.rises_at).filter(|at| *at > now.at);
         let recheck_at = floor_at.into_iter().fold(now.at + RECHECK, Micros::min);
         for pool in self.pools.values_mut() {
-            let shut_until = match pool.health.phase(&pool.terms, now.at) {
-                Phase::Open { .. } => Micros::MAX,
-                _ => pool.health.rests_until(now.at).unwrap_or(0),
-            };
+            let mut soonest = pool.queues.iter().filter_map(|queue| queue.by_expiry.first()).map(|(_, ticket)| *ticket);
+            let is_stranded =
+                |id: &TicketId| self.tickets.get(id).is_some_and(|it| must_choose_again(pool, &it.claim, now.at));
+            if let Some(ticket) = soonest.find(is_stranded) {
+                return Some(Fact::Dismissed(ticket, Dismissal::Replan));
+            }
             for queue in &mut pool.queues {
-                if let Some((_, ticket)) = queue.by_expiry.first().filter(|(start_by, _)| *start_by < shut_until) {
-                    return Some(Fact::Dismissed(*ticket, Dismissal::Replan));
-                }
                 while let Some((ticket, waiter)) = queue.lanes.head().and_then(|id| self.tickets.get_key_value(&id)) {
                     let claim = &*waiter.claim;
                     if claim.start_by < now.at {
@@ -128,7 +179,8 @@ impl Ledger {
         let mut heads: Vec<_> = pool.queues.iter().filter_map(head).collect();
         heads.sort_by_key(|head| (head.queue.terms.priority, head.ticket));
         if let Some(owed) = heads.iter().position(|head| head.is_owed) {
-            let passed = heads.iter().position(|head| !pool.is_within_reserve(head.queue, now)).unwrap_or(owed);
+            let passed =
+                heads.iter().position(|head| !pool.is_within_reserve(head.queue, head.claim, now)).unwrap_or(owed);
             if let Some(overtaken) = heads.get_mut(passed..=owed).filter(|heads| !heads.is_empty()) {
                 overtaken.rotate_right(1);
             }
@@ -136,15 +188,34 @@ impl Ledger {
         heads
     }
 
-    fn plan_pool(&self, id: Id, pool: &Pool, plan: &mut Plan, now: Moment) -> Option<((u32, TicketId), Fact)> {
-        if let Some(until) = pool.health.rests_until(now.at) {
-            plan.look_at(until);
-            return None;
-        }
+    fn plan_pool(
+        &self,
+        id: Id,
+        pool: &Pool,
+        newcomer: Option<Source>,
+        plan: &mut Plan,
+        now: Moment,
+    ) -> Option<((u32, TicketId), Move)> {
         let mut lacks_slot = None;
+        let blocks_others = |(_, scope): &(Micros, Scope)| pool.aside.has_others(*scope, newcomer);
         for Head { queue, ticket, claim, is_owed } in self.heads(pool, now.at) {
             let priority = queue.terms.priority;
-            let step = |fact| Some(((priority, ticket), fact));
+            let step = |fact| Some(((priority, ticket), Move::Write(fact)));
+            let set_aside = |until, saving| Some(((priority, ticket), Move::SetAside { ticket, until, saving }));
+            if must_choose_again(pool, claim, now.at) {
+                return step(Fact::Dismissed(ticket, Dismissal::Replan));
+            }
+            // A newcomer may be the one to test a pause that holds back all who came before it.
+            let rest = pool.health.rest(claim.applicant(), now.at);
+            let is_tested = rest.is_some_and(|(_, scope)| pool.health.pauses.is_doubted(scope, now.at));
+            match (pool.withheld(claim, now.at).filter(|held| is_tested || blocks_others(held)), rest) {
+                (Some((until, _)), _) => return set_aside(until, None),
+                (None, Some((until, _))) => {
+                    plan.look_at(until);
+                    return None;
+                }
+                (None, None) => {}
+            }
             match self.class_funds(queue, claim, now) {
                 Funds::Available => {}
                 Funds::Held => continue,
@@ -159,6 +230,11 @@ impl Ledger {
                 }
                 None => return step(Fact::Started(ticket)),
                 Some(Shortage::Rate { until }) => {
+                    if let Some((until, scope)) =
+                        pool.short_at_provider(queue, claim, is_owed, now.at).filter(blocks_others)
+                    {
+                        return set_aside(until, Some(scope));
+                    }
                     plan.look_at(until);
                     plan.savings.push((id, Saving { priority, is_owed }));
                     return None;
@@ -166,7 +242,8 @@ impl Ledger {
                 Some(Shortage::Paused) => continue,
                 Some(Shortage::Slots) => lacks_slot = Some(priority),
             }
-            let lacks_only_a_slot = || pool.meters.ready_at(Demand::of(claim.tokens), |_| 0.0, now.at) <= now.at;
+            let lacks_only_a_slot =
+                || meter::ready_at(pool.rates(claim, now.at), Demand::of(claim.tokens), |_| 0.0, now.at) <= now.at;
             match pool.rescue(queue, now.at).filter(|_| lacks_only_a_slot()) {
                 Some(Rescue::Stop(victim)) => return step(Fact::Preempted(victim)),
                 Some(Rescue::NotBefore(time)) => plan.look_at(time),
@@ -206,11 +283,21 @@ impl Ledger {
     }
 }
 
+/// Whether the pool has changed so that the waiter could not start there in time, or might do better elsewhere.
+fn must_choose_again(pool: &Pool, claim: &Claim, now: Micros) -> bool {
+    match pool.availability(claim.applicant(), now) {
+        Availability::Usable | Availability::Rationed => false,
+        Availability::LastResort => !claim.is_last_resort,
+        Availability::Resting { until } => claim.start_by < until,
+        Availability::Shut { .. } => true,
+    }
+}
+
 /// Under a standing queue the first in line is the nearest to its deadline. Serving it would fill every
 /// slot with work that is then cut, so it gives way if it is unlikely to finish.
 fn is_hopeless(pool: &Pool, queue: &Queue, claim: &Claim, now: Micros) -> bool {
     let left = claim.deadline.saturating_sub(now) as f64;
-    queue.waiting() > pool.free_slots(now)
+    queue.waiting() > pool.free_slots(claim.source(), now)
         && left < STILL_FRESH * claim.deadline.saturating_sub(claim.arrived) as f64
-        && queue.traffic.holds.trusted(now).is_some_and(|holds| left < holds.high())
+        && queue.traffic.holds_of(claim.tokens.output > 0).trusted(now).is_some_and(|holds| left < holds.high())
 }

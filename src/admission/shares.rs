@@ -2,11 +2,13 @@
 
 use super::demand::Demand;
 use super::fact::Claim;
-use super::meter::Meter;
+use super::meter::{self, Meter};
 use super::pool::Pool;
 use super::queue::Queue;
 use super::traffic::DRAW_SPAN;
-use crate::clock::{Micros, SECOND};
+use crate::clock::{MILLISECOND, Micros, SECOND};
+use crate::health::{Scope, Source};
+use crate::id::Id;
 
 /// A wait is harmless if it is within both this part of the class's `max_wait` and this part of its own running time.
 const HARMLESS_WAIT: (f64, f64) = (0.1, 0.25);
@@ -18,6 +20,8 @@ const SMALL_BURST: f64 = 4.0;
 /// Keeps a share such as 10% of 30 from rounding up to 4.
 const ROUNDING: f64 = 1e-9;
 const ESCALATION_GUESS: Micros = 30 * SECOND;
+/// How often a waiter that is set aside for the probes or the ramp looks for a slot.
+const RATION_REVIEW: Micros = 100 * MILLISECOND;
 
 /// What keeps a request from starting at its pool.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,14 +40,53 @@ impl Pool {
         if self.is_paused(queue, now) {
             return Some(Shortage::Paused);
         }
-        let free = self.free_slots(now);
+        let free = self.free_slots(claim.source(), now);
         if free == 0 || !is_owed && free <= self.slots_kept_from(queue, now) {
             return Some(Shortage::Slots);
         }
-        let demand = Demand::of(claim.tokens);
-        let kept = |meter: &Meter| if is_owed { 0.0 } else { self.rate_kept_from(queue, meter, now) };
-        let until = self.meters.ready_at(demand, kept, now);
+        let until = self.ready_at(self.meters.iter(), queue, claim, is_owed, now);
+        let until = until.max(self.short_at_provider(queue, claim, is_owed, now).map_or(now, |(until, _)| until));
         (until > now).then_some(Shortage::Rate { until })
+    }
+
+    fn ready_at<'a>(
+        &self,
+        meters: impl Iterator<Item = &'a Meter>,
+        queue: &Queue,
+        claim: &Claim,
+        is_owed: bool,
+        now: Micros,
+    ) -> Micros {
+        let kept = |meter: &Meter| if is_owed { 0.0 } else { self.rate_kept_from(queue, meter, now) };
+        meter::ready_at(meters, Demand::of(claim.tokens), kept, now)
+    }
+
+    /// Until when the provider's limits lack room for the claim, and for whom else.
+    pub fn short_at_provider(
+        &self,
+        queue: &Queue,
+        claim: &Claim,
+        is_owed: bool,
+        now: Micros,
+    ) -> Option<(Micros, Scope)> {
+        let (source, demand) = (claim.source(), Demand::of(claim.tokens));
+        let ready_at =
+            |source| self.ready_at(self.provider_limits.binding(source, demand, now), queue, claim, is_owed, now);
+        match ready_at(source) {
+            until if until <= now => self.aside.saved_until(source, queue.terms.priority, now).filter(|_| !is_owed),
+            until => match ready_at(Source { tenant: Id::OVERFLOW, ..source }).min(until) {
+                for_all if for_all > now => Some((for_all, source.with_other_tenants())),
+                _ => Some((until, source.alone())),
+            },
+        }
+    }
+
+    /// Until when a pause or the breaker keeps the claim waiting, and whom else.
+    pub fn withheld(&self, claim: &Claim, now: Micros) -> Option<(Micros, Scope)> {
+        self.health.rest(claim.applicant(), now).or_else(|| {
+            let scope = self.health.rationed(&self.terms, now).filter(|scope| scope.covers(claim.source()))?;
+            (self.free_slots(claim.source(), now) == 0).then_some((now + RATION_REVIEW, scope))
+        })
     }
 
     fn is_paused(&self, queue: &Queue, now: Micros) -> bool {
@@ -116,10 +159,10 @@ impl Pool {
     }
 
     /// Whether the class would still be within its reserve, of slots and of every rate, with one more request.
-    pub fn is_within_reserve(&self, queue: &Queue, now: Micros) -> bool {
+    pub fn is_within_reserve(&self, queue: &Queue, claim: &Claim, now: Micros) -> bool {
         let (reserve, drawn) = (queue.terms.reserve, queue.traffic.drawn(now));
         f64::from(queue.active + 1) <= reserve * f64::from(self.limit(now)) + ROUNDING
-            && self.meters.iter(now).all(|meter| drawn.amount(meter.measure) < reserve * meter.refill(DRAW_SPAN))
+            && self.rates(claim, now).all(|meter| drawn.amount(meter.measure) < reserve * meter.refill(DRAW_SPAN))
     }
 
     /// The slots that the class's `min_share` comes to.
@@ -133,7 +176,8 @@ impl Pool {
         if active >= share - ROUNDING {
             return false;
         }
-        let (on_slots, on_rates) = self.work_by_kind(Demand::of(claim.tokens), self.expected_hold(queue, claim), now);
+        let (on_slots, on_rates) =
+            self.work_by_kind(claim, Demand::of(claim.tokens), self.expected_hold(queue, claim), now);
         if on_rates > on_slots {
             return queue.credit(now) >= on_rates;
         }

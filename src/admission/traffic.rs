@@ -25,8 +25,8 @@ const DRAIN_PRIOR: f64 = 2.0;
 pub struct Traffic {
     /// How long its requests keep their slots.
     pub holds: Average,
-    /// The time to first output: for plain replies, and for streams.
-    first_outputs: [Average; 2],
+    /// The same for those that write nothing, such as embeddings, and for those that do.
+    holds_by_kind: [Average; 2],
     /// The most requests that it has had at once lately, as of its last arrival. A mean would hide its bursts.
     peak: f64,
     gaps: Average,
@@ -79,21 +79,16 @@ impl Traffic {
         }
     }
 
-    pub fn end(&mut self, held: Option<Micros>, first_output: Option<Micros>, streams: bool, now: Micros) {
+    pub fn end(&mut self, held: Option<Micros>, writes: bool, now: Micros) {
         self.last_end = now;
         if let Some(held) = held {
             self.holds.add(held as f64, now);
-        }
-        let [plain, streamed] = &mut self.first_outputs;
-        if let Some(took) = first_output {
-            if streams { streamed } else { plain }.add(took as f64, now);
+            self.holds_by_kind[usize::from(writes)].add(held as f64, now);
         }
     }
 
-    /// Hardly any first output comes sooner than this. Zero with few samples.
-    pub fn quickest_output(&self, streams: bool, now: Micros) -> Micros {
-        let [plain, streamed] = &self.first_outputs;
-        if streams { streamed } else { plain }.trusted(now).map_or(0, |times| times.low() as Micros)
+    pub fn holds_of(&self, writes: bool) -> &Average {
+        &self.holds_by_kind[usize::from(writes)]
     }
 
     /// What it has drawn from rate limits over about the last `DRAW_SPAN`.

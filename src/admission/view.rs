@@ -1,5 +1,6 @@
 //! What the rest of the filter may ask of the ledger.
 
+use super::cap_rules::CapRule;
 use super::fact::{Claim, Dismissal, Label, MemberId, Moment, TicketId};
 use super::forecast::Forecast;
 use super::habits::Habits;
@@ -7,12 +8,13 @@ use super::idempotency::Key;
 use super::lease::Lease;
 use super::overrides::Overrides;
 use super::pool::Pool;
-use super::purse::Purse;
+use super::purse::{self, Purse};
 use super::queue::Queue;
 use super::scarcity::Scarcity;
 use super::{Ledger, Member, State};
 use crate::clock::Micros;
-use crate::health::{Phase, Stage};
+use crate::health::pauses::Pauses;
+use crate::health::{Applicant, Availability, Phase, Stage};
 use crate::id::Id;
 use crate::money::Money;
 use crate::policy::control::Payer;
@@ -28,19 +30,16 @@ pub enum Standing {
     Dismissed(Dismissal),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Availability {
-    Usable,
-    /// It is recovering, and has all the requests that it may have for now.
-    Rationed,
-    /// The provider asked for a pause.
-    Resting {
-        until: Micros,
-    },
-    Shut {
-        until: Micros,
-        is_quota_spent: bool,
-    },
+/// How one budget stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Funding {
+    pub payer: Payer,
+    pub amount: Money,
+    pub unspent: Money,
+    /// The part of `unspent` that running requests hold.
+    pub held: Money,
+    /// The hour since 1970 at which it is renewed.
+    pub turns_at: u32,
 }
 
 impl Ledger {
@@ -98,7 +97,11 @@ impl Ledger {
     }
 
     pub fn quickest_output(&self, claim: &Claim, now: Micros) -> Micros {
-        self.place_of(claim).map_or(0, |(_, queue)| queue.traffic.quickest_output(claim.streams, now))
+        self.pools.get(&claim.pool).map_or(0, |pool| pool.first_outputs.quickest(claim, now))
+    }
+
+    pub fn cap_rule(&self, claim: &Claim) -> CapRule {
+        self.pools.get(&claim.pool).map(|pool| pool.cap_rules.get(claim.source())).unwrap_or_default()
     }
 
     pub fn phase(&self, pool: Id, now: Micros) -> Phase {
@@ -134,8 +137,8 @@ impl Ledger {
         pool.health.patience(&pool.terms, &claim.workpiece(0))
     }
 
-    pub fn has_retry_left(&self, class: Id, now: Micros) -> bool {
-        self.retry_budgets.get(&class).is_none_or(|budget| budget.has_one(now))
+    pub fn has_retry_left(&self, class: Id, tenant: Id, now: Micros) -> bool {
+        self.retry_budgets.get(&class).is_none_or(|budget| budget.has_one(tenant, now))
     }
 
     /// Like the forecast's, but endless if the request would find its queue full.
@@ -147,16 +150,8 @@ impl Ledger {
         }
     }
 
-    pub fn availability(&self, pool: Id, now: Micros) -> Availability {
-        let Some(pool) = self.pools.get(&pool) else { return Availability::Usable };
-        match (pool.health.phase(&pool.terms, now), pool.health.rests_until(now)) {
-            (Phase::Open { until, is_quota_spent }, rest) => {
-                Availability::Shut { until: until.max(rest.unwrap_or(0)), is_quota_spent }
-            }
-            (_, Some(until)) => Availability::Resting { until },
-            (Phase::Probing | Phase::Ramping, _) if pool.free_slots(now) == 0 => Availability::Rationed,
-            _ => Availability::Usable,
-        }
+    pub fn availability(&self, pool: Id, applicant: Applicant, now: Micros) -> Availability {
+        self.pools.get(&pool).map_or(Availability::Usable, |pool| pool.availability(applicant, now))
     }
 
     pub fn active(&self, pool: Id) -> u32 {
@@ -202,9 +197,8 @@ impl Ledger {
         self.lease.as_ref()
     }
 
-    /// When a pause that the provider asked for ends.
-    pub fn rests_until(&self, pool: Id, now: Micros) -> Option<Micros> {
-        self.pools.get(&pool)?.health.rests_until(now)
+    pub fn pauses(&self, pool: Id) -> Option<&Pauses> {
+        self.pools.get(&pool).map(|pool| &pool.health.pauses)
     }
 
     /// In a fleet, with what all its Envoys have spent.
@@ -225,27 +219,31 @@ impl Ledger {
         self.accounts.has_room_for(tenant)
     }
 
-    fn purses(&self, claim: &Claim, hour: u32) -> impl Iterator<Item = (Budget, Purse)> {
+    /// Each budget that applies to the claim.
+    pub fn budgets(&self, claim: &Claim, hour: u32) -> impl Iterator<Item = Funding> + use<'_> {
         let of_tenant = claim.account.as_deref().and_then(|(id, limits)| Some((Payer::Tenant(*id), limits.budget?)));
         let of_class =
             self.place_of(claim).and_then(|(_, queue)| Some((Payer::Class(claim.class), queue.terms.budget?)));
-        of_tenant.into_iter().chain(of_class).map(move |(payer, budget)| (budget, self.purse(payer, &budget, hour)))
-    }
-
-    /// The smallest whole budget that applies to the claim, and the least that is unspent of any.
-    pub fn budget(&self, claim: &Claim, hour: u32) -> Option<(Money, Money)> {
-        let each = self.purses(claim, hour).map(|(budget, purse)| (budget.amount, purse.unspent(&budget, hour)));
-        each.reduce(|least, other| (least.0.min(other.0), least.1.min(other.1)))
+        of_tenant.into_iter().chain(of_class).map(move |(payer, budget)| {
+            let (purse, turns_at) = (self.purse(payer, &budget, hour), purse::period(budget.per, hour).1);
+            Funding {
+                payer,
+                amount: budget.amount,
+                unspent: purse.unspent(&budget, hour),
+                held: purse.held(),
+                turns_at,
+            }
+        })
     }
 
     /// Neither spent nor held.
     pub fn remaining_budget(&self, claim: &Claim, hour: u32) -> Option<Money> {
-        self.purses(claim, hour).map(|(budget, purse)| purse.unspent(&budget, hour) - purse.held()).min()
+        self.budgets(claim, hour).map(|budget| budget.unspent - budget.held).min()
     }
 
     /// What is left of the tenant's own rate.
     pub fn remaining_rate(&self, claim: &Claim, measure: Measure, now: Micros) -> Option<u64> {
-        let mut meters = self.accounts.get(claim)?.meters.iter(now);
+        let mut meters = self.accounts.get(claim)?.meters.iter();
         meters.find(|meter| meter.measure == measure).map(|meter| meter.remaining(now) as u64)
     }
 

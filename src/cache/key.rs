@@ -5,40 +5,8 @@ use sha2::{Digest, Sha256};
 
 use crate::headers::Headers;
 use crate::policy::{Cache, Pool};
-use crate::protocol::keys;
+use crate::protocol::incidental::{is_incidental, names_caller};
 use crate::protocol::request::Wording;
-
-/// These say how a request travelled, who wrote its client, or how long it will wait.
-const IGNORED: [&str; 23] = [
-    ":scheme",
-    "accept-encoding",
-    "b3",
-    "baggage",
-    "cache-control",
-    "cf-ray",
-    "connection",
-    "content-length",
-    "date",
-    "expect",
-    "forwarded",
-    "idempotency-key",
-    "keep-alive",
-    "pragma",
-    "prefer",
-    "priority",
-    "te",
-    "transfer-encoding",
-    "user-agent",
-    "via",
-    "x-goog-api-client",
-    "x-real-ip",
-    "x-server-timeout",
-];
-const IGNORED_STARTS: [&str; 8] =
-    ["trace", "x-b3-", "x-datadog-", "x-envoy-", "x-forwarded-", "x-ot-", "x-stainless-", "x-weirgate-"];
-const IGNORED_ENDINGS: [&str; 5] = ["request-id", "correlation-id", "-trace", "-trace-id", "-trace-context"];
-/// It names the caller to the provider.
-const CLIENT_CERTIFICATE: &str = "x-forwarded-client-cert";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key([u8; 32]);
@@ -69,14 +37,8 @@ impl Draft {
 
     /// With the path and the query. The caller's key counts whatever the policy says.
     pub fn with_headers(self, headers: &Headers, terms: &Cache) -> Draft {
-        let carriers = keys::carriers(headers);
-        let counts = |name: &str| {
-            let is_ignored = IGNORED.contains(&name)
-                || IGNORED_STARTS.iter().any(|start| name.starts_with(start))
-                || IGNORED_ENDINGS.iter().any(|ending| name.ends_with(ending))
-                || terms.ignored_headers.iter().any(|ignored| ignored == name);
-            !is_ignored || carriers.contains(&name) || name == CLIENT_CERTIFICATE
-        };
+        let is_ignored = |name: &str| is_incidental(name) || terms.ignored_headers.iter().any(|own| own == name);
+        let counts = |name: &str| !is_ignored(name) || names_caller(name);
         let mut counted: Vec<_> = headers.iter().filter(|(name, _)| counts(&String::from_utf8_lossy(name))).collect();
         counted.sort_by_key(|(name, _)| *name);
         let start = self.with((counted.len() as u64).to_le_bytes());

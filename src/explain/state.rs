@@ -101,14 +101,31 @@ impl Past<'_> {
 
     /// One that `Resumes` takes a slot, and nothing from the pool's rates.
     fn start(&mut self, pool: &Pool, entry: Entry) -> Result<TicketId, Corrupt> {
+        self.start_as(pool, entry, Id::NONE)
+    }
+
+    /// `name` is that of its key, its model and its tenant.
+    fn start_as(&mut self, pool: &Pool, entry: Entry, name: Id) -> Result<TicketId, Corrupt> {
         let (ticket, now, owner) = (self.books.ledger().next_ticket(), self.books.now(), self.owner);
-        let claim = Claim::bare(pool.id, self.class, now, now + LONG);
+        let claim = Claim {
+            api_key: name,
+            model_name: name,
+            tenant: name,
+            ..Claim::bare(pool.id, self.class, now, now + LONG)
+        };
         self.books.write(|_| Some(Fact::Arrived { owner, claim: claim.clone().into(), entry }))?;
         Ok(ticket)
     }
 
+    /// The pool fails everyone once it has failed two callers with nothing in common.
     fn fail(&mut self, pool: &Pool) -> Result<(), Corrupt> {
-        let ticket = self.start(pool, Entry::Resumes)?;
-        self.books.write(|_| Some(Fact::Ended(ticket, Settlement { outcome: Outcome::Failure, ..Settlement::UNSENT })))
+        for name in [Id::NONE, Id::OVERFLOW] {
+            let (ticket, failure) = (
+                self.start_as(pool, Entry::Resumes, name)?,
+                Settlement { outcome: Outcome::Failure, ..Settlement::UNSENT },
+            );
+            self.books.write(|_| Some(Fact::Ended(ticket, failure)))?;
+        }
+        Ok(())
     }
 }

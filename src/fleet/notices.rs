@@ -1,12 +1,13 @@
 //! What one Envoy tells all the others: its operators' overrides, and a provider's `Retry-After`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::etcd::{Outcome, Revision, Txn};
 use super::records::{self, Keys, Notice, SharedOverride};
 use crate::admission::Ledger;
 use crate::admission::overrides::Override;
 use crate::clock::{MILLISECOND, Micros, SECOND};
+use crate::health::Scope;
 use crate::id::Id;
 use crate::policy::Policy;
 use crate::protocol::reply::limits::MAX_REST;
@@ -18,14 +19,22 @@ const FRESH: Micros = 2 * SECOND;
 /// An override's record outlives it by this much, for Envoys whose clocks are behind.
 const KEPT_AFTER_MS: u64 = 60_000;
 const MAX_PER_CALL: usize = 8;
+/// The rests of one pool share this many records.
+const RECORDS_PER_POOL: u64 = 8;
+/// Beyond this, an Envoy keeps its rests to itself.
+const MAX_RESTS: usize = 256;
 
 #[derive(Default)]
 pub struct Notices {
     pub cursor: Revision,
     read_at: Option<Micros>,
     overrides: BTreeMap<u64, SharedOverride>,
-    /// Until when the fleet knows each pool to rest.
-    pub rests: BTreeMap<Id, Micros>,
+    /// Until when the fleet knows each pool to rest, and for whom.
+    pub rests: BTreeMap<(Id, Scope), Micros>,
+}
+
+fn record_of(scope: Scope) -> u64 {
+    scope.parts().into_iter().flatten().fold(0, |mixed, id| mixed ^ id.number()) % RECORDS_PER_POOL
 }
 
 impl Notices {
@@ -36,9 +45,9 @@ impl Notices {
             self.cursor = self.cursor.max(entry.revision);
             match records::decode(entry) {
                 Ok(Notice::Override(shared)) => _ = self.overrides.insert(shared.id, shared),
-                Ok(Notice::Rest { pool, for_ms, until_unix_ms }) => {
+                Ok(Notice::Rest { pool, scope, for_ms, until_unix_ms }) => {
                     let left = if is_fresh { for_ms } else { until_unix_ms.saturating_sub(unix_ms).min(for_ms) };
-                    let until = self.rests.entry(pool).or_default();
+                    let until = self.rests.entry((pool, scope)).or_default();
                     *until = (now + left.saturating_mul(MILLISECOND).min(MAX_REST)).max(*until);
                 }
                 Err(_) => {}
@@ -72,10 +81,20 @@ impl Notices {
             .values()
             .filter(|it| !it.is_lifted && unix_ms < it.until_unix_ms && own.ended.contains(&it.id));
         let lifted = lifted.map(|shared| SharedOverride { is_lifted: true, ..shared.clone() });
-        let rests = policy.pools.iter().filter_map(|pool| {
-            let known = self.rests.get(&pool.id).map_or(now, |until| now.max(*until));
-            let for_ms = (ledger.rests_until(pool.id, known + SAME_REST)? - now) / MILLISECOND;
-            Some(Notice::Rest { pool: pool.id, for_ms, until_unix_ms: unix_ms + for_ms })
+        let own_rests = policy.pools.iter().filter(|_| self.rests.len() < MAX_RESTS).flat_map(|pool| {
+            ledger.pauses(pool.id).into_iter().flat_map(|it| it.to_share(now)).map(|rest| (pool.id, rest))
+        });
+        let mut records = BTreeSet::new();
+        let rests = own_rests.filter_map(|(pool, (scope, until))| {
+            let known = self.rests.get(&(pool, scope)).map_or(now, |until| now.max(*until));
+            let for_ms = (until - now) / MILLISECOND;
+            // etcd refuses a call that writes one key twice.
+            (until > known + SAME_REST && records.insert((pool, record_of(scope)))).then_some(Notice::Rest {
+                pool,
+                scope,
+                for_ms,
+                until_unix_ms: unix_ms + for_ms,
+            })
         });
         let untold = imposed.chain(lifted).map(Notice::Override).chain(rests);
         untold.take(if self.read_at.is_some() { MAX_PER_CALL } else { 0 }).collect()
@@ -89,7 +108,7 @@ impl Notices {
         for notice in untold {
             let key = match notice {
                 Notice::Override(shared) => override_key(shared.id),
-                Notice::Rest { pool, .. } => format!("{}rest/{pool}", keys.notices),
+                Notice::Rest { pool, scope, .. } => format!("{}rest/{pool}/{}", keys.notices, record_of(*scope)),
             };
             txn.put(&key, &records::encode(notice));
         }

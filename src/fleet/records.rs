@@ -10,6 +10,7 @@ use super::etcd::{Entry, Revision};
 use crate::admission::lease::appetite::Appetite;
 use crate::admission::lease::line::Hours;
 use crate::admission::lease::resource::{Kind, Resource};
+use crate::health::Scope;
 use crate::id::Id;
 use crate::policy::control::Order;
 
@@ -166,7 +167,14 @@ pub struct Spend {
 #[serde(rename_all = "snake_case")]
 pub enum Notice {
     Override(SharedOverride),
-    Rest { pool: Id, for_ms: u64, until_unix_ms: u64 },
+    Rest {
+        pool: Id,
+        /// A record without it is for everyone.
+        #[serde(default)]
+        scope: Scope,
+        for_ms: u64,
+        until_unix_ms: u64,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

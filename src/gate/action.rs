@@ -9,6 +9,7 @@ use crate::refusal::Refusal;
 /// So that callers which were refused together do not all come back together.
 const JITTER: f64 = 0.1;
 const SOONEST_RETRY: Micros = 100 * MILLISECOND;
+const SHOULD_RETRY: &str = "x-should-retry";
 
 #[derive(Debug)]
 pub enum Action {
@@ -16,6 +17,8 @@ pub enum Action {
     Forward { headers: HeaderEdit, body: BodyEdit },
     /// Answer in the pool's place.
     Reply(Reply),
+    /// Let go of the reply's headers, with these changes, and of the part of its body that is held with them.
+    Release(HeaderEdit),
     /// Add these bytes to the part of the reply that is held, and let it go.
     Flush(String),
     /// Break off a reply that has begun.
@@ -41,7 +44,12 @@ impl HeaderEdit {
     }
 
     pub(super) fn forbid_retry(&mut self) {
-        self.replace("x-should-retry", false);
+        self.replace(SHOULD_RETRY, false);
+    }
+
+    /// For a status that SDKs would take as final.
+    pub(super) fn invite_retry(&mut self) {
+        self.replace(SHOULD_RETRY, true);
     }
 
     pub(super) fn set_retry_after(&mut self, retry_in: Micros) {
@@ -71,6 +79,11 @@ impl Reply {
         random: &mut fastrand::Rng,
     ) -> Reply {
         let refusal = Refusal { retry_in: jittered(refusal.retry_in, random), ..refusal };
+        let refusal =
+            refusal.advising(match headers.set.iter().any(|(name, value)| name == SHOULD_RETRY && value == "false") {
+                true => "The policy allows no further attempt for this request.",
+                false => "Retry after the time given.",
+            });
         headers.set("content-type", "application/json");
         headers.replace("x-weirgate-action", "refused");
         headers.set("x-weirgate-reason", refusal.reason.name());
@@ -92,7 +105,7 @@ pub(super) fn jittered(retry_in: Micros, random: &mut fastrand::Rng) -> Micros {
 pub enum ReplyStart {
     Pass(HeaderEdit),
     Replace(Reply),
-    /// Keep them, and the body, until a `ReplyPiece` lets them go or an `Action::Reply` takes their place.
+    /// Keep them, and the body, until a `ReplyPiece` or `Action::Release` lets them go, or an `Action::Reply` takes their place.
     Hold,
 }
 

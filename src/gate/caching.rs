@@ -65,7 +65,7 @@ impl Lookup {
         let class = &policy.classes[profile.class];
         let terms = class.cache.as_ref().filter(|_| !head.tries.is_errand)?;
         let mut lookup = Box::new(Lookup { directives: Directives::of(&head.headers), key: None, question: None });
-        let is_eligible = eligibility::objection(terms, profile, &body.needs).is_none();
+        let is_eligible = eligibility::objection(terms, profile, body).is_none();
         if let Some(wording) = is_eligible.then(|| Wording::of(bytes)).flatten().filter(|it| !it.asks_to_store()) {
             let draft = Draft::default()
                 .with(&head.caller.tenant)

@@ -5,18 +5,20 @@ use super::caching::Lookup;
 use super::deferral::Deferral;
 use super::outbound::Departure;
 use super::retrying::Tries;
+use super::unpacking::Unpacked;
 use crate::admission::Ledger;
 use crate::admission::fact::{Claim, Moment};
 use crate::admission::idempotency::Key;
-use crate::allowance::{self, narrow};
+use crate::allowance::{self, Ask, Grant, narrow};
 use crate::classify::{Caller, Profile};
 use crate::clock::Micros;
-use crate::health::Stage;
+use crate::health::{Applicant, Stage};
 use crate::id::Id;
 use crate::matrix::Uses;
 use crate::policy::{Class, Policy};
 use crate::protocol::Api;
 use crate::protocol::endpoint::Endpoint;
+use crate::protocol::provider::CapPlace;
 use crate::protocol::request::{Body, Savings};
 use crate::reduce::Reduction;
 use crate::refusal::{Reason, Refusal};
@@ -28,6 +30,8 @@ pub(super) struct Call {
     pub profile: Profile,
     pub primary: Route,
     pub body: Body,
+    /// Set until it is sent, if it came compressed.
+    pub unpacked: Option<Box<Unpacked>>,
     pub savings: Option<Box<Savings>>,
     pub key: Option<Box<Key>>,
     pub lookup: Option<Box<Lookup>>,
@@ -45,15 +49,23 @@ pub(super) struct Call {
 /// How a call is to be sent.
 pub(super) struct Attempt {
     pub route: Route,
-    /// Set if the caller's own cap is too high, or missing.
+    /// These three are as in `Grant`.
     pub cap: Option<u64>,
+    pub cap_place: CapPlace,
+    pub worst_output: Option<u64>,
     pub reduction: Reduction,
 }
 
 impl Attempt {
     /// Neither capped nor reduced.
     pub fn plain(route: Route) -> Attempt {
-        Attempt { route, cap: None, reduction: Reduction::default() }
+        Attempt {
+            route,
+            cap: None,
+            cap_place: CapPlace::default(),
+            worst_output: None,
+            reduction: Reduction::default(),
+        }
     }
 
     /// Neither reduced nor rerouted.
@@ -115,8 +127,9 @@ impl Call {
     /// It has no size in tokens yet.
     pub fn claim(&self, policy: &Policy, ledger: &Ledger, route: &Route) -> Claim {
         let needs = self.body.needs;
-        // The gate's own retries are paid for when they are planned.
+        // The gate's own retries are paid for when they are planned. A first attempt at a fallback adds to no storm.
         let retry = self.class(policy).retry.filter(|_| self.tries.made() == 0 && !self.has_queued);
+        let retry = retry.filter(|_| self.tries.by_caller == 0 || !route.is_fallback);
         Claim {
             bytes: narrow(self.body.length as u64),
             streams: self.streams(),
@@ -124,7 +137,16 @@ impl Call {
             earns_retries: retry.map_or(0.0, |retry| if self.tries.by_caller == 0 { retry.budget } else { -1.0 }),
             is_errand: self.tries.is_errand,
             key: self.key.clone(),
+            luck: self.tries.luck() as f32,
             ..bare_claim(policy, ledger, &self.caller, &self.profile, route, self.tries.arrived)
+        }
+    }
+
+    pub fn applicant(&self, policy: &Policy, route: &Route) -> Applicant {
+        Applicant {
+            source: route.source(policy, &self.caller),
+            arrived: self.tries.arrived,
+            luck: self.tries.luck() as f32,
         }
     }
 
@@ -133,6 +155,8 @@ impl Call {
             policy,
             ledger,
             now,
+            caller: &self.caller,
+            arrived: self.tries.arrived,
             profile: &self.profile,
             primary: &self.primary,
             uses: Uses::of(&self.endpoint, &self.body),
@@ -140,6 +164,7 @@ impl Call {
             start_by: self.waits_until().min(self.deadline()),
             luck: self.tries.luck(),
             failures: &self.tries.failures,
+            may_defer: matches!(self.job(), Some(Ok(_))),
         }
     }
 
@@ -148,8 +173,9 @@ impl Call {
             return Err(Refusal::out_of_time());
         }
         let (claim, attempt) = choice.make(|route| self.draft_for(route, choice))?;
-        if claim.earns_retries < 0.0 && !choice.ledger.has_retry_left(claim.class, choice.now.at) {
-            let message = "Too many requests of this class are retries; send it again later, as a new request.";
+        if claim.earns_retries < 0.0 && !choice.ledger.has_retry_left(claim.class, claim.tenant, choice.now.at) {
+            let message =
+                "This tenant's retries in this class have used up their budget; send it again later, as a new request.";
             return Err(Refusal::new(Reason::RetryBudgetExhausted, message));
         }
         Ok((claim, attempt))
@@ -158,14 +184,16 @@ impl Call {
     pub fn draft_for(&self, route: &Route, choice: &Choice) -> Result<(Claim, Attempt), Refusal> {
         let Choice { policy, ledger, now, .. } = *choice;
         let mut claim = self.claim(policy, ledger, route);
-        claim.start_by = choice.start_by.min(claim.deadline.saturating_sub(ledger.quickest_output(&claim, now.at)));
         let reduction = if choice.luck < ledger.force(claim.pool, Stage::Reduce, now.at) {
             Reduction::of(policy, &self.profile, &self.body, self.savings.as_deref())
         } else {
             Reduction::default()
         };
-        let cap = allowance::grant(policy, ledger, (&self.profile, route, &self.body), reduction.cap, &mut claim, now)?;
-        Ok((claim, Attempt { route: route.clone(), cap, reduction }))
+        let Call { caller, profile, endpoint, body, .. } = self;
+        let ask = Ask { policy, caller, profile, endpoint, body, route };
+        let Grant { cap, cap_place, worst_output } = allowance::grant(ask, reduction.cap, &mut claim, ledger, now)?;
+        claim.start_by = choice.start_by.min(claim.deadline.saturating_sub(ledger.quickest_output(&claim, now.at)));
+        Ok((claim, Attempt { route: route.clone(), cap, cap_place, worst_output, reduction }))
     }
 }
 
@@ -178,11 +206,13 @@ pub(super) fn bare_claim(
     route: &Route,
     arrived: Micros,
 ) -> Claim {
-    let tenant = policy.tenant(&caller.tenant);
+    let (tenant, source) = (policy.tenant(&caller.tenant), route.source(policy, caller));
     let account = || if caller.is_known || ledger.has_account_room(caller.id) { caller.id } else { Id::OVERFLOW };
     Claim {
         tenant: caller.id,
         model: route.model(policy).id,
+        model_name: source.model,
+        api_key: source.key,
         weight: tenant.weight,
         account: tenant.limits.map(|limits| Box::new((account(), limits))),
         rank: profile.deadline_unix_ms,

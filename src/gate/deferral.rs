@@ -1,6 +1,7 @@
 //! What a caller asks to have deferred, and what of its request a job may keep.
 
 use super::call::Call;
+use super::memory::{Held, Memory};
 use super::reading::Head;
 use crate::classify::{self, Caller, Profile};
 use crate::clock::{MILLISECOND, Micros, SECOND};
@@ -11,7 +12,7 @@ use crate::jobs::record::{self, Facts, Kind, MAX_LINE_BYTES, Request};
 use crate::money::Money;
 use crate::policy::store::{Defer, Store};
 use crate::policy::{Identity, Policy};
-use crate::protocol::keys;
+use crate::protocol::{Api, keys};
 use crate::refusal::Refusal;
 use crate::route::Route;
 
@@ -30,6 +31,7 @@ pub(super) struct Deferral {
     pub full_id: Option<JobId>,
     /// A waiter's body otherwise stays with Envoy. It is dropped when the request is sent.
     pub body: Vec<u8>,
+    pub held: Held,
 }
 
 /// The value of one of RFC 7240's preferences, which is empty if it has none.
@@ -71,6 +73,7 @@ pub(super) struct Source<'a> {
     pub primary: &'a Route,
     pub has_hosted_tools: bool,
     pub bytes: &'a [u8],
+    pub memory: &'a Memory,
 }
 
 impl Deferral {
@@ -94,6 +97,10 @@ impl Deferral {
         if job.is_none() && full.is_none() {
             return Ok(None);
         }
+        let needs_copy = matches!(job, Some(Ok(_))) || full.is_some();
+        let held = needs_copy.then(|| source.memory.hold_spare(source.bytes.len())).flatten();
+        let no_room = "too many large bodies are waiting at this gateway";
+        let job = job.map(|job| job.and_then(|job| held.as_ref().map(|_| job).ok_or(no_room)));
         let may_defer = matches!(job, Some(Ok(_)));
         let wait = preference(&head.headers, "wait").and_then(|seconds| seconds.parse::<Micros>().ok());
         if let Some(seconds) = wait.filter(|_| may_defer) {
@@ -103,9 +110,10 @@ impl Deferral {
         Ok(Some(Box::new(Deferral {
             owner: owner(policy, head),
             idempotency_key: idempotency_key.map(|key| key.trim_matches('"').to_owned()),
-            body: if may_defer || full.is_some() { source.bytes.into() } else { Vec::new() },
+            body: if held.is_some() { source.bytes.into() } else { Vec::new() },
             job,
-            full,
+            full: full.filter(|_| held.is_some()),
+            held: held.unwrap_or_default(),
             full_id: None,
         })))
     }
@@ -123,6 +131,9 @@ impl Source<'_> {
         let (head, defer) = (self.head, terms(policy, class, profile)?);
         if self.primary.pool(policy).credential.is_none() {
             return Some(Err("its pool has no `credential`"));
+        }
+        if head.endpoint.api == Some(Api::Other) {
+            return Some(Err("a job could not hold an answer of its API"));
         }
         if !profile.sensitivities.iter().all(|label| store.trusted_for.contains(label)) {
             return Some(Err("the store is not trusted with its data"));

@@ -9,51 +9,25 @@ use crate::admission::fact::{Settlement, Tokens};
 use crate::admission::idempotency::KeyFate;
 use crate::allowance::{self, narrow};
 use crate::books::RequestId;
-use crate::clock::{Micros, SECOND};
+use crate::clock::{MILLISECOND, Micros, SECOND};
 use crate::decision::Decision;
 use crate::health::Outcome;
 use crate::host::Host;
 use crate::metrics::Timing;
-use crate::money::Money;
-use crate::policy::Class;
-use crate::protocol::reply::{Fault, Seen, Watch};
+use crate::money::{Money, Usage};
+use crate::protocol::reply::{Extras, Seen};
 use crate::refusal::{Reason, Refusal};
 
 /// How long after its backoff a retry's `Idempotency-Key` is kept for it.
 const KEY_GRACE: Micros = SECOND;
-
-fn outcome(class: &Class, call: &Call, flight: &Flight, details: impl Fn() -> String) -> Outcome {
-    let seen = flight.seen();
-    let is_finished = seen.is_some_and(|seen| seen.is_finished);
-    match (flight.stop, seen.and_then(Seen::fault)) {
-        (Some(Stop::Intercepted), _) => Outcome::Unsent,
-        (Some(Stop::Unreachable | Stop::Broken), _) | (_, Some(Fault::Provider)) => Outcome::Failure,
-        (_, Some(Fault::Caller)) => Outcome::ClientError,
-        (_, Some(Fault::RateLimit)) => Outcome::RateLimited,
-        (_, Some(Fault::QuotaSpent)) => Outcome::QuotaSpent,
-        (_, Some(Fault::Overload)) => Outcome::Overloaded,
-        (Some(Stop::Refused(Reason::Preempted) | Stop::Cut(Reason::Preempted)), _) => Outcome::Preempted,
-        (Some(Stop::Refused(Reason::UpstreamStalled) | Stop::Cut(Reason::UpstreamStalled)), _) => Outcome::Silent,
-        (Some(_), _) => {
-            // Only the policy's own deadline can show a pool to be silent; a caller's shorter one, or a long wait, cannot.
-            let had_ample_time =
-                call.profile.timeout == class.deadline && call.deadline() - flight.sent >= class.deadline / 2;
-            if had_ample_time && !seen.is_some_and(Seen::has_output) { Outcome::Silent } else { Outcome::OutOfTime }
-        }
-        (None, None) if flight.is_complete && flight.watch.as_ref().is_some_and(Watch::lacks_ending) => {
-            Outcome::Failure
-        }
-        // SDKs hang up as soon as they have read the last event.
-        (None, None) if flight.is_complete || is_finished => Outcome::Success,
-        (None, None) if details().starts_with("upstream_reset") => Outcome::Failure,
-        (None, None) => Outcome::Abandoned,
-    }
-}
+/// A connection that breaks this soon, with no reply, was closed before the provider took the request.
+const UNTAKEN_WITHIN: Micros = 250 * MILLISECOND;
 
 fn decision(attempt: &Attempt, flight: &Flight) -> Decision {
     match flight.stop.filter(|_| !flight.is_observed()) {
         Some(Stop::Refused(reason)) => Decision::refused(reason),
         Some(Stop::Unreachable | Stop::Broken) => Decision::refused(Reason::RouteUnavailable),
+        Some(Stop::Cut(_)) if flight.seen().is_some_and(|seen| seen.is_finished) => Decision::to(attempt.action()),
         Some(Stop::Cut(reason)) => Decision { action: attempt.action(), reason: Some(reason) },
         Some(Stop::Intercepted) | None => Decision::to(attempt.action()),
     }
@@ -81,6 +55,7 @@ impl<H: Host> Gate<H> {
             }
             Stage::Storing(storing) => self.abandon_storing(*storing),
             Stage::Reading(head) | Stage::Asking(head) => self.conclude_head(&head, Decision::to("abandoned"), None),
+            Stage::Inquiring(inquiry) => self.conclude_head(&inquiry.head, Decision::to("abandoned"), None),
             Stage::Following(call, follow) => self.abandon_following(id, &call, follow),
             Stage::Batched(call) => self.abandon_batched(id, &call),
             Stage::BackingOff(call) | Stage::Comparing(call) | Stage::Waiting(call, _) => {
@@ -93,7 +68,7 @@ impl<H: Host> Gate<H> {
                     flight.stop = Some(Stop::Broken);
                     self.answer_failure(id, (&call, &attempt, &mut flight), Refusal::broken());
                 }
-                let outcome = outcome(call.class(&self.policy), &call, &flight, details);
+                let outcome = flight.outcome(&self.policy, &call, &attempt, details);
                 let charge = self.settle_attempt(id, &call, &attempt, &flight, outcome);
                 call.tries.charge.add(charge);
                 if call.lookup.is_some() {
@@ -110,6 +85,52 @@ impl<H: Host> Gate<H> {
         })
     }
 
+    /// What the provider will bill for an attempt: its usage, whether that is an estimate, and its cost.
+    fn bill(
+        &self,
+        id: RequestId,
+        call: &Call,
+        attempt: &Attempt,
+        flight: &Flight,
+        outcome: Outcome,
+    ) -> (Usage, bool, Money) {
+        let seen = flight.seen();
+        let has_failed_empty = seen.is_some_and(|seen| seen.fault().is_some() && !seen.has_output());
+        let never_ran = match (flight.stop, seen) {
+            (Some(Stop::Unreachable | Stop::Intercepted), _) => true,
+            (Some(Stop::Broken), None) => self.books.now() < flight.sent + UNTAKEN_WITHIN,
+            (_, seen) => seen.is_some_and(|seen| seen.is_rejection() || has_failed_empty && seen.usage().is_none()),
+        };
+        if never_ran {
+            return Default::default();
+        }
+        let is_whole = outcome == Outcome::Success
+            || has_failed_empty
+            || seen.is_some_and(|seen| seen.is_finished && flight.is_complete);
+        // An observed request may have run with no ticket.
+        let unplanned = || Tokens { input: narrow(call.body.prompt.tokens()), ..Tokens::default() };
+        let claim = self.books.claim(id);
+        let (usage, is_estimate) =
+            allowance::charge(claim.map_or_else(unplanned, |claim| claim.tokens), seen, is_whole);
+        // The provider goes on with it, and the gate will never learn what it wrote.
+        if let Some((claim, output)) =
+            claim.zip(attempt.worst_output).filter(|_| call.body.is_background && is_estimate)
+        {
+            return (Usage { output, ..usage }, true, claim.price);
+        }
+        let reported = seen.map(Seen::extras).unwrap_or_default();
+        let extras = Extras {
+            service: reported.service.or(call.body.service.at_worst()),
+            cache_write_1h: reported.cache_write_1h.or(call.body.caches_for_an_hour.then_some(usage.cache_write)),
+            ..reported
+        };
+        (
+            usage,
+            is_estimate,
+            attempt.route.model(&self.policy).price.as_ref().map_or(Money::ZERO, |price| price.of(&usage, &extras)),
+        )
+    }
+
     fn settle_attempt(
         &mut self,
         id: RequestId,
@@ -118,19 +139,7 @@ impl<H: Host> Gate<H> {
         flight: &Flight,
         outcome: Outcome,
     ) -> Charge {
-        let seen = flight.seen();
-        let never_ran = matches!(flight.stop, Some(Stop::Unreachable | Stop::Intercepted))
-            || seen.is_some_and(|seen| {
-                seen.is_rejection() || seen.fault().is_some() && !seen.has_output() && seen.usage().is_none()
-            });
-        let is_whole =
-            outcome == Outcome::Success || seen.is_some_and(|seen| seen.fault().is_some() && !seen.has_output());
-        // An observed request may have run with no ticket.
-        let unplanned = || Tokens { input: narrow(call.body.prompt.tokens()), ..Tokens::default() };
-        let expected = self.books.claim(id).map_or_else(unplanned, |claim| claim.tokens);
-        let (usage, is_estimate) =
-            if never_ran { Default::default() } else { allowance::charge(expected, seen, is_whole) };
-        let cost = attempt.route.model(&self.policy).price.map_or(Money::ZERO, |price| price.of(&usage));
+        let (usage, is_estimate, cost) = self.bill(id, call, attempt, flight, outcome);
         let is_success = outcome == Outcome::Success;
         let first_output = flight.first_output.filter(|_| is_success || call.streams());
         let settlement = Settlement {
@@ -141,7 +150,14 @@ impl<H: Host> Gate<H> {
             cost,
             lesson: (is_success && !is_estimate)
                 .then(|| (narrow(call.prompt_tokens(attempt)), narrow(call.body.choices))),
-            rest: seen.and_then(|seen| seen.retry_delay).filter(|_| outcome != Outcome::ClientError),
+            pause: flight
+                .blame(&self.policy, call, attempt)
+                .and_then(|it| it.pause)
+                .filter(|_| !flight.has_reported_pause && outcome != Outcome::Unsent),
+            is_unanswered: matches!(outcome, Outcome::Abandoned | Outcome::OutOfTime)
+                && flight.first_output.is_none()
+                && self.answered[attempt.route.model(&self.policy).pool] <= flight.sent,
+            cap_rule: flight.cap_rule(call, attempt),
             key: key_fate(call, flight),
         };
         self.release(id, settlement);

@@ -11,6 +11,7 @@ use super::action::{Action, HeaderEdit, Reply, ReplyStart};
 use super::call::{Attempt, Call};
 use super::conclusion::Charge;
 use super::front::{AGAIN, Front, Sequel, Stamp};
+use super::memory::Held;
 use super::outbound::{BACKSTOP, CLUSTER};
 use super::reading::Head;
 use super::retrying::Tries;
@@ -26,7 +27,7 @@ use crate::health::Outcome;
 use crate::host::Host;
 use crate::id::Id;
 use crate::money::Usage;
-use crate::policy::Site;
+use crate::policy::{Pool, Site};
 use crate::protocol::endpoint::Endpoint;
 use crate::protocol::request::BodyEdit;
 use crate::refusal::Refusal;
@@ -108,6 +109,7 @@ struct Open {
     fetch: Option<FetchId>,
     /// Its owner has neither had an answer nor given up.
     is_awaited: bool,
+    _held: Held,
 }
 
 /// Their number is bounded by their owners, and by the queues in which they wait.
@@ -183,7 +185,8 @@ impl<H: Host> Gate<H> {
         let (stamp, nonce) = (Stamp::first(Id::of(&id.to_string())), self.random.u64(..));
         let tries = Tries::first(&errand.headers, Some(stamp), self.books.now(), self.books.unix_ms(), nonce);
         self.errands.fresh.push_back((id, Tries { is_errand: true, ..tries }));
-        self.errands.open.insert(id, Open { errand, stamp, fetch: None, is_awaited: true });
+        let held = self.memory.count(errand.body.len());
+        self.errands.open.insert(id, Open { errand, stamp, fetch: None, is_awaited: true, _held: held });
         self.ask_for_poll();
         id
     }
@@ -271,26 +274,39 @@ impl<H: Host> Gate<H> {
                 }
             }
             // A reply that comes whole is never cut once it has begun.
-            Action::Flush(_) | Action::Reset => {}
+            Action::Release(_) | Action::Flush(_) | Action::Reset => {}
         }
     }
 
-    fn errand_fetch(&self, id: RequestId, mut edit: HeaderEdit, body: &BodyEdit) -> Option<Fetch> {
+    fn errand_fetch(&self, id: RequestId, edit: HeaderEdit, body: &BodyEdit) -> Option<Fetch> {
         let (Stage::Running(_, attempt, _), due) = self.requests.get(&id)? else { return None };
         let (errand, pool) = (&self.errands.open.get(&id)?.errand, attempt.route.pool(&self.policy));
+        let timeout = due.saturating_sub(self.books.now()) + BACKSTOP;
+        self.fetch_from(pool, &errand.headers, edit, body.apply(&errand.body), timeout)
+    }
+
+    /// Does for a call of the gate's own what the pool's route would do.
+    pub(super) fn fetch_from(
+        &self,
+        pool: &Pool,
+        headers: &Headers,
+        mut edit: HeaderEdit,
+        body: Vec<u8>,
+        timeout: Micros,
+    ) -> Option<Fetch> {
         let mut cluster = pool.cluster.clone();
         if let Some(site) = pool.url.as_ref().map(Site::of) {
             let edited = edit.set.iter().find(|(name, _)| name == ":path").map(|(_, path)| path.as_str());
-            let target = site.target(edited.or(errand.headers.text(":path"))?);
+            let target = site.target(edited.or(headers.text(":path"))?);
             edit.replace(":path", target);
             edit.set(":authority", site.host_header);
             cluster.insert_str(0, &self.cluster_prefix);
-        } else if errand.headers.text(":authority").is_none() {
+        } else if headers.text(":authority").is_none() {
             edit.set(":authority", "localhost");
         }
-        let (mut headers, body) = (copy(&errand.headers, edit), body.apply(&errand.body));
-        headers.push(("content-length".into(), body.len().to_string()));
-        Some(Fetch { cluster, headers, body, timeout: due.saturating_sub(self.books.now()) + BACKSTOP })
+        let mut headers = copy(headers, edit);
+        headers.extend((!body.is_empty()).then(|| ("content-length".into(), body.len().to_string())));
+        Some(Fetch { cluster, headers, body, timeout })
     }
 
     fn receive(&mut self, id: RequestId, details: &str, mut reply: Fetched) {

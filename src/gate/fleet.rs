@@ -115,11 +115,9 @@ impl<H: Host> Gate<H> {
 
     fn follow_notices(&mut self, agent: &Agent) -> Result<(), Corrupt> {
         let Some(notices) = agent.notices() else { return Ok(()) };
-        for (&pool, &until) in &notices.rests {
+        for (&(pool, scope), &until) in &notices.rests {
             self.books.change_lease(|books| {
-                let is_new = books.ledger().limit(pool, until).is_some()
-                    && books.ledger().rests_until(pool, until - 1).is_none();
-                is_new.then_some(Change::Rested(pool, until))
+                (!books.ledger().pauses(pool)?.knows(scope, until)).then_some(Change::Rested(pool, scope, until))
             })?;
         }
         while self.lift(None, "lifted at another Envoy", |active| notices.is_lifted(active))?.is_some() {}

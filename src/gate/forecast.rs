@@ -27,6 +27,8 @@ impl<H: Host> Gate<H> {
             policy: &self.policy,
             ledger,
             now,
+            caller: &head.caller,
+            arrived: now.at,
             profile: &profile,
             primary: &primary,
             uses: Uses::default(),
@@ -34,6 +36,7 @@ impl<H: Host> Gate<H> {
             start_by: now.at + max_wait,
             luck: head.tries.luck(),
             failures: &[],
+            may_defer: false,
         };
         let (claim, route) = choice.make(|route| {
             let mut claim = bare_claim(&self.policy, ledger, &head.caller, &profile, route, now.at);

@@ -7,6 +7,7 @@
 
 mod action;
 mod batch;
+mod browsers;
 mod caching;
 mod call;
 mod comparing;
@@ -18,12 +19,17 @@ mod fleet;
 mod following;
 mod forecast;
 mod front;
+mod inquiry;
 mod job_reply;
+mod judging;
+mod listing;
+mod memory;
 mod observing;
 mod operating;
 mod outbound;
 mod own_routes;
 mod passing;
+mod preflight;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod preview;
 mod reading;
@@ -33,9 +39,11 @@ mod replying;
 mod retrying;
 mod runner;
 mod running;
+mod silence;
 mod status;
 mod steering;
 mod storing;
+mod unpacking;
 mod uploading;
 mod waiting;
 mod watching;
@@ -46,12 +54,15 @@ use hashbrown::HashMap;
 
 pub use self::action::{Action, HeaderEdit, Reply, ReplyPiece, ReplyStart};
 use self::batch::Batches;
+use self::browsers::Browsers;
 use self::caching::Caching;
 use self::call::{Attempt, Call};
 use self::errand::Errands;
 use self::fleet::Seat;
 use self::following::Follow;
 pub use self::front::Front;
+use self::inquiry::{Inquiries, Inquiry};
+pub use self::memory::Memory;
 use self::operating::Strangers;
 use self::reading::Head;
 use self::runner::Jobs;
@@ -78,6 +89,7 @@ enum Stage {
     Reading(Box<Head>),
     /// For the status, until the list of the fleet's members has come.
     Asking(Box<Head>),
+    Inquiring(Box<Inquiry>),
     Following(Box<Call>, Follow),
     Comparing(Box<Call>),
     Batched(Box<Call>),
@@ -125,6 +137,11 @@ pub struct Gate<H> {
     tally: Tally,
     strangers: Strangers,
     uploads: Uploads,
+    browsers: Browsers,
+    inquiries: Inquiries,
+    memory: Memory,
+    /// For each pool, the latest start of a request of this worker that it has begun to answer.
+    answered: Vec<Micros>,
     random: fastrand::Rng,
     requests: HashMap<RequestId, (Stage, Micros)>,
     timers: BTreeSet<(Micros, RequestId)>,
@@ -153,6 +170,7 @@ impl<H: Host> Gate<H> {
             keys: policy.keys(variable)?,
             books: Books::new(host, policy.name.as_deref().unwrap_or(name), &policy),
             metrics: Metrics::new(&policy),
+            answered: vec![0; policy.pools.len()],
             policy,
             errands: Errands::default(),
             caching: Caching::default(),
@@ -161,6 +179,9 @@ impl<H: Host> Gate<H> {
             tally: Tally::new(),
             strangers: Strangers::default(),
             uploads: Uploads::new(),
+            browsers: Browsers::default(),
+            inquiries: Inquiries::new(),
+            memory: Memory::default(),
             front: None,
             random: fastrand::Rng::with_seed(seed),
             requests: HashMap::new(),
@@ -177,6 +198,11 @@ impl<H: Host> Gate<H> {
         Gate { front: Some(front), ..self }
     }
 
+    /// For a gate whose VM may hold others.
+    pub fn sharing(self, memory: Memory) -> Self {
+        Gate { memory, ..self }
+    }
+
     /// `None` means that the request is held: for its body, or in a queue. `property` reads Envoy's attributes.
     pub fn on_request_headers(
         &mut self,
@@ -186,7 +212,8 @@ impl<H: Host> Gate<H> {
     ) -> Option<Action> {
         self.books.read_clock();
         self.look_for_overrides();
-        let step = self.read_head(headers, property);
+        self.browsers.arrive(id, &headers);
+        let step = self.read_head(id, headers, property);
         self.commit(id, step)
     }
 
@@ -215,6 +242,7 @@ impl<H: Host> Gate<H> {
     /// Call once for every request, however it ended. `details` reads Envoy's `response.code_details`.
     /// Returns its decision record, unless another attempt follows.
     pub fn on_end(&mut self, id: RequestId, details: impl Fn() -> String) -> Option<String> {
+        self.browsers.leave(id);
         let stage = self.take(id)?;
         self.books.read_clock();
         let record = self.settle(id, stage, details);
@@ -233,6 +261,7 @@ impl<H: Host> Gate<H> {
         self.books.note_poll();
         self.keep_books();
         self.run_errands();
+        self.run_inquiries();
         self.run_batches();
         self.run_jobs();
         let mut actions = Vec::new();
@@ -246,6 +275,7 @@ impl<H: Host> Gate<H> {
             let step = match self.take(id) {
                 Some(Stage::Reading(head)) => self.revisit_reading(head),
                 Some(Stage::Asking(head)) => self.revisit_asking(head),
+                Some(Stage::Inquiring(inquiry)) => self.revisit_inquiring(id, inquiry),
                 Some(Stage::Following(call, follow)) => self.revisit_following(id, call, follow),
                 Some(Stage::Comparing(call)) => self.revisit_comparing(id, call),
                 Some(Stage::Batched(call)) => self.revisit_batched(id, call),
@@ -370,7 +400,10 @@ impl<H: Host> Gate<H> {
         }
     }
 
-    fn commit(&mut self, id: RequestId, step: Step) -> Option<Action> {
+    fn commit(&mut self, id: RequestId, mut step: Step) -> Option<Action> {
+        if let Some(Action::Reply(reply)) = &mut step.action {
+            self.browsers.open_reply(&self.books, id, reply.status, &mut reply.headers);
+        }
         self.track_lead(id, step.next.as_ref().map(|(stage, _)| stage));
         if let Some((stage, due)) = step.next {
             if due < Micros::MAX {

@@ -28,7 +28,7 @@ impl<H: Host> Gate<H> {
 
     /// It does not get the pool's credential, which the policy would not have lent it.
     pub(super) fn wave_through(&mut self, head: &Head, model: Option<&str>, refusal: &Refusal) -> Step {
-        let departure = Departure::of(&self.policy, &head.headers, true);
+        let departure = Departure::of(&self.policy, head, true);
         let by_model = model.and_then(|name| self.policy.model(name)).map(|model| self.policy.models[model].pool);
         let by_default = self.policy.default_pool.filter(|default| !default.is_guess).map(|default| default.pool);
         let headers = match by_model.or(by_default) {
@@ -39,7 +39,7 @@ impl<H: Host> Gate<H> {
                 None,
                 KeyRule { lends_pools: false, drops_callers: false },
             ),
-            None => departure.without_pool(),
+            None => departure.without_pool(&head.endpoint),
         };
         let record = self.conclude_head(head, Decision::to("passed"), Some(Decision::refused(refusal.reason)));
         Step::finish(Action::Forward { headers, body: BodyEdit::default() }, Some(record))

@@ -4,18 +4,19 @@ use std::borrow::Cow;
 
 use super::action::{Action, HeaderEdit};
 use super::call::{Attempt, Call};
+use super::reading::Head;
 use super::running::Flight;
 use super::{Gate, Stage, Step};
 use crate::admission::Standing;
 use crate::books::RequestId;
 use crate::clock::{MILLISECOND, Micros};
 use crate::decision::Decision;
-use crate::headers::Headers;
 use crate::health::Phase;
 use crate::host::Host;
 use crate::policy::{Identity, Policy};
 use crate::protocol::endpoint::Endpoint;
 use crate::protocol::keys;
+use crate::protocol::provider::Rules;
 use crate::protocol::request::{Body, BodyEdit, Changes};
 
 pub(super) const CLUSTER: &str = "x-weirgate-cluster";
@@ -46,12 +47,16 @@ pub(super) struct KeyRule {
 pub(super) struct Departure {
     controls: Vec<Cow<'static, str>>,
     key_carriers: Vec<&'static str>,
+    /// The headers that hold one of the policy's `api_keys`, and whether the query does.
+    gate_key_holders: Vec<&'static str>,
+    has_gate_key_in_query: bool,
     accepts_encodings: bool,
 }
 
 impl Departure {
     /// A request that `is_observed` loses only Weirgate's own headers.
-    pub fn of(policy: &Policy, headers: &Headers, is_observed: bool) -> Departure {
+    pub fn of(policy: &Policy, head: &Head, is_observed: bool) -> Departure {
+        let (headers, has_gate_keys) = (&head.headers, matches!(policy.identity, Identity::ApiKeys(_)));
         let is_identity = |name: &[u8]| matches!(&policy.identity, Identity::Header(own) if own.as_bytes() == name);
         let is_control = |name: &&[u8]| {
             name.starts_with(b"x-weirgate-") || !is_observed && (ROUTER_CONTROLS.contains(name) || is_identity(name))
@@ -60,13 +65,22 @@ impl Departure {
         Departure {
             controls: controls.map(|name| String::from_utf8_lossy(name).into_owned().into()).collect(),
             key_carriers: keys::carriers(headers),
+            gate_key_holders: if has_gate_keys {
+                keys::holders(headers, |key| policy.is_gate_key(key))
+            } else {
+                Vec::new()
+            },
+            has_gate_key_in_query: has_gate_keys && head.endpoint.keys().any(|key| policy.is_gate_key(&key)),
             accepts_encodings: !is_observed && headers.get("accept-encoding").is_some(),
         }
     }
 
     /// For a request that Envoy's own routes must place.
-    pub fn without_pool(self) -> HeaderEdit {
-        HeaderEdit { remove: self.controls, set: Vec::new() }
+    pub fn without_pool(self, endpoint: &Endpoint) -> HeaderEdit {
+        let mut headers = HeaderEdit { remove: self.controls, set: Vec::new() };
+        headers.remove.extend(self.gate_key_holders.into_iter().map(Cow::Borrowed));
+        headers.set.extend(endpoint.rewritten(None, self.has_gate_key_in_query).map(|target| (":path".into(), target)));
+        headers
     }
 }
 
@@ -92,16 +106,24 @@ impl<H: Host> Gate<H> {
         let mut headers = HeaderEdit { remove: departure.controls.clone(), set: Vec::with_capacity(8) };
         headers.set(CLUSTER, &pool.cluster);
         let drops_key = key.is_some() || rule.drops_callers;
-        if drops_key {
-            headers.remove.extend(departure.key_carriers.iter().map(|name| Cow::Borrowed(*name)));
-        }
+        let dropped = match drops_key {
+            true => &departure.key_carriers[..],
+            false if pool.passes_gate_keys => &[],
+            false => &departure.gate_key_holders,
+        };
+        headers.remove.extend(dropped.iter().map(|name| Cow::Borrowed(*name)));
         if let Some((key, credential)) = key.zip(pool.credential.as_ref()) {
-            let usual = || keys::header_for(endpoint, &departure.key_carriers).into();
+            let usual = || {
+                keys::header_for(Rules::of(pool.provider, endpoint).key_header, endpoint, &departure.key_carriers)
+                    .into()
+            };
             let name: Cow<str> = credential.header.clone().map_or_else(usual, Cow::Owned);
             let value = keys::header_value(&name, key);
             headers.set.push((name, value));
         }
-        if let Some(target) = endpoint.rewritten(model, drops_key) {
+        if let Some(target) =
+            endpoint.rewritten(model, drops_key || departure.has_gate_key_in_query && !pool.passes_gate_keys)
+        {
             headers.set(":path", target);
         }
         headers
@@ -115,7 +137,8 @@ impl<H: Host> Gate<H> {
         attempt: Attempt,
         would: Option<Decision>,
     ) -> Step {
-        call.deferral.iter_mut().for_each(|deferral| deferral.body = Vec::new());
+        call.deferral.iter_mut().for_each(|deferral| (deferral.body, deferral.held) = Default::default());
+        let unpacked = call.unpacked.take();
         let is_running = would.is_none() || self.books.standing(id) == Some(Standing::Running);
         if is_running {
             self.books.mark_sent(id);
@@ -124,12 +147,15 @@ impl<H: Host> Gate<H> {
         let (class, model) = (&self.policy.classes[call.profile.class], route.upstream_name(&self.policy));
         let asks_for_usage = would.is_none() && call.body.omits_usage() && route.pool(&self.policy).stream_usage;
         let savings = call.savings(&attempt);
-        let body = call.body.edit(&Changes { model, cap: attempt.cap, asks_for_usage, savings });
+        let body =
+            call.body.edit(&Changes { model, cap: attempt.cap, cap_place: attempt.cap_place, asks_for_usage, savings });
 
         let pool = route.model(&self.policy).pool;
         let rule = KeyRule { lends_pools: true, drops_callers: route.changes_pool };
         let mut headers = self.headers_for(pool, &call.endpoint, &call.departure, model, rule);
         headers.fit_length(&call.body, &body);
+        let unpacked = unpacked.filter(|_| would.is_none() || !body.is_empty());
+        let body = unpacked.map(|unpacked| unpacked.replace(&body, &mut headers)).unwrap_or(body);
         headers.set("x-weirgate-class", &class.name);
         // A server that schedules would act on these, and so does the front hop.
         if would.is_none() {
@@ -146,9 +172,10 @@ impl<H: Host> Gate<H> {
         let patience = |claim| ledger.patience(claim).map_or(Micros::MAX, |patience| now.saturating_add(patience));
         let flight = Box::new(Flight {
             sent: now,
+            last_byte: now,
             would,
             hides_usage: asks_for_usage,
-            is_probe: ledger.phase(pool.id, now) == Phase::Probing,
+            is_probe: matches!(ledger.phase(pool.id, now), Phase::Probing | Phase::Open { .. }),
             overdue_at: is_timed.then(|| self.books.claim(id).map(patience)).flatten(),
             ..Flight::default()
         });

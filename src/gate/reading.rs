@@ -4,6 +4,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::action::{Action, HeaderEdit, Reply};
 use super::batch::Part;
+use super::browsers::is_preflight;
 use super::caching::Lookup;
 use super::call::Call;
 use super::deferral::{Deferral, Source};
@@ -11,6 +12,7 @@ use super::front::{self, Sequel, Stamp};
 use super::outbound::Departure;
 use super::retrying::Tries;
 use super::storing::Purpose;
+use super::unpacking::Unpacked;
 use super::uploading::Upload;
 use super::{Gate, Stage, Step, operating, own_routes};
 use crate::admission::idempotency::Key;
@@ -23,6 +25,7 @@ use crate::host::Host;
 use crate::policy::Mode;
 use crate::protocol::endpoint::Endpoint;
 use crate::protocol::request::Body;
+use crate::protocol::tier::Service;
 use crate::protocol::{Api, Vendor, doubts};
 use crate::reduce;
 use crate::refusal::{Reason, Refusal};
@@ -45,6 +48,24 @@ impl Head {
     fn is_for_gate(&self) -> bool {
         self.endpoint.path.starts_with(own_routes::PREFIX)
     }
+
+    fn declared_length(&self) -> Option<u64> {
+        self.headers.text("content-length")?.parse().ok()
+    }
+
+    pub fn may_have_body(&self) -> bool {
+        let only_asks = matches!(self.headers.get(":method"), Some(b"GET" | b"HEAD" | b"OPTIONS" | b"DELETE"));
+        self.declared_length().map_or(!only_asks, |length| length > 0)
+    }
+
+    /// Whether it is too large to be read, and has nothing of a call about it.
+    fn is_upload(&self, limit: u64) -> bool {
+        let is_readable = |kind: &str| kind.contains("json") || kind.starts_with("multipart/");
+        self.endpoint.api == Some(Api::Other)
+            && self.endpoint.model().is_none()
+            && self.declared_length().is_some_and(|length| length > limit)
+            && (self.endpoint.manages || !self.headers.text("content-type").is_none_or(is_readable))
+    }
 }
 
 fn idempotency_key(head: &Head, body: &[u8]) -> Result<Option<Box<Key>>, Refusal> {
@@ -54,7 +75,12 @@ fn idempotency_key(head: &Head, body: &[u8]) -> Result<Option<Box<Key>>, Refusal
 }
 
 impl<H: Host> Gate<H> {
-    pub(super) fn read_head(&mut self, headers: Headers, property: impl Fn(&[&str]) -> Option<Vec<u8>>) -> Step {
+    pub(super) fn read_head(
+        &mut self,
+        id: RequestId,
+        headers: Headers,
+        property: impl Fn(&[&str]) -> Option<Vec<u8>>,
+    ) -> Step {
         let endpoint = Endpoint::of(&headers);
         let tries = match self.tries(&headers, endpoint.vendor) {
             Ok(tries) => tries,
@@ -71,8 +97,21 @@ impl<H: Host> Gate<H> {
         if head.is_for_gate() {
             return self.answer(head);
         }
+        // A browser sends no key with it.
+        if is_preflight(&head.headers) && head.endpoint.api.is_none() && !self.waves_through(&head) {
+            return match doubts::check_request(&head.headers, &head.endpoint) {
+                Ok(()) if head.may_have_body() => {
+                    self.refuse_head(&head, None, Refusal::invalid("A preflight has no body."))
+                }
+                Ok(()) => self.start_preflight(id, head),
+                Err(refusal) => self.refuse_head(&head, None, refusal),
+            };
+        }
         let checked = head.objection.take().map_or_else(|| doubts::check_request(&head.headers, &head.endpoint), Err);
-        if head.endpoint.api.is_none() {
+        if checked.is_ok() && self.lists_models(&head) {
+            return self.start_listing(head);
+        }
+        if head.endpoint.api.is_none() || head.is_upload(self.policy.max_body_bytes) {
             return checked
                 .and_then(|()| self.pass_other(&head))
                 .unwrap_or_else(|it| self.refuse_head(&head, None, it));
@@ -112,7 +151,7 @@ impl<H: Host> Gate<H> {
             head.profile = Some(self.classify(head, None)?);
         }
         doubts::check_encoding(&head.headers)?;
-        self.check_size(head, head.headers.text("content-length").and_then(|length| length.parse().ok()).unwrap_or(0))
+        self.check_size(head, head.declared_length().unwrap_or(0))
     }
 
     pub(super) fn check_size(&self, head: &Head, size: u64) -> Result<(), Refusal> {
@@ -148,7 +187,11 @@ impl<H: Host> Gate<H> {
     }
 
     pub(super) fn read_body(&mut self, id: RequestId, head: Head, bytes: &[u8]) -> Step {
-        match self.read_call(head, bytes) {
+        let read = self.read_call(head, bytes);
+        if let Continue(call) = &read {
+            self.browsers.note_pool(id, call.primary.pool(&self.policy).id);
+        }
+        match read {
             Continue(call) if Self::may_have_job(&call) => self.await_store(Purpose::LookUp(call)),
             Continue(call) => self.place(id, call),
             Break(step) => step,
@@ -169,28 +212,47 @@ impl<H: Host> Gate<H> {
         if head.is_for_gate() {
             return Break(self.answer_post(&head, bytes));
         }
-        let mut body = match Body::read(head.endpoint.api.unwrap_or(Api::Chat), bytes) {
-            Ok(body) => body,
+        let (api, limit) = (head.endpoint.api.unwrap_or(Api::Chat), self.policy.max_body_bytes);
+        let read = Unpacked::of(&mut head.headers, bytes, limit, &self.memory).and_then(|unpacked| {
+            let bytes = unpacked.as_ref().map_or(bytes, |unpacked| &unpacked.bytes);
+            Ok((
+                if api == Api::Other { Body::read_any(&head.headers, bytes) } else { Body::read(api, bytes) }?,
+                unpacked,
+            ))
+        });
+        let (mut body, unpacked) = match read {
+            Ok(read) => read,
             Err(refusal) => {
                 let refusal = head.objection.clone().unwrap_or(refusal);
                 return Break(self.refuse_head(&head, head.endpoint.model(), refusal));
             }
         };
+        let bytes = unpacked.as_ref().map_or(bytes, |unpacked| &unpacked.bytes);
+        if api == Api::Other && head.endpoint.model().is_none() && body.model.is_none() {
+            let passed = head.objection.take().map_or_else(|| self.pass_other(&head), Err);
+            return Break(passed.unwrap_or_else(|it| self.refuse_head(&head, None, it)));
+        }
+        body.service = body.service.or(Service::in_headers(&head.headers));
         if head.endpoint.model().is_none() {
             body.require_model();
         }
         let model = head.endpoint.model().or(body.model.as_deref()).unwrap_or_default();
+        // Google's newer APIs name a model as a resource.
+        let is_resource = api == Api::Other && head.endpoint.vendor == Vendor::Google;
+        let model = model.strip_prefix("models/").filter(|_| is_resource).unwrap_or(model);
         let placed = head.objection.take().map_or(Ok(()), Err).and_then(|()| {
             let mut profile = match &head.profile {
                 Some(profile) if classify::is_plain_text(model) => profile.clone(),
                 _ => self.classify(&head, Some(model))?,
             };
             let primary = route::primary(&self.policy, &profile, model)?;
+            self.check_origin(&head, primary.model(&self.policy).pool)?;
             if body.names_other_models && self.policy.restricts_models(profile.class) {
                 let message = "The policy chooses the model and its cap; send it without `fallbacks` or `models`.";
                 return Err(Refusal::denied(message));
             }
-            let source = Source { head: &head, primary: &primary, has_hosted_tools: body.needs.hosted_tools, bytes };
+            let (has_hosted_tools, memory) = (body.needs.hosted_tools, &self.memory);
+            let source = Source { head: &head, primary: &primary, has_hosted_tools, bytes, memory };
             let deferral = Deferral::of(&self.policy, source, &mut profile)?;
             Ok((primary, profile, idempotency_key(&head, bytes)?, deferral))
         });
@@ -198,13 +260,13 @@ impl<H: Host> Gate<H> {
             Ok(placed) => placed,
             Err(refusal) => return Break(self.refuse_head(&head, Some(model), refusal)),
         };
-        if head.endpoint.only_counts {
-            head.profile = Some(profile);
-            let passed = self.pass_count(&head, &primary, &body);
+        if head.endpoint.only_counts || head.endpoint.manages {
+            head.profile = Some(profile.clone());
+            let passed = self.pass_to_model(&head, (&profile, &primary), (&body, unpacked.as_deref()));
             return Break(passed.unwrap_or_else(|it| self.refuse_head(&head, Some(&primary.name), it)));
         }
         let is_observed = self.policy.classes[profile.class].terms.is_observed;
-        let departure = Departure::of(&self.policy, &head.headers, is_observed);
+        let departure = Departure::of(&self.policy, &head, is_observed);
         let may_reduce = self.books.ledger().is_any_pool_slow();
         let savings = may_reduce.then(|| reduce::savings(&self.policy, &profile, &body, bytes)).flatten();
         let lookup = Lookup::of(&self.policy, &head, (&profile, &primary, &body), bytes);
@@ -216,6 +278,7 @@ impl<H: Host> Gate<H> {
             profile,
             primary,
             body,
+            unpacked: None,
             savings,
             key,
             lookup,
@@ -226,7 +289,9 @@ impl<H: Host> Gate<H> {
             ready,
             has_queued: false,
         };
-        call.part = Part::of(&self.policy, &call, &headers, bytes).and_then(Result::ok).map(Box::new);
+        let part = Part::of(&self.policy, &call, &headers, bytes).and_then(Result::ok);
+        call.part = part.and_then(|part| part.within(&self.memory)).map(Box::new);
+        call.unpacked = unpacked;
         Continue(call.into())
     }
 

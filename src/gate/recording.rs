@@ -3,6 +3,7 @@
 use super::Gate;
 use super::caching::Caching;
 use super::call::{Attempt, Call};
+use super::memory::Held;
 use super::observing::QUEUED;
 use super::running::Flight;
 use crate::books::{Books, RequestId};
@@ -21,6 +22,7 @@ pub(super) struct Recording {
     entry: Entry,
     body: Vec<u8>,
     most_bytes: usize,
+    held: Held,
 }
 
 impl Caching {
@@ -32,8 +34,9 @@ impl Caching {
         recording: &mut Option<Box<Recording>>,
         piece: &[u8],
     ) {
-        let Some(Recording { body, most_bytes, .. }) = recording.as_deref_mut() else { return };
-        if body.len() + piece.len() <= *most_bytes && self.recorded_bytes + piece.len() <= MAX_RECORDED_BYTES {
+        let Some(Recording { body, most_bytes, held, .. }) = recording.as_deref_mut() else { return };
+        let fits = body.len() + piece.len() <= *most_bytes && self.recorded_bytes + piece.len() <= MAX_RECORDED_BYTES;
+        if fits && held.grow(piece.len()) {
             self.recorded_bytes += piece.len();
             return body.extend_from_slice(piece);
         }
@@ -68,7 +71,8 @@ impl<H: Host> Gate<H> {
             body: String::new(),
         };
         let most_bytes = terms.max_bytes.min(MAX_ENTRY_BYTES) as usize;
-        (is_allowed && status == 200).then(|| Box::new(Recording { entry, body: Vec::new(), most_bytes }))
+        (is_allowed && status == 200)
+            .then(|| Box::new(Recording { entry, body: Vec::new(), most_bytes, held: self.memory.count(0) }))
     }
 
     /// Call when an attempt has ended.
@@ -92,7 +96,7 @@ impl<H: Host> Gate<H> {
     }
 
     fn is_reusable(&self, call: &Call, attempt: &Attempt, flight: &Flight, body: &[u8]) -> bool {
-        let Some(watch) = &flight.watch else { return false };
+        let Some(watch) = flight.watch.as_ref().filter(|watch| watch.seen().has_sound_ending()) else { return false };
         // A budget may have lowered the cap, and the next caller may be able to pay for more.
         // A model that reasons can be stopped short of its cap.
         let is_cut_by_budget = attempt.cap.is_some_and(|cap| {

@@ -6,11 +6,12 @@ use super::call::{Attempt, Call};
 use super::conclusion::Charge;
 use super::front::{AGAIN, Front, Sequel, Stamp};
 use super::running::{Flight, Stop};
-use crate::admission::Availability;
 use crate::admission::fact::Fact;
+use crate::blame::Party;
 use crate::books::RequestId;
 use crate::clock::{MILLISECOND, Micros, SECOND};
 use crate::headers::Headers;
+use crate::health::Availability;
 use crate::host::Host;
 use crate::id::Id;
 use crate::protocol::reply::{Fault, Seen};
@@ -77,10 +78,7 @@ impl Tries {
 
 /// Whether the provider's own tools may have acted, which a second attempt would do again.
 pub(super) fn may_have_acted(call: &Call, flight: &Flight) -> bool {
-    let is_turned_away = |seen: &Seen| {
-        seen.is_rejection()
-            && matches!(seen.fault(), Some(Fault::RateLimit | Fault::QuotaSpent | Fault::Overload | Fault::Caller))
-    };
+    let is_turned_away = |seen: &Seen| seen.is_rejection() && seen.fault() != Some(Fault::Provider);
     call.body.needs.hosted_tools && flight.stop != Some(Stop::Unreachable) && !flight.seen().is_some_and(is_turned_away)
 }
 
@@ -90,11 +88,11 @@ impl<H: Host> Gate<H> {
         if call.tries.is_errand { Some(&self.errands.front) } else { self.front.as_ref() }
     }
 
-    /// Takes one retry from the class's budget, if it has one.
-    fn spend_retry(&mut self, class: Id) -> bool {
-        let spent = self
-            .books
-            .decide(|books| books.ledger().has_retry_left(class, books.now()).then_some((Fact::Retried(class), ())));
+    /// Takes one retry from the tenant's budget in its class, if it has one.
+    fn spend_retry(&mut self, class: Id, tenant: Id) -> bool {
+        let spent = self.books.decide(|books| {
+            books.ledger().has_retry_left(class, tenant, books.now()).then_some((Fact::Retried { class, tenant }, ()))
+        });
         spent.is_ok_and(|spent| spent.is_some())
     }
 
@@ -127,8 +125,8 @@ impl<H: Host> Gate<H> {
             .stamp
             .filter(|_| is_repeatable)
             .and_then(|stamp| Some((stamp, self.next_try(call, attempt, flight)?)));
-        if let Some((stamp, tries)) = next
-            && self.spend_retry(class)
+        if let Some((stamp, (tries, adds_load))) = next
+            && (!adds_load || self.spend_retry(class, call.caller.id))
         {
             flight.retried_at = Some(tries.not_before);
             reply.set(AGAIN, 1);
@@ -137,7 +135,7 @@ impl<H: Host> Gate<H> {
                 .for_each(|front| front.expect(stamp, Sequel::Retry(tries.clone()), self.books.now()));
         } else if !is_repeatable
             || call.tries.made() > 0
-            || !self.books.ledger().has_retry_left(class, self.books.now())
+            || !self.books.ledger().has_retry_left(class, call.caller.id, self.books.now())
         {
             reply.forbid_retry();
         }
@@ -152,7 +150,7 @@ impl<H: Host> Gate<H> {
     ) -> Reply {
         let mut headers = self.receipt(id, call, attempt, flight);
         self.follow_failure(call, attempt, flight, &mut headers);
-        let refusal = refusal.retry_in(self.pause_after_failure(attempt));
+        let refusal = refusal.retry_in(self.pause_after_failure(call, attempt));
         let reply = Reply::refusing(call.endpoint.vendor, refusal, headers, &mut self.random);
         if let Some((front, stamp)) = self.front_of(call).zip(call.tries.stamp).filter(|_| flight.retried_at.is_none())
         {
@@ -161,13 +159,16 @@ impl<H: Host> Gate<H> {
         reply
     }
 
+    /// With whether it goes to a pool that has failed it already, which alone takes from the retry budget.
     /// `None` if no route could answer it within its deadline and its allowance.
-    fn next_try(&mut self, call: &Call, attempt: &Attempt, flight: &Flight) -> Option<Tries> {
+    fn next_try(&mut self, call: &Call, attempt: &Attempt, flight: &Flight) -> Option<(Tries, bool)> {
         self.books.catch_up().ok()?;
         let (ledger, now) = (self.books.ledger(), self.books.moment());
         let failed_pool = attempt.route.pool(&self.policy).id;
         let mut tries = call.tries.clone();
-        tries.failures.push(failed_pool);
+        let blame = flight.blame(&self.policy, call, attempt);
+        // The pool did nothing wrong if it was the gate's mistake.
+        tries.failures.push(if blame.is_some_and(|blame| blame.party == Party::Gate) { Id::NONE } else { failed_pool });
         tries.waited = call.waited_by(flight.sent);
         let choice = Choice {
             failures: &tries.failures,
@@ -177,17 +178,15 @@ impl<H: Host> Gate<H> {
         };
         let (claim, _) = call.draft(&choice).ok()?;
 
-        // What the reply's body said reaches the ledger only when the attempt ends.
-        let seen = flight.seen().filter(|_| claim.pool == failed_pool);
-        if seen.and_then(Seen::fault) == Some(Fault::QuotaSpent) {
+        if claim.pool == failed_pool && blame.is_some_and(|blame| blame.is_lasting()) {
             return None;
         }
-        let rest = match ledger.availability(claim.pool, now.at) {
-            Availability::Resting { until } => Some(until - now.at),
+        let rest = match ledger.availability(claim.pool, claim.applicant(), now.at) {
+            Availability::Resting { until } => Some(jittered(until - now.at, &mut self.random)),
             _ => None,
         };
-        let rest = rest.max(seen.and_then(|seen| seen.retry_delay)).map(|rest| jittered(rest, &mut self.random));
-        let backoff = match tries.failures.iter().filter(|pool| **pool == claim.pool).count() {
+        let failures = tries.failures.iter().filter(|pool| **pool == claim.pool).count();
+        let backoff = match failures {
             0 => 0,
             failures => {
                 let longest = (BACKOFF.0 << (failures - 1)).min(BACKOFF.1);
@@ -195,6 +194,6 @@ impl<H: Host> Gate<H> {
             }
         };
         tries.not_before = now.at + backoff.max(rest.unwrap_or(0));
-        (tries.not_before + ledger.quickest_output(&claim, now.at) < call.deadline()).then_some(tries)
+        (tries.not_before + ledger.quickest_output(&claim, now.at) < call.deadline()).then_some((tries, failures > 0))
     }
 }

@@ -4,12 +4,12 @@ use super::action::{Action, HeaderEdit, Reply};
 use super::call::{Attempt, Call};
 use super::recording::Recording;
 use super::{Gate, Stage, Step};
+use crate::admission::Standing;
 use crate::admission::fact::{Fact, TicketId};
-use crate::admission::{Availability, Standing};
 use crate::books::RequestId;
 use crate::clock::{MILLISECOND, Micros, readable};
 use crate::decision::Decision;
-use crate::health::Timed;
+use crate::health::{Availability, Timed};
 use crate::host::Host;
 use crate::policy::Class;
 use crate::protocol::errors;
@@ -20,8 +20,6 @@ use crate::refusal::{Reason, Refusal};
 const RESET_DELAY: Micros = 5 * MILLISECOND;
 /// For a failure at a pool that has not been shut.
 const RETRY_AFTER_FAILURE: Micros = 500 * MILLISECOND;
-/// A plain reply shows nothing until it is whole, so `first_output_timeout` allows this for each token of its cap.
-const SLOWEST_TOKEN: Micros = 100 * MILLISECOND;
 
 #[derive(Default)]
 pub(super) struct Flight {
@@ -38,7 +36,14 @@ pub(super) struct Flight {
     pub held_start: Option<HeldStart>,
     /// From `sent`.
     pub first_output: Option<Micros>,
-    pub last_output: Option<Micros>,
+    /// When the pool last sent output or another sign of work, and when it last sent anything.
+    pub last_progress: Option<Micros>,
+    pub last_byte: Micros,
+    pub bytes: usize,
+    /// From the headers of an error.
+    pub retry_after: Option<Micros>,
+    /// The ledger knows of any pause that follows from its error.
+    pub has_reported_pause: bool,
     /// The pool has sent its last byte.
     pub is_complete: bool,
     /// Each piece is held for a moment, so that an event can be added.
@@ -52,7 +57,10 @@ pub(super) struct Flight {
 
 pub(super) struct HeldStart {
     pub headers: HeaderEdit,
-    pub body_bytes: usize,
+    /// They go with the next piece after this time.
+    pub until: Micros,
+    /// They go at that time even if no piece comes.
+    pub is_timed: bool,
 }
 
 /// Why a request ends without the pool's own answer.
@@ -79,23 +87,11 @@ impl Flight {
         self.watch.as_ref().map(Watch::seen)
     }
 
-    /// When the pool will have been silent for too long, and for how long that is.
-    fn silence_limit(&self, class: &Class, call: &Call, attempt: &Attempt) -> Option<(Micros, Micros)> {
-        let (since, allowed) = match self.last_output {
-            Some(last) => (last, class.stall_timeout?),
-            None if call.streams() => (self.sent, class.first_output_timeout?),
-            None => {
-                let writing = attempt.cap.or(call.body.cap())?.saturating_mul(SLOWEST_TOKEN);
-                (self.sent, class.first_output_timeout?.saturating_add(writing))
-            }
-        };
-        Some((since.saturating_add(allowed), allowed))
-    }
-
     /// When it must next be looked at, unless it has been stopped.
     pub fn due(&self, class: &Class, call: &Call, attempt: &Attempt) -> Micros {
         let silent_at = self.silence_limit(class, call, attempt).map(|(at, _)| at);
-        silent_at.into_iter().chain(self.overdue_at).fold(call.deadline(), Micros::min)
+        let held_until = self.held_start.as_ref().filter(|held| held.is_timed).map(|held| held.until);
+        silent_at.into_iter().chain(self.overdue_at).chain(held_until).fold(call.deadline(), Micros::min)
     }
 }
 
@@ -107,11 +103,11 @@ impl<H: Host> Gate<H> {
         self.follow_up();
     }
 
-    pub(super) fn pause_after_failure(&self, attempt: &Attempt) -> Micros {
-        let now = self.books.now();
-        match self.books.ledger().availability(attempt.route.pool(&self.policy).id, now) {
+    pub(super) fn pause_after_failure(&self, call: &Call, attempt: &Attempt) -> Micros {
+        let (now, applicant) = (self.books.now(), call.applicant(&self.policy, &attempt.route));
+        match self.books.ledger().availability(attempt.route.pool(&self.policy).id, applicant, now) {
             Availability::Resting { until } | Availability::Shut { until, .. } => until - now,
-            Availability::Usable | Availability::Rationed => RETRY_AFTER_FAILURE,
+            Availability::Usable | Availability::Rationed | Availability::LastResort => RETRY_AFTER_FAILURE,
         }
     }
 
@@ -134,7 +130,11 @@ impl<H: Host> Gate<H> {
             None if flight.is_complete || flight.retried_at.is_some() => (Micros::MAX, None),
             None => match self.reason_to_cut(id, &call, &attempt, &flight) {
                 Some(refusal) => self.cut(id, &call, &attempt, &mut flight, refusal),
-                None => (flight.due(call.class(&self.policy), &call, &attempt), None),
+                None => {
+                    let is_due = flight.held_start.as_ref().is_some_and(|held| held.is_timed && now >= held.until);
+                    let released = is_due.then(|| self.release_start(id, &call, &attempt, &mut flight)).flatten();
+                    (flight.due(call.class(&self.policy), &call, &attempt), released.map(Action::Release))
+                }
             },
         };
         Step { next: Some((Stage::Running(call, attempt, flight), due)), action }
@@ -154,7 +154,8 @@ impl<H: Host> Gate<H> {
         if let Some((_, silence)) =
             flight.silence_limit(call.class(&self.policy), call, attempt).filter(|(at, _)| now >= *at)
         {
-            let message = format!("The provider gave no output for {}; retry after the time given.", readable(silence));
+            let or_unread = if flight.may_be_unread() { ", or the caller did not read it" } else { "" };
+            let message = format!("The provider gave no output for {}{or_unread}.", readable(silence));
             return Some(Refusal::new(Reason::UpstreamStalled, message));
         }
         let is_nearly_done = flight.seen().is_some_and(|seen| seen.is_finished || !call.streams());
@@ -162,7 +163,7 @@ impl<H: Host> Gate<H> {
             return None;
         }
         let forecast = self.books.claim(id).and_then(|claim| self.books.ledger().forecast(claim, self.books.moment()));
-        let refusal = Refusal::new(Reason::Preempted, "More urgent work needed its slot; retry after the time given.");
+        let refusal = Refusal::new(Reason::Preempted, "More urgent work needed its slot.");
         Some(refusal.retry_in(forecast.map_or(0, |forecast| forecast.wait())))
     }
 
@@ -189,7 +190,8 @@ impl<H: Host> Gate<H> {
             return (Micros::MAX, Some(Action::Reply(reply)));
         };
         flight.stop = Some(Stop::Cut(refusal.reason));
-        match watch.event_break().filter(|_| flight.is_holding) {
+        // An answer that is whole needs only its connection closed.
+        match watch.event_break().filter(|_| flight.is_holding && !watch.seen().is_finished) {
             Some(gap) => (
                 self.books.now() + RESET_DELAY,
                 Some(Action::Flush(format!("{gap}{}", errors::event(vendor, &refusal)))),

@@ -47,6 +47,7 @@ impl<H: Host> Gate<H> {
         json!({
             "name": pool.name,
             "stage": ledger.stage(pool.id, now),
+            "fault": watching::account_fault(ledger, pool.id, now),
             "active": ledger.active(pool.id),
             "limit": ledger.limit(pool.id, now),
             "scarce_since": ledger.scarcity().open.get(&pool.id).map(|spell| clock::timestamp(spell.start_unix_ms)),

@@ -2,6 +2,7 @@
 
 use super::action::{Action, HeaderEdit, Reply};
 use super::call::Call;
+use super::memory::Held;
 use super::reading::Head;
 use super::{Gate, Stage, Step, deferral, job_reply};
 use crate::books::RequestId;
@@ -54,6 +55,7 @@ pub(super) struct Chore {
     /// With the id that it awaits, since a request that gave up on one chore can have another.
     waiter: Option<(RequestId, JobId)>,
     bytes: usize,
+    _held: Held,
     /// The job that it adds, if no one could ever find that but its waiter.
     secret: Option<Name>,
 }
@@ -62,8 +64,19 @@ fn unavailable(message: &'static str) -> Refusal {
     Refusal::new(Reason::StoreUnavailable, message).retry_in(RETRY_AFTER)
 }
 
+impl Chore {
+    /// One that writes no body.
+    fn light(task: Task<Heard>) -> Chore {
+        Chore { task, waiter: None, bytes: 0, _held: Held::default(), secret: None }
+    }
+}
+
+fn crowded() -> Refusal {
+    unavailable("Too many requests are waiting for the store.")
+}
+
 fn silent() -> Refusal {
-    unavailable("The store of deferred jobs does not answer; retry after the time given.")
+    unavailable("The store of deferred jobs does not answer.")
 }
 
 impl<H: Host> Gate<H> {
@@ -105,8 +118,13 @@ impl<H: Host> Gate<H> {
                 Some(Err(duplicate)) => refusal = duplicate,
                 _ => return self.await_store(Purpose::Defer(call, refusal.reason)),
             },
-            Some(Err(why)) => refusal.message = format!("{} It cannot be deferred: {why}.", refusal.message).into(),
+            Some(Err(why)) => refusal = refusal.and(format_args!("It cannot be deferred: {why}.")),
             None => {}
+        }
+        if refusal.reason.shows_scarcity() && refusal.reason != Reason::FallbackUnsupported {
+            let choice = call.choice(&self.policy, self.books.ledger(), self.books.moment());
+            refusal =
+                choice.why_no_fallback(|route| call.draft_for(route, &choice)).into_iter().fold(refusal, Refusal::and);
         }
         self.refuse_call(&call, refusal)
     }
@@ -155,9 +173,9 @@ impl<H: Host> Gate<H> {
         let bucket = &jobs.bucket;
         let bytes = jobs.waiting_bytes.max(jobs.chores.iter().map(|it| it.bytes).sum());
         if jobs.chores.len() >= MAX_CHORES || bytes > MAX_CHORE_BYTES {
-            return Err(unavailable("Too many requests are waiting for the store; retry after the time given."));
+            return Err(crowded());
         }
-        let light = |task| Chore { task, waiter: None, bytes: 0, secret: None };
+        let light = Chore::light;
         let read = |name| light(bucket.talk(PATIENCE.0, async move |store| desk::read(&store, name).await));
         let (is_full, is_look_up) = (matches!(purpose, Purpose::Full(_)), matches!(purpose, Purpose::LookUp(_)));
         let deferral = match purpose {
@@ -176,17 +194,22 @@ impl<H: Host> Gate<H> {
         if is_look_up {
             return Ok(Some((id, read(name))));
         }
+        // The record that is written is a second copy.
+        let held = self.memory.hold(2 * deferral.body.len()).ok_or_else(crowded)?;
         if !Board::change(&self.books.host, &jobs.board, |board| board.reserve(name.tag, bucket.terms.max_jobs)) {
-            let message = "It cannot start, and the store has no room for another job; retry after the time given.";
+            let message = "It cannot start, and the store has no room for another job.";
             return Err(Refusal::new(Reason::QueueFull, message).retry_in(RETRY_WHEN_FULL));
         }
         let (request, body) = match is_full {
             true => (deferral.full.clone(), deferral.body.clone()),
             false => (deferral.job.clone().and_then(Result::ok), std::mem::take(&mut deferral.body)),
         };
+        if !is_full {
+            deferral.held = Held::default();
+        }
         let (request, bytes) = (request.ok_or_else(silent)?, body.len());
         let task = bucket.talk(PATIENCE.0, async move |store| desk::add(&store, name, request, body).await);
-        Ok(Some((id, Chore { task, waiter: None, bytes, secret: is_secret.then_some(name) })))
+        Ok(Some((id, Chore { task, waiter: None, bytes, _held: held, secret: is_secret.then_some(name) })))
     }
 
     /// Call in each poll, before the requests are looked at.
@@ -214,7 +237,7 @@ impl<H: Host> Gate<H> {
     fn withdraw(&mut self, name: Name) {
         if let Some(jobs) = self.jobs.as_mut().filter(|jobs| jobs.chores.len() < MAX_CHORES) {
             let task = jobs.bucket.talk(PATIENCE.0, async move |store| desk::cancel(&store, name).await);
-            jobs.chores.push(Chore { task, waiter: None, bytes: 0, secret: None });
+            jobs.chores.push(Chore::light(task));
         }
     }
 

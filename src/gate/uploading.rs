@@ -59,7 +59,7 @@ impl<H: Host> Gate<H> {
         if held <= MAX_LARGE_BYTES.max(self.policy.max_body_bytes) {
             return Ok(());
         }
-        let message = "Too many large bodies are arriving at once; retry after the time given.";
+        let message = "Too many large bodies are arriving at this gateway at once.";
         Err(Refusal::new(Reason::QueueFull, message).retry_in(SECOND))
     }
 }

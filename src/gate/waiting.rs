@@ -84,21 +84,23 @@ impl<H: Host> Gate<H> {
         };
         let (reason, message) = match standing {
             Standing::Dismissed(Dismissal::Crowded) => {
-                (Reason::QueueFull, "The queue is full, and this tenant holds most of it; retry after the time given.")
+                (Reason::QueueFull, "The queue is full, and this tenant holds most of it.")
             }
             Standing::Waiting | Standing::Dismissed(Dismissal::Expired) if claim.start_by >= call.waits_until() => {
-                (Reason::QueueTimeout, "Its turn did not come within its wait; retry after the time given.")
+                (Reason::QueueTimeout, "Its turn did not come within its wait.")
             }
-            _ => (
-                Reason::DeadlineUnreachable,
-                "Too little of its deadline is left to answer it; retry after the time given.",
-            ),
+            _ => (Reason::DeadlineUnreachable, "Too little of its deadline is left to answer it."),
         };
         let forecast = self.books.ledger().forecast(claim, self.books.moment());
         let refusal = match forecast {
             Some(forecast) if forecast.for_pause > 0 => Refusal::paused(),
             Some(forecast) if reason == Reason::QueueTimeout && forecast.for_rates > forecast.for_turn => {
-                Refusal::over_rate()
+                forecast.limiter.refusal()
+            }
+            _ if reason != Reason::QueueFull
+                && let Some(cause) = self.books.ledger().own_obstacle(claim, self.books.moment()) =>
+            {
+                Refusal::new(reason, format!("{cause}, and that did not change within its wait."))
             }
             _ => Refusal::new(reason, message),
         };

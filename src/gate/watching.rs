@@ -6,11 +6,13 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::Gate;
+use crate::admission::Ledger;
 use crate::admission::fact::Fact;
 use crate::admission::scarcity::{Impact, Spell};
 use crate::audit::Event;
 use crate::clock::{self, MILLISECOND, Micros, SECOND};
 use crate::health::Stage;
+use crate::health::pauses::Cause;
 use crate::host::Host;
 use crate::id::Id;
 use crate::journal::Corrupt;
@@ -36,8 +38,18 @@ pub(super) fn describe(spell: &Spell, has_ended: bool, policy: &Policy) -> Value
     })
 }
 
+/// What is wrong with a pool's account, if anything.
+pub(super) fn account_fault(ledger: &Ledger, pool: Id, now: Micros) -> Option<&'static str> {
+    match ledger.pauses(pool)?.account_fault(now)?.cause {
+        Cause::QuotaSpent => Some("its quota is spent"),
+        Cause::KeyRejected => Some("the provider rejects its key"),
+        Cause::RetryAfter => None,
+    }
+}
+
 fn cause(from: Stage, to: Stage) -> &'static str {
     match to {
+        Stage::Normal if from == Stage::Open => "it serves requests again",
         Stage::Open => "its requests fail",
         Stage::Probing => "its cooldown has passed",
         _ if matches!(from, Stage::Open | Stage::Probing) => "its probes have passed",
@@ -74,7 +86,9 @@ impl<H: Host> Gate<H> {
         })?;
         if let Some((from, to)) = change {
             let what = json!({"pool": self.policy.pool_name(pool), "from": from, "to": to});
-            self.audit(Event { event: "stage", who: Some("weirgate"), what, why: Some(cause(from, to)), until: None });
+            let fault = account_fault(self.books.ledger(), pool, self.books.now()).filter(|_| to == Stage::Open);
+            let why = fault.or(Some(cause(from, to)));
+            self.audit(Event { event: "stage", who: Some("weirgate"), what, why, until: None });
         }
         Ok(())
     }

@@ -1,20 +1,24 @@
-//! Shuts a failing pool, then lets traffic back by probes and a ramp. "Open" means that nothing is sent.
+//! Turns requests away from a failing pool, then lets them back by probes and a ramp. "Open" means turned away.
+//!
+//! It opens only for those whom the pool is failing (`suspects`).
 
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Sample};
-use crate::clock::{MINUTE, Micros};
+use super::outage::Outage;
+use super::suspects::Suspects;
+use super::{Outcome, Sample, Scope, Source};
+use crate::clock::Micros;
 use crate::policy::terms::BreakerTerms;
 
 /// The window slides in this many steps.
 const SLICES: usize = 10;
-/// A quota comes back when someone pays or the day turns, so asking often is no use.
-const QUOTA_COOLDOWN: Micros = MINUTE;
+/// Each silent call costs its caller many seconds, so a pool that stays a last resort is left after so few.
+const SILENT_IN_A_ROW: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
     Normal,
-    Open { until: Micros, is_quota_spent: bool },
+    Open { until: Micros },
     Probing,
     Ramping,
 }
@@ -26,7 +30,6 @@ enum State {
     /// Probing starts at `until`.
     Tripped {
         until: Micros,
-        is_quota_spent: bool,
         probes_out: u32,
         probes_passed: u32,
     },
@@ -46,12 +49,36 @@ pub struct Breaker {
     /// When the state last changed. Requests that started earlier tell of a past state.
     since: Micros,
     slices: [Slice; SLICES],
+    /// Since the last success.
+    failures_in_a_row: u32,
+    silent_in_a_row: u32,
+    /// For whom the state holds.
+    scope: Scope,
+    suspects: Suspects,
+    pub outage: Outage,
 }
 
 impl Breaker {
+    pub fn scope(&self) -> Scope {
+        self.scope
+    }
+
+    pub fn phase_for(&self, terms: &BreakerTerms, source: Source, now: Micros) -> Phase {
+        if self.scope.covers(source) { self.phase(terms, now) } else { Phase::Normal }
+    }
+
+    /// The phase of the pool as a whole. It is normal while the pool serves others well.
+    pub fn shown_phase(&self, terms: &BreakerTerms, now: Micros) -> Phase {
+        match self.phase(terms, now) {
+            phase if phase == Phase::Normal || !self.suspects.serves_others(terms, self.scope, now) => phase,
+            _ => Phase::Normal,
+        }
+    }
+
+    /// For those within its scope.
     pub fn phase(&self, terms: &BreakerTerms, now: Micros) -> Phase {
         match self.state {
-            State::Tripped { until, is_quota_spent, .. } if now < until => Phase::Open { until, is_quota_spent },
+            State::Tripped { until, .. } if now < until => Phase::Open { until },
             State::Tripped { .. } => Phase::Probing,
             State::Recovered if now < self.since + terms.ramp => Phase::Ramping,
             State::Recovered | State::Closed => Phase::Normal,
@@ -73,8 +100,16 @@ impl Breaker {
             if now >= until && probes_out > 0 && probes_out + probes_passed >= terms.probes)
     }
 
-    pub fn start(&mut self, terms: &BreakerTerms, now: Micros) -> bool {
-        let is_probe = self.phase(terms, now) == Phase::Probing;
+    /// Whether the source's calls say anything of the present state.
+    fn heeds(&self, terms: &BreakerTerms, source: Source, now: Micros) -> bool {
+        self.scope.covers(source) || self.phase(terms, now) == Phase::Normal
+    }
+
+    pub fn start(&mut self, terms: &BreakerTerms, source: Source, now: Micros) -> bool {
+        if terms.is_last_resort && self.heeds(terms, source, now) {
+            self.outage.start(now);
+        }
+        let is_probe = self.phase_for(terms, source, now) == Phase::Probing;
         if let (State::Tripped { probes_out, .. }, true) = (&mut self.state, is_probe) {
             *probes_out += 1;
         }
@@ -83,38 +118,67 @@ impl Breaker {
 
     pub fn end(&mut self, terms: &BreakerTerms, sample: &Sample, is_excused: bool, now: Micros) {
         use Outcome::*;
-        if sample.started < self.since {
-            return;
-        }
         let has_failed = match sample.outcome {
             Success => Some(false),
-            Failure | Overloaded | RateLimited | QuotaSpent | Silent if !is_excused => Some(true),
+            Failure | Overloaded | RateLimited | Silent if !is_excused => Some(true),
             _ => None,
         };
-        let is_quota_spent = sample.outcome == QuotaSpent;
+        let (is_closed, is_heeded) = (self.phase(terms, now) == Phase::Normal, self.heeds(terms, sample.source, now));
+        self.outage.end(sample.started, has_failed.filter(|_| is_heeded), now);
+        if let Some(has_failed) = has_failed {
+            self.suspects.count(terms, sample.source, has_failed, is_closed, now);
+        }
+        if has_failed == Some(true) {
+            self.widen(terms, sample, is_closed, now);
+        }
+        if sample.started < self.since || !is_heeded {
+            return;
+        }
         match (&mut self.state, has_failed) {
             (State::Tripped { .. }, _) if !sample.is_probe => {}
-            (State::Tripped { .. }, Some(true)) => self.trip(terms, is_quota_spent, now),
+            (State::Tripped { .. }, Some(true)) => self.trip(terms, now),
             (State::Tripped { probes_out, probes_passed, .. }, _) => {
                 *probes_out = probes_out.saturating_sub(1);
                 *probes_passed += u32::from(has_failed.is_some());
                 if *probes_passed >= terms.probes {
-                    *self = Breaker { state: State::Recovered, since: now, ..Breaker::default() };
+                    (self.state, self.since, self.slices) = (State::Recovered, now, Default::default());
+                    (self.failures_in_a_row, self.silent_in_a_row) = (0, 0);
                 }
             }
             (_, Some(has_failed)) => {
                 self.count(terms, has_failed, now);
-                if is_quota_spent || (has_failed && self.is_failing(terms, now)) {
-                    self.trip(terms, is_quota_spent, now);
+                let after =
+                    |earlier: u32, is_one: bool| if has_failed { earlier.saturating_add(is_one.into()) } else { 0 };
+                self.failures_in_a_row = after(self.failures_in_a_row, true);
+                self.silent_in_a_row = after(self.silent_in_a_row, sample.outcome == Silent);
+                // Light traffic would never fill the window.
+                let is_in_a_row =
+                    self.failures_in_a_row >= terms.min_samples || self.silent_in_a_row >= SILENT_IN_A_ROW;
+                if has_failed && (self.is_failing(terms, now) || terms.is_last_resort && is_in_a_row) {
+                    self.trip(terms, now);
                 }
             }
             (_, None) => {}
         }
     }
 
-    fn trip(&mut self, terms: &BreakerTerms, is_quota_spent: bool, now: Micros) {
-        let until = now + if is_quota_spent { terms.cooldown.max(QUOTA_COOLDOWN) } else { terms.cooldown };
-        self.state = State::Tripped { until, is_quota_spent, probes_out: 0, probes_passed: 0 };
+    /// Call for each failure. The scope only grows until the pool is normal again.
+    fn widen(&mut self, terms: &BreakerTerms, sample: &Sample, is_closed: bool, now: Micros) {
+        let mut scope = self.suspects.scope(terms, now).parts();
+        if !is_closed {
+            scope.iter_mut().zip(self.scope.parts()).for_each(|(part, earlier)| *part = part.and(earlier));
+        }
+        let key = match sample.outcome {
+            // However many callers have used up their own keys' rates, the next one's key has its own.
+            Outcome::RateLimited if is_closed => Some(sample.source.key),
+            Outcome::RateLimited => self.scope.key,
+            _ => Scope::of(scope).key,
+        };
+        self.scope = Scope { key, ..Scope::of(scope) };
+    }
+
+    fn trip(&mut self, terms: &BreakerTerms, now: Micros) {
+        self.state = State::Tripped { until: now + terms.cooldown, probes_out: 0, probes_passed: 0 };
         self.since = now;
     }
 

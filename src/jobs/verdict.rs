@@ -88,8 +88,9 @@ fn of_reply(vendor: Vendor, status: u16, headers: &Headers, body: &[u8]) -> Fate
     let seen = watch.seen();
     match seen.fault() {
         None => Fate::Done,
-        Some(Fault::Caller) => Fate::Failed("The provider rejected it."),
-        Some(Fault::RateLimit | Fault::QuotaSpent | Fault::Overload) if seen.is_rejection() => Fate::TurnedAway,
+        Some(Fault::Request | Fault::TooLarge) => Fate::Failed("The provider rejected it."),
+        // A job runs with the pool's key, so what is refused to that key is no fault of the job.
+        Some(fault) if fault != Fault::Provider && seen.is_rejection() => Fate::TurnedAway,
         Some(_) if seen.is_rejection() && status != 504 || !seen.is_rejection() && !seen.has_output() => Fate::Broke,
         Some(_) => Fate::Wasted,
     }

@@ -36,8 +36,9 @@ use self::store::{Defer, Store};
 use self::terms::{ClassTerms, FleetTerms, PoolTerms, TenantLimits};
 use crate::clock::Micros;
 use crate::id::Id;
-use crate::money::Price;
+use crate::protocol::provider::Provider;
 use crate::protocol::request::Effort;
+use crate::tariff::Tariff;
 
 /// A valid policy.
 #[derive(Clone, Debug)]
@@ -174,6 +175,11 @@ impl Policy {
         self.models.iter().position(|model| model.name.matches(name))
     }
 
+    /// Whether it is one of `api_keys`.
+    pub(crate) fn is_gate_key(&self, key: &str) -> bool {
+        matches!(&self.identity, Identity::ApiKeys(owners) if owners.contains_key(&Sha256::digest(key).0))
+    }
+
     pub(crate) fn tenant(&self, name: &str) -> &Tenant {
         self.tenants.get(name).unwrap_or(&self.unlisted_tenant)
     }
@@ -222,7 +228,11 @@ pub(crate) struct Pool {
     pub id: Id,
     pub cluster: String,
     pub url: Option<http::Uri>,
+    /// `None` if neither the policy nor the URL says.
+    pub provider: Option<Provider>,
     pub credential: Option<Credential>,
+    /// It has `credential: caller`.
+    pub passes_gate_keys: bool,
     /// In lower case, like every sensitivity.
     pub trusted_for: Vec<String>,
     pub stream_usage: bool,
@@ -249,7 +259,7 @@ pub(crate) struct Fleet {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DefaultPool {
     pub pool: usize,
-    /// Callers may hold keys for several providers, so theirs is not sent to a pool that was only guessed.
+    /// Callers may use several providers, so neither a key nor a body is sent to a pool that was only guessed.
     pub is_guess: bool,
 }
 
@@ -259,7 +269,7 @@ pub(crate) struct Model {
     pub id: Id,
     pub pool: usize,
     pub upstream_name: Option<String>,
-    pub price: Option<Price>,
+    pub price: Option<Tariff>,
     pub abilities: Abilities,
 }
 
@@ -268,6 +278,8 @@ pub(crate) struct Class {
     pub name: String,
     pub id: Id,
     pub deadline: Micros,
+    /// The longest time with no byte from the provider. Only a class with the built-in deadline has one.
+    pub idle_timeout: Option<Micros>,
     pub max_output_tokens: Option<u64>,
     pub first_output_timeout: Option<Micros>,
     pub stall_timeout: Option<Micros>,

@@ -66,6 +66,7 @@ pub struct Breaker {
     pub cooldown: Duration,
     pub probes: u32,
     pub ramp: Duration,
+    pub is_last_resort: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -251,6 +252,7 @@ fn pool(pool: &compiled::Pool) -> Pool {
             cooldown: Duration::from_micros(breaker.cooldown),
             probes: breaker.probes,
             ramp: Duration::from_micros(breaker.ramp),
+            is_last_resort: breaker.is_last_resort,
         },
         slowdown: terms.slowdown.map(|slowdown| Slowdown {
             first_output: Duration::from_micros(slowdown.first_output),
@@ -276,7 +278,7 @@ fn model(model: &compiled::Model) -> Model {
         name: model.name.clone(),
         pool: model.pool,
         upstream_name: model.upstream_name.clone(),
-        price: model.price.map(|price| Price { input: price.input.units(), output: price.output.units() }),
+        price: model.price.map(|price| Price { input: price.base.input.units(), output: price.base.output.units() }),
         context: model.abilities.context,
         supports: model.abilities.supports.clone(),
         protocols: model.abilities.protocols.clone(),

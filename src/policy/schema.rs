@@ -42,6 +42,7 @@ describe! {
     Tokens: {"type": ["integer", "string"], "minimum": 1, "maximum": 1e10, "pattern": NUMBER}
     PerMinute: {"type": ["number", "string"], "minimum": 0.01, "maximum": 1e12, "pattern": NUMBER}
     Weight: {"type": ["number", "string"], "minimum": 0.001, "maximum": 1_000_000, "pattern": NUMBER}
+    Multiple: {"type": ["number", "string"], "minimum": 0, "maximum": 1000, "pattern": NUMBER}
     Similarity: {"type": ["number", "string"], "minimum": 0.5, "maximum": 1, "pattern": NUMBER}
     Amount: {"type": ["number", "string"], "minimum": 0, "maximum": 1e9, "pattern": NUMBER}
     Wait: {"type": ["string", "integer"], "minimum": 0, "maximum": 0, "pattern": DURATION, "examples": ["400ms"]}

@@ -35,6 +35,8 @@ pub struct BreakerTerms {
     pub cooldown: Micros,
     pub probes: u32,
     pub ramp: Micros,
+    /// While it is open, the pool still gets the requests that have nowhere else to go.
+    pub is_last_resort: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

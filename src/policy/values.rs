@@ -55,6 +55,7 @@ value!(Positive(u32), "a whole number from 1 to 1000000", |text| whole(text, 1.0
 value!(Tokens(u64), "a whole number of tokens, such as 200000", |text| whole(text, 1.0, 1e10).map(|n| n as u64));
 value!(PerMinute(f64), "a number from 0.01 to 1e12", |text| number(text, 0.01, 1e12));
 value!(Weight(f32), "a number from 0.001 to 1000000", |text| number(text, 0.001, 1e6).map(|n| n as f32));
+value!(Multiple(f64), "a number from 0 to 1000, such as 1.8", |text| number(text, 0.0, 1e3));
 value!(Similarity(f64), "a number from 0.5 to 1, such as 0.99", |text| number(text, 0.5, 1.0));
 value!(Wait(Micros), "a duration with a unit, such as 0s, 400ms or 5m, up to 24h", span);
 value!(Span(Micros), "a duration with a unit, such as 400ms, 30s or 5m, from 1ms to 24h", |text| {

@@ -39,6 +39,18 @@ fn pools(policy: &Policy, found: &mut Vec<String>) {
         if !is_default && policy.models.iter().all(|model| model.pool != at) {
             found.push(format!("pools.{}: no model uses it; add one under `models`", pool.name));
         }
+        let is_hosted = pool.url.as_ref().is_some_and(|url| url.scheme_str() == Some("https"));
+        if matches!(policy.identity, Identity::ApiKeys(_))
+            && is_hosted
+            && pool.credential.is_none()
+            && !pool.passes_gate_keys
+        {
+            found.push(format!(
+                "pools.{}: it has no `credential`, and the keys in `api_keys` stop at the gate; \
+                 add one, or write `credential: caller` to pass them on",
+                pool.name
+            ));
+        }
         if is_default && pool.credential.is_some() && policy.other_requests.is_none() {
             found.push(format!(
                 "other_requests: calls such as files and batches do not get the credential of `{}`; \

@@ -2,9 +2,10 @@
 
 use percent_encoding::percent_decode_str;
 
+use super::encoding::Coding;
 use super::endpoint::Endpoint;
 use crate::headers::Headers;
-use crate::refusal::Refusal;
+use crate::refusal::{Reason, Refusal};
 
 /// In these, the keys of a JSON body are what they are in UTF-8.
 const PLAIN_CHARSETS: [&str; 4] = ["utf-8", "utf8", "us-ascii", "iso-8859-1"];
@@ -28,16 +29,17 @@ pub fn check_request(headers: &Headers, endpoint: &Endpoint) -> Result<(), Refus
         return Err(Refusal::invalid("The path could be read in two ways; send it without `..` or needless escapes."));
     }
     match headers.get("upgrade") {
-        Some(_) => Err(Refusal::denied("The calls within a WebSocket could not be limited; use plain HTTP requests.")),
+        Some(_) => Err(Refusal::new(
+            Reason::WebsocketUnsupported,
+            "The calls within a WebSocket could not be limited; use plain HTTP requests.",
+        )),
         None => Ok(()),
     }
 }
 
 /// For a request whose body the gate reads.
 pub fn check_encoding(headers: &Headers) -> Result<(), Refusal> {
-    if headers.all("content-encoding").any(|coding| !coding.eq_ignore_ascii_case(b"identity")) {
-        return Err(Refusal::invalid("The body is compressed; send it without `Content-Encoding`."));
-    }
+    Coding::of(headers)?;
     let parameters = headers.all("content-type").flat_map(|value| value.split(|byte| b";,".contains(byte)));
     let mut charsets = parameters.filter_map(|parameter| {
         let (name, value) = str::from_utf8(parameter).ok()?.split_once('=')?;

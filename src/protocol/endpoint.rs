@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 
+use super::model_list::Shape;
 use super::{Api, Vendor};
 use crate::headers::Headers;
 
@@ -12,6 +13,37 @@ const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 const PATH: &AsciiSet = &SEGMENT.remove(b'/').remove(b':');
 /// Some servers take a request's method from a header.
 const METHODS: [&str; 4] = [":method", "x-http-method-override", "x-http-method", "x-method-override"];
+
+/// A path with one of these parts stores what it is sent, which may be far larger than a call.
+const STORES: [&str; 4] = ["batches", "files", "upload", "uploads"];
+/// One with any of these manages the account or the server. It may name a model, but is no call to it.
+const MANAGES: [&str; 25] = [
+    "admin",
+    "assistants",
+    "batchpredictionjobs",
+    "cachedcontents",
+    "cancel",
+    "containers",
+    "conversations",
+    "copy",
+    "create",
+    "delete",
+    "evals",
+    "fine-tunes",
+    "fine_tuning",
+    "key",
+    "keys",
+    "organization",
+    "organizations",
+    "pull",
+    "push",
+    "realtime",
+    "show",
+    "threads",
+    "tunedmodels",
+    "tuningjobs",
+    "vector_stores",
+];
 
 /// A cloud that serves another vendor's API under its own paths and keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,12 +54,14 @@ pub enum Cloud {
 
 #[derive(Debug)]
 pub struct Endpoint {
-    /// `None` for anything but a call that names a model.
+    /// `None` for a request whose body the gate does not read.
     pub api: Option<Api>,
     pub vendor: Vendor,
     pub cloud: Option<Cloud>,
     /// The call only counts tokens, so it takes no capacity.
     pub only_counts: bool,
+    /// It is no call, even if it names a model.
+    pub manages: bool,
     /// The path asks for a stream.
     pub streams: bool,
     /// Decoded and tidied as a lenient server would, so that no spelling slips past a rule.
@@ -44,17 +78,28 @@ impl Endpoint {
         let lower = path.to_ascii_lowercase();
         let cloud = match lower.split('/').any(|segment| matches!(segment, "publishers" | "locations")) {
             true => Some(Cloud::Vertex),
+            // Groq and others have `/openai/v1/` too, where Azure also takes a bearer key.
+            false
+                if lower.starts_with("/openai/v1/")
+                    && headers.get("api-key").is_none()
+                    && !target.contains("api-version=") =>
+            {
+                None
+            }
             false => lower.starts_with("/openai/").then_some(Cloud::Azure),
         };
         let is_post =
             METHODS.iter().flat_map(|name| headers.all(name)).any(|method| method.eq_ignore_ascii_case(b"POST"));
-        let call = if is_post { recognise(&lower) } else { None };
+        // A gRPC body may never end.
+        let is_grpc = || headers.get("content-type").is_some_and(|kind| kind.starts_with(b"application/grpc"));
+        let call = is_post.then(|| recognise(&lower).or_else(|| general(&lower).filter(|_| !is_grpc()))).flatten();
         let api = call.as_ref().map(|call| call.api);
         Endpoint {
             api,
-            vendor: api.map_or_else(|| guess_vendor(&lower, cloud, headers), Api::vendor),
+            vendor: api.and_then(Api::vendor).unwrap_or_else(|| guess_vendor(&lower, cloud, headers)),
             cloud,
             only_counts: call.as_ref().is_some_and(|call| call.kind == Kind::Count),
+            manages: call.as_ref().is_some_and(|call| call.kind == Kind::Manage),
             streams: call.as_ref().is_some_and(|call| call.kind == Kind::Stream),
             model_at: call.and_then(|call| call.model_at),
             path,
@@ -71,15 +116,33 @@ impl Endpoint {
         self.path.get(self.model_at.clone()?)
     }
 
-    /// Whether it is a vendor's list of models, or one entry of that.
-    pub fn describes_models(&self) -> bool {
-        let start = self.path.split_once("/models").filter(|(_, rest)| rest.is_empty() || rest.starts_with('/'));
-        matches!(start, Some(("/v1" | "/v1beta" | "/openai" | "/openai/v1", _)))
+    /// Set for a vendor's list of models, with the name if it is one entry of that.
+    pub fn model_list(&self) -> Option<(Shape, Option<&str>)> {
+        if self.path == "/api/tags" {
+            return Some((Shape::Ollama, None));
+        }
+        let (start, rest) =
+            self.path.split_once("/models").filter(|(_, rest)| rest.is_empty() || rest.starts_with('/'))?;
+        let vendor = if self.query("key").is_some() { Vendor::Google } else { self.vendor };
+        let shape = Shape::Vendor(if start.ends_with("/openai") { Vendor::OpenAi } else { vendor });
+        ["", "/v1", "/v1beta", "/v1beta/openai", "/api/v1", "/openai", "/openai/v1"]
+            .contains(&start)
+            .then_some((shape, rest.get(1..)))
     }
 
     pub fn query(&self, name: &str) -> Option<Cow<'_, str>> {
         let value = self.parameters().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
         Some(percent_decode(value.as_bytes()).decode_utf8_lossy())
+    }
+
+    pub fn has_query(&self) -> bool {
+        self.target.contains('?')
+    }
+
+    /// Every value of Google's `key`.
+    pub fn keys(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        let values = self.parameters().filter_map(|pair| pair.strip_prefix("key="));
+        values.map(|value| percent_decode(value.as_bytes()).decode_utf8_lossy())
     }
 
     fn parameters(&self) -> impl Iterator<Item = &str> {
@@ -131,6 +194,7 @@ enum Kind {
     Plain,
     Stream,
     Count,
+    Manage,
 }
 
 struct Call {
@@ -141,13 +205,16 @@ struct Call {
 
 /// Matches the end of the path, so that an API may be mounted under any prefix.
 fn recognise(path: &str) -> Option<Call> {
-    const ENDINGS: [(&str, Api, Kind); 6] = [
+    const ENDINGS: [(&str, Api, Kind); 9] = [
         ("/chat/completions", Api::Chat, Kind::Plain),
         ("/v1/messages", Api::Messages, Kind::Plain),
         ("/responses", Api::Responses, Kind::Plain),
         ("/embeddings", Api::Embeddings, Kind::Plain),
         ("/v1/messages/count_tokens", Api::Messages, Kind::Count),
         ("/responses/input_tokens", Api::Responses, Kind::Count),
+        ("/completions", Api::Completions, Kind::Plain),
+        ("/api/chat", Api::Ollama, Kind::Plain),
+        ("/api/generate", Api::Ollama, Kind::Plain),
     ];
     for (ending, api, kind) in ENDINGS {
         if let Some(start) = path.strip_suffix(ending) {
@@ -173,6 +240,36 @@ fn recognise(path: &str) -> Option<Call> {
         _ => return None,
     };
     Some(Call { api, kind, model_at: Some(start.len() - model.len()..start.len()) })
+}
+
+/// For a path that is not known. Clouds name the model after one of a few words.
+fn general(path: &str) -> Option<Call> {
+    let after = |word: &str| Some(path.find(word)? + word.len());
+    let by_name = ["/deployments/", "/engines/", "/model/"].into_iter().find_map(after);
+    let by_name = by_name.and_then(|start| {
+        Some(
+            start
+                ..start
+                    + path
+                        .get(start..)?
+                        .rfind('/')
+                        .filter(|_| path.contains("/model/"))
+                        .or(path.get(start..)?.find('/'))?,
+        )
+    });
+    let model_at = by_name.or_else(|| Some(after("/models/")?..path.rfind(':')?).filter(|at| !at.is_empty()));
+    // What comes before the model or the API's version is the operator's own prefix.
+    let start =
+        model_at.as_ref().map(|at| at.end).or_else(|| path.rfind("/v1").filter(|at| path.len() > at + "/v1".len()));
+    let parts = || path.get(start.unwrap_or(0)..).unwrap_or_default().split(['/', ':']);
+    let kind = match parts().next_back() {
+        _ if parts().any(|part| STORES.contains(&part)) => return None,
+        _ if parts().any(|part| MANAGES.contains(&part)) => Kind::Manage,
+        Some("batchgeneratecontent" | "asyncbatchembedcontent") => Kind::Manage,
+        Some("tokenize" | "detokenize" | "count_tokens" | "count-tokens" | "computetokens") => Kind::Count,
+        _ => Kind::Plain,
+    };
+    Some(Call { api: Api::Other, kind, model_at })
 }
 
 fn guess_vendor(path: &str, cloud: Option<Cloud>, headers: &Headers) -> Vendor {
@@ -231,12 +328,31 @@ mod tests {
 
     #[test]
     fn look_alikes_are_not_calls() {
-        for path in
-            ["/v1/threads/t/messages", "/v1/messages/batches", "/v1/responses/r/cancel", "/v1/files", "", ":", "/é:é"]
-        {
+        for path in ["/v1/messages/batches", "/v1/files", "/upload/v1beta/files"] {
             assert_eq!(post(path).api, None, "{path}");
         }
-        assert!(post("/v1/messages/count_tokens").only_counts);
+        for path in ["/v1/threads/t/messages", "/v1/responses/r/cancel", "/v1/fine_tuning/jobs", "/api/pull"] {
+            assert!(post(path).manages, "{path}");
+        }
+        assert!(post("/v1/messages/count_tokens").only_counts && post("/tokenize").only_counts);
+    }
+
+    #[test]
+    fn any_other_path_may_be_a_call() {
+        for (path, model) in [
+            ("/v1/rerank", None),
+            ("/keys/v1/responses/compact", None),
+            ("/openai/deployments/Whisper/audio/transcriptions", Some("Whisper")),
+            ("/v1beta/models/imagen-4:predict", Some("imagen-4")),
+            ("/model/us.claude-v1%3A0/converse", Some("us.claude-v1:0")),
+            ("/model/arn:aws:profile%2Fp/invoke", Some("arn:aws:profile/p")),
+            ("", None),
+            (":", None),
+            ("/a:b/models/é", None),
+        ] {
+            let it = post(path);
+            assert_eq!((it.api, it.model(), it.manages), (Some(Api::Other), model, false), "{path}");
+        }
     }
 
     #[test]

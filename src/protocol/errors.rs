@@ -9,7 +9,7 @@ use crate::refusal::Refusal;
 /// The error's type for OpenAI and Anthropic, and its status for Google.
 fn kinds(status: u16) -> (&'static str, &'static str, &'static str) {
     match status {
-        400 => ("invalid_request_error", "invalid_request_error", "INVALID_ARGUMENT"),
+        400 | 426 => ("invalid_request_error", "invalid_request_error", "INVALID_ARGUMENT"),
         403 => ("permission_error", "permission_error", "PERMISSION_DENIED"),
         409 => ("invalid_request_error", "invalid_request_error", "ABORTED"),
         413 => ("invalid_request_error", "request_too_large", "INVALID_ARGUMENT"),
@@ -46,6 +46,7 @@ fn google_details(refusal: &Refusal) -> Vec<Value> {
 
 /// The event that makes an SDK raise in the middle of a stream.
 pub fn event(vendor: Vendor, refusal: &Refusal) -> String {
+    let refusal = &refusal.clone().advising("Send the request again.");
     match vendor {
         // Google's SDK chokes on an `event:` line.
         Vendor::Google => format!("data: {}\r\n\r\n", body(vendor, refusal)),

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::Vendor;
 use super::endpoint::{Cloud, Endpoint};
+use super::provider::KeyHeader;
 use crate::headers::Headers;
 
 const BEARER: &str = "authorization";
@@ -35,6 +36,13 @@ pub fn presented<'a>(headers: &'a Headers, endpoint: &'a Endpoint) -> impl Itera
     in_headers.chain(endpoint.query("key"))
 }
 
+/// The headers that hold a key for which `is_it` holds, in any of their values.
+pub fn holders(headers: &Headers, is_it: impl Fn(&str) -> bool) -> Vec<&'static str> {
+    let holds =
+        |value: &[u8]| str::from_utf8(value).is_ok_and(|value| is_it(after_scheme(value).unwrap_or(value.trim())));
+    KEY_HEADERS.into_iter().filter(|name| headers.all(name).any(holds)).collect()
+}
+
 /// The headers to remove when the caller's key must not travel on.
 pub fn carriers(headers: &Headers) -> Vec<&'static str> {
     KEY_HEADERS.into_iter().chain(ACCOUNT_HEADERS).filter(|name| headers.get(name).is_some()).collect()
@@ -45,15 +53,17 @@ pub fn is_carrier(name: &str) -> bool {
 }
 
 /// The header for a pool's own key. Where a vendor has two, the caller's SDK knows which its API version takes.
-pub fn header_for(endpoint: &Endpoint, carriers: &[&str]) -> &'static str {
-    let sent = |name| carriers.contains(&name);
-    match (endpoint.cloud, endpoint.vendor) {
-        (Some(Cloud::Azure), _) => "api-key",
-        (Some(Cloud::Vertex), _) if sent("x-goog-api-key") => "x-goog-api-key",
-        (Some(Cloud::Vertex), _) | (None, Vendor::OpenAi) => BEARER,
-        (None, Vendor::Anthropic) if sent(BEARER) && !sent("x-api-key") => BEARER,
-        (None, Vendor::Anthropic) => "x-api-key",
-        (None, Vendor::Google) => "x-goog-api-key",
+pub fn header_for(rule: KeyHeader, endpoint: &Endpoint, carriers: &[&str]) -> &'static str {
+    let (sent, is_vertex) = (|name| carriers.contains(&name), endpoint.cloud == Some(Cloud::Vertex));
+    match (rule, endpoint.vendor) {
+        (KeyHeader::Bearer, _) => BEARER,
+        (KeyHeader::Azure, Vendor::OpenAi | Vendor::Google) => "api-key",
+        _ if is_vertex && sent("x-goog-api-key") => "x-goog-api-key",
+        _ if is_vertex => BEARER,
+        (_, Vendor::OpenAi) => BEARER,
+        (_, Vendor::Anthropic) if sent(BEARER) && !sent("x-api-key") => BEARER,
+        (_, Vendor::Anthropic) => "x-api-key",
+        (_, Vendor::Google) => "x-goog-api-key",
     }
 }
 

@@ -15,7 +15,7 @@ use super::stream::Stream;
 use super::worker::Worker;
 use crate::audit::Event;
 use crate::fetch::Fetched;
-use crate::gate::{Front, Gate};
+use crate::gate::{Front, Gate, Memory};
 use crate::host::Host;
 use crate::policy::Policy;
 
@@ -23,7 +23,8 @@ use crate::policy::Policy;
 const BEHIND_FRONT: &[u8] = b"behind-front";
 
 thread_local! {
- static FRONT: Front = Front::default();
+    static FRONT: Front = Front::default();
+    static MEMORY: Memory = Memory::default();
 }
 
 pub struct Root {
@@ -79,7 +80,7 @@ impl RootContext for Root {
                 let seed = RandomState::new().hash_one(self.id);
                 let gate = Gate::new(Envoy::default(), &name, policy, |variable| std::env::var(variable).ok(), seed)?;
                 let node = abi::property(&["xds", "node", "id"]).map(|id| String::from_utf8_lossy(&id).into_owned());
-                let gate = gate.on_node(node);
+                let gate = gate.on_node(node).sharing(MEMORY.with(Memory::clone));
                 let is_behind_front = abi::property(&["plugin_root_id"]).is_some_and(|id| id == BEHIND_FRONT);
                 Ok(if is_behind_front { gate.behind(FRONT.with(Front::clone)) } else { gate })
             });

@@ -45,6 +45,11 @@ impl Worker {
             }
             match action {
                 Action::Flush(bytes) => self.flush(id, &bytes),
+                Action::Release(edit) => {
+                    edit_headers(MapType::HttpResponseHeaders, &edit);
+                    self.held.remove(&id);
+                    _ = hostcalls::resume_http_response();
+                }
                 action => {
                     if carry_out(action, &[]) {
                         _ = hostcalls::resume_http_request();
@@ -83,7 +88,7 @@ pub fn carry_out(action: Action, at_hand: &[u8]) -> bool {
         }
         Action::Reply(reply) => send(&reply),
         Action::Reset => _ = hostcalls::reset_http_response(),
-        Action::Flush(_) => {}
+        Action::Release(_) | Action::Flush(_) => {}
     }
     false
 }

@@ -1,6 +1,6 @@
 //! A failing pool is shut, left for its fallback, and returned to by probes and a ramp.
 
-use crate::world::{Answer, Call, Ending, MINUTE, MS, SECOND, World, assert_within, call, every, find};
+use crate::world::{Answer, Call, MINUTE, MS, SECOND, World, assert_within, call, every, find};
 
 const POLICY: &str = "pools:
   main: {max_active: 32, breaker: {min_samples: 4, failure_rate: 50%, window: 10s, cooldown: 15s, probes: 2, ramp: 20s}}
@@ -168,12 +168,15 @@ fn the_ramp_rises_steadily_to_the_whole_limit() {
 }
 
 #[test]
-fn a_spent_quota_opens_it_at_once_and_for_a_minute() {
+fn a_spent_quota_is_tested_after_ten_seconds_and_then_holds_for_a_minute() {
     let world = World::new(POLICY);
-    ask_times(&world, 1, Answer { ending: Ending::Error(r#"{"type":"insufficient_quota"}"#), ..Answer::error(429) });
-    let refused = world.ask(call("only").at(50 * SECOND));
-    assert!(refused.refusal() == (503, "fallback_unsupported") && refused.body.contains("quota"), "{refused:?}");
-    world.run_until(MINUTE);
+    ask_times(&world, 1, Answer::failing(429, r#"{"type":"insufficient_quota"}"#));
+    for (second, is_sent) in [(5, false), (11, true), (70, false)] {
+        let it = world.ask(call("only").at(second * SECOND));
+        let is_refused = it.refusal() == (503, "fallback_unsupported") && it.body.contains("quota");
+        assert_eq!((it.sent.is_some(), is_refused), (is_sent, !is_sent), "{second}");
+    }
+    world.run_until(72 * SECOND);
     assert_eq!(stage(&world), PROBING);
 }
 

@@ -87,6 +87,7 @@ impl Scale {
                 written["slowdown"]["sustain"] = self.timer(slowdown.sustain);
             }
             let (written, breaker) = (&mut written["breaker"], pool.breaker);
+            written["last_resort"] = breaker.is_last_resort.into();
             written["min_samples"] = self.samples(breaker.min_samples);
             written["probes"] = self.count(breaker.probes).max(breaker.probes.min(2)).into();
             for (key, span) in [("window", breaker.window), ("cooldown", breaker.cooldown), ("ramp", breaker.ramp)] {

@@ -33,6 +33,7 @@ struct Sent {
     model: String,
     #[serde(default)]
     input: List<String>,
+    #[serde(alias = "max_tokens")]
     max_completion_tokens: Option<u32>,
     #[serde(default)]
     stream: bool,

@@ -89,6 +89,7 @@ enum ReplyState {
 #[derive(Deserialize)]
 struct Chat {
     model: String,
+    #[serde(alias = "max_tokens")]
     max_completion_tokens: Option<u32>,
     #[serde(default)]
     stream_options: serde_json::Value,
@@ -223,6 +224,10 @@ impl Filter<'_> {
                 world.close(call, Stop::Closed);
             }
             Action::Reply(Reply { status, headers, .. }) => self.answer(world, id, Head { status, headers }, ""),
+            Action::Release(edit) => {
+                self.release_head(world, id, edit);
+                self.release(world, id);
+            }
             Action::Flush(added) => {
                 request.held.extend(added.bytes());
                 self.release(world, id);
@@ -253,17 +258,22 @@ impl Filter<'_> {
         let passing = self.gate.on_response_body(id, piece, is_last);
         let Some(request) = self.requests.get_mut(&id) else { return };
         request.held.extend(passing.replacement.as_deref().unwrap_or(piece));
-        if let Some(edit) = passing.start
-            && let ReplyState::HeadHeld(mut head) = std::mem::replace(&mut request.reply, ReplyState::Flowing)
-        {
-            apply(edit, &mut head);
-            self.pass_head(world, id, head);
+        if let Some(edit) = passing.start {
+            self.release_head(world, id, edit);
         }
         if is_last {
             self.set_reply(id, ReplyState::Ending);
         }
         if !passing.is_held {
             self.release(world, id);
+        }
+    }
+
+    fn release_head(&mut self, world: &mut World, id: RequestId, edit: HeaderEdit) {
+        let Some(request) = self.requests.get_mut(&id) else { return };
+        if let ReplyState::HeadHeld(mut head) = std::mem::replace(&mut request.reply, ReplyState::Flowing) {
+            apply(edit, &mut head);
+            self.pass_head(world, id, head);
         }
     }
 

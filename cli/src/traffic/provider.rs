@@ -109,6 +109,7 @@ async fn accept(listener: TcpListener, state: Shared) {
 struct Chat {
     model: String,
     messages: Vec<Message>,
+    #[serde(alias = "max_tokens")]
     max_completion_tokens: Option<u32>,
     #[serde(default)]
     stream: bool,

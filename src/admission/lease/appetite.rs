@@ -154,7 +154,7 @@ impl Ledger {
     fn ready_for_pool(&self, pool: &Pool, queue: &Queue, crowd: &Crowd, now: Moment) -> (f64, f64) {
         let (claim, account) = (crowd.claim, self.accounts.get(crowd.claim));
         if crowd.waiting == 0.0
-            || pool.health.rests_until(now.at).is_some()
+            || pool.health.rest(claim.applicant(), now.at).is_some()
             || self.restraint(claim, queue, TicketId::default(), now).is_some()
             || self.class_funds(queue, claim, now) != Funds::Available
         {

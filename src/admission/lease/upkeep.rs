@@ -14,6 +14,7 @@ use crate::admission::demand::Demand;
 use crate::admission::fact::Claim;
 use crate::average::fading;
 use crate::clock::Micros;
+use crate::health::Scope;
 use crate::id::Id;
 use crate::policy::terms::FleetTerms;
 
@@ -35,7 +36,7 @@ pub enum Change {
     Announced(bool),
     Refused(Vec<(Claim, u32)>),
     /// Another Envoy was told to leave a pool alone until then.
-    Rested(Id, Micros),
+    Rested(Id, Scope, Micros),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -138,7 +139,9 @@ impl Ledger {
                     self.lease.as_mut()?.note_refusals(claim, count, now.at);
                 }
             }
-            Change::Rested(pool, until) => self.pools.get_mut(&pool)?.health.rest(until),
+            Change::Rested(pool, scope, until) => {
+                self.pools.get_mut(&pool)?.health.pauses.adopt(scope, until, self.now.at)
+            }
         }
         freed.into_iter().for_each(|owner| self.unpark(owner));
         self.share_pools();

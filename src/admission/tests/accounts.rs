@@ -111,7 +111,7 @@ fn a_request_that_was_given_up_for_lost_is_charged_once_when_it_resumes() {
     desk.serve(1, &request, 0, Settlement { input: 100, cost: money(4.0), ..SUCCESS });
     let ticket = desk.enter(&request, Entry::Resumes);
     desk.end(ticket, Settlement { input: 100, cost: money(1.0), ..SUCCESS });
-    assert_eq!(desk.ledger.budget(&request, HOUR), Some((money(10.0), money(9.0))));
+    assert_eq!(desk.unspent(&request, HOUR), money(9.0));
     assert_eq!(desk.ledger.unspent(Payer::Class(class(0)), &hourly(20.0).unwrap(), HOUR), money(19.0));
     assert_eq!(desk.ledger.remaining_rate(&request, Measure::Tokens, START), Some(900));
 }

@@ -54,7 +54,7 @@ fn no_slot_is_asked_for_a_waiter_that_could_not_use_it() {
         (ClassTerms { budget: hourly(9.0), ..class_terms(0) }, 0, 0.0),
     ] {
         let mut desk = member(pool_terms(50), &[terms], 0.0);
-        desk.change(Change::Rested(POOL, rests_until));
+        desk.change(Change::Rested(POOL, crate::health::Scope::EVERYONE, rests_until));
         desk.wait_many(2, &claim(0).priced(1.0));
         assert_eq!(wanted(&desk, &claim(0), [Kind::PoolSlots]), [expected]);
     }

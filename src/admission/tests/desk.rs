@@ -7,8 +7,10 @@ use crate::admission::pool::Pool;
 use crate::admission::queue::Queue;
 use crate::admission::{Ledger, Verdict};
 pub use crate::clock::{Micros, SECOND};
+use crate::health::pauses::{Cause, Report};
 pub use crate::health::{Outcome, Stage};
 pub use crate::id::Id;
+use crate::money::Money;
 pub use crate::policy::terms::{Budget, ClassTerms, FleetTerms, Period, PoolTerms, TenantLimits};
 pub use crate::protocol::reply::limits::Measure;
 pub use crate::refusal::Reason;
@@ -48,6 +50,10 @@ pub fn metered(max_active: u32) -> PoolTerms {
 
 pub fn hourly(units: f64) -> Option<Budget> {
     Some(Budget { amount: money(units), per: Period::Hour })
+}
+
+pub fn retry_after(span: Micros) -> Option<Report> {
+    Some(Report { cause: Cause::RetryAfter, span, is_explicit: true })
 }
 
 pub fn slots(max_active: u32) -> TenantLimits {
@@ -151,6 +157,11 @@ impl Desk {
 
     pub fn queue(&self, place: usize) -> &Queue {
         self.pool().queue(class(place)).unwrap()
+    }
+
+    /// What is not spent of the claim's first budget.
+    pub fn unspent(&self, claim: &Claim, hour: u32) -> Money {
+        self.ledger.budgets(claim, hour).next().unwrap().unspent
     }
 
     pub fn verdict(&mut self, claim: &Claim) -> Verdict {

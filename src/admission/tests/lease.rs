@@ -113,7 +113,7 @@ fn a_budget_counts_the_whole_fleets_spend_and_its_stock_outlives_cover() {
     desk.change(grant(vec![(budget, 4.0, 3.0)], Vec::new()));
     desk.serve(1, &funded(), 0, Settlement { cost: money(1.0), ..SUCCESS });
     desk.run(&funded().priced(1.0));
-    assert_eq!([HOUR, HOUR + 1].map(|hour| desk.ledger.budget(&funded(), hour).unwrap().1), [6.0, 10.0].map(money));
+    assert_eq!([HOUR, HOUR + 1].map(|hour| desk.unspent(&funded(), hour)), [6.0, 10.0].map(money));
     assert_eq!(desk.refusal(&funded().priced(3.1)), None);
     desk.change(Change::Stranded);
     assert!(desk.starts(&funded().priced(2.0)));

@@ -17,7 +17,7 @@ fn a_newcomer_takes_the_lowest_free_seat_and_a_leaver_is_charged_all_it_held() {
     assert_eq!(members, [(1, 1, 0), (2, 0, 1)]);
     assert_eq!([0, 1, 3].map(|id| desk.ledger.has_left(MemberId(id))), [true, false, false]);
     assert_eq!(desk.ledger.remaining_budget(&request, HOUR), Some(money(6.0)));
-    assert_eq!(desk.pool().meters.iter(START).map(|meter| meter.remaining(START)).sum::<f64>(), 850.0);
+    assert_eq!(desk.pool().meters.iter().map(|meter| meter.remaining(START)).sum::<f64>(), 850.0);
     assert_eq!(desk.ledger.check_key(&key(2), START).unwrap_err().reason, Reason::DuplicateRequest);
 }
 
@@ -96,8 +96,8 @@ fn first_tries_earn_retries() {
     let mut desk = Desk::new(pool_terms(4), &[class_terms(0)]);
     desk.run(&Claim { earns_retries: 2.0, ..claim(0) });
     let retries = (1..20).find(|_| {
-        desk.apply(Fact::Retried(class(0)));
-        !desk.ledger.has_retry_left(class(0), START)
+        desk.apply(Fact::Retried { class: class(0), tenant: Id::NONE });
+        !desk.ledger.has_retry_left(class(0), Id::NONE, START)
     });
     assert_eq!(retries, Some(5 + 2));
 }

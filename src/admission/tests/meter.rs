@@ -1,6 +1,8 @@
 use super::desk::*;
 use crate::admission::demand::Demand;
-use crate::admission::meter::{Meter, Meters};
+use crate::admission::meter::{self, Meter, Meters};
+use crate::admission::provider_limits::ProviderLimits;
+use crate::health::Source;
 use crate::protocol::reply::limits::Allowance;
 
 fn tokens(input: u32, output: u32) -> Demand {
@@ -11,23 +13,36 @@ fn requests(limit: Option<f64>, remaining: f64, resets_in: u64) -> Allowance {
     Allowance { measure: Measure::Requests, limit, remaining, resets_in: Some(resets_in * SECOND) }
 }
 
-fn told(allowance: Allowance) -> Meters {
-    let mut meters = Meters::default();
-    meters.advise(&allowance, START, Demand::default(), START);
-    meters
+fn from(tenant: &str) -> Source {
+    claim(0).by(tenant).source()
 }
 
-fn only(meters: &Meters) -> Meter {
-    let [meter] = meters.iter(START).collect::<Vec<_>>()[..] else { panic!("{meters:?}") };
-    *meter
+fn tell(limits: &mut ProviderLimits, source: Source, allowance: Allowance, now: Micros) {
+    let mark = limits.draw(source, Demand::default(), now);
+    limits.advise(source, &allowance, now, mark, now);
+}
+
+fn told(allowance: Allowance) -> ProviderLimits {
+    let mut limits = ProviderLimits::default();
+    tell(&mut limits, from("a"), allowance, START);
+    limits
+}
+
+fn binding(limits: &ProviderLimits, source: Source, now: Micros) -> Vec<Meter> {
+    limits.binding(source, tokens(1, 0), now).copied().collect()
+}
+
+fn only(limits: &ProviderLimits) -> Meter {
+    let [meter] = binding(limits, from("a"), START)[..] else { panic!("{limits:?}") };
+    meter
 }
 
 fn wait(meter: Meter, amount: f64, now: Micros) -> f64 {
     seconds(meter.ready_at(amount, now) - now)
 }
 
-fn remaining(meters: &Meters) -> Vec<f64> {
-    meters.iter(START).map(|meter| meter.remaining(START)).collect()
+fn remaining<'a>(meters: impl IntoIterator<Item = &'a Meter>) -> Vec<f64> {
+    meters.into_iter().map(|meter| meter.remaining(START)).collect()
 }
 
 #[test]
@@ -87,7 +102,7 @@ fn a_window_gives_all_back_at_its_end() {
 fn a_window_is_known_by_its_end_while_it_looks_steady() {
     for (resets_in, expected) in [(31, 30.0), (32, 2.0)] {
         let mut meters = told(requests(Some(60.0), 48.0, 40));
-        meters.advise(&requests(Some(60.0), 30.0, resets_in), at(10), Demand::default(), at(10));
+        tell(&mut meters, from("a"), requests(Some(60.0), 30.0, resets_in), at(10));
         assert_near(wait(only(&meters), 32.0, at(10)), expected);
     }
 }
@@ -96,7 +111,7 @@ fn a_window_is_known_by_its_end_while_it_looks_steady() {
 fn a_report_is_forgotten_and_promises_nothing_beyond_that() {
     for (limit, forgotten) in [(None, at(30)), (Some(20.0), at(90))] {
         let meters = told(requests(limit, 10.0, 30));
-        assert_eq!([forgotten - 1, forgotten].map(|now| meters.iter(now).count()), [1, 0]);
+        assert_eq!([forgotten - 1, forgotten].map(|now| binding(&meters, from("a"), now).len()), [1, 0]);
         assert_eq!(only(&meters).rate.burst, 20.0);
     }
     assert_near(wait(only(&told(requests(None, 10.0, 30))), 11.0, START), 30.0);
@@ -112,42 +127,48 @@ fn a_twentieth_of_a_providers_tokens_is_left_alone() {
 
 #[test]
 fn the_newest_report_of_each_measure_holds_less_what_was_drawn_since() {
-    let mut meters = Meters::default();
-    meters.configure(Some(rate(60.0, 9.0)), None);
-    let mark = meters.draw(tokens(100, 0), START);
-    meters.draw(tokens(30, 0), START);
+    let (mut limits, source) = (ProviderLimits::default(), from("a"));
+    let mark = limits.draw(source, tokens(100, 0), START);
+    limits.draw(source, tokens(30, 0), START);
     let of_tokens = Allowance { measure: Measure::Tokens, ..requests(Some(600.0), 500.0, 10) };
-    meters.advise(&of_tokens, at(1), mark, at(1));
+    limits.advise(source, &of_tokens, at(1), mark, at(1));
     for (left, as_of) in [(50.0, START), (40.0, START), (30.0, START - 1)] {
-        meters.advise(&requests(Some(60.0), left, 20), as_of, mark, START);
+        limits.advise(source, &requests(Some(60.0), left, 20), as_of, mark, START);
     }
-    assert_eq!(remaining(&meters), [7.0, 470.0, 39.0]);
+    assert_eq!(remaining(&binding(&limits, source, START)), [470.0, 39.0]);
 }
 
 #[test]
-fn a_reload_keeps_what_was_used_and_what_the_provider_said() {
-    let mut meters = told(requests(Some(60.0), 40.0, 20));
+fn a_report_binds_other_tenants_as_far_as_two_agree_and_never_another_key_or_model() {
+    let mut limits = told(requests(Some(60.0), 0.0, 60));
+    let left = |limits: &ProviderLimits, source| remaining(&binding(limits, source, START));
+    assert_eq!([from("a"), from("c")].map(|source| left(&limits, source)), [vec![0.0], vec![]]);
+    tell(&mut limits, from("b"), requests(Some(60.0), 9.0, 51), START);
+    assert_eq!(left(&limits, from("c")), [9.0]);
+    for other in [Source { key: Id::of("own"), ..from("a") }, Source { model: Id::of("small"), ..from("a") }] {
+        assert!(left(&limits, other).is_empty());
+    }
+}
+
+#[test]
+fn a_reload_keeps_what_was_used() {
+    let mut meters = Meters::default();
     meters.configure(Some(rate(60.0, 9.0)), Some(rate(600.0, 1000.0)));
     meters.draw(tokens(100, 0), START);
     meters.configure(None, Some(rate(600.0, 500.0)));
-    assert_eq!(remaining(&meters), [39.0, 400.0]);
-    assert_near(seconds(meters.full_at(START) - START), 21.0);
+    assert_eq!(remaining(meters.iter()), [400.0]);
+    assert_near(seconds(meters.full_at(START) - START), 10.0);
 }
 
 #[test]
-fn refunds_and_the_hope_of_them_apply_only_to_the_policys_rates() {
-    let (mut own, mut providers) =
-        (Meters::default(), told(Allowance { measure: Measure::Tokens, ..requests(Some(600.0), 600.0, 0) }));
+fn the_policys_rates_get_refunds_and_a_forecast_may_hope_for_them() {
+    let mut own = Meters::default();
     own.configure(None, Some(rate(600.0, 600.0)));
-    for (meters, at_best, left) in [(&mut own, 5.0, 150.0), (&mut providers, 45.0, 0.0)] {
-        (0..2).for_each(|_| _ = meters.draw(tokens(100, 200), START));
-        let waits = |meters: &Meters| {
-            [false, true].map(|hopes| seconds(meters.served_at(tokens(50, 0), tokens(400, 0), hopes, START) - START))
-        };
-        assert_eq!(waits(meters).map(f64::round), [45.0, at_best]);
-        meters.settle(tokens(100, 200), tokens(100, 50), START);
-        assert_eq!(remaining(meters), [left]);
-    }
-    assert_near(seconds(own.served_at(tokens(50, 0), tokens(400, 0), true, START) - START), 10.0);
-    assert_near(seconds(own.ready_at(tokens(150, 0), |_| 20.0, START) - START), 2.0);
+    (0..2).for_each(|_| own.draw(tokens(100, 200), START));
+    let wait = |own: &Meters, hopes| seconds(own.served_at(tokens(50, 0), tokens(400, 0), hopes, START) - START);
+    assert_eq!([false, true].map(|hopes| wait(&own, hopes).round()), [45.0, 5.0]);
+    own.settle(tokens(100, 200), tokens(100, 50), START);
+    assert_eq!(remaining(own.iter()), [150.0]);
+    assert_near(wait(&own, true), 10.0);
+    assert_near(seconds(meter::ready_at(own.iter(), tokens(150, 0), |_| 20.0, START) - START), 2.0);
 }

@@ -1,7 +1,7 @@
 use super::desk::*;
-use crate::admission::Availability;
 use crate::admission::demand::Demand;
 use crate::admission::lease::resource::Kind;
+use crate::health::Availability;
 
 fn ending(outcome: Outcome) -> Settlement {
     Settlement { outcome, ..SUCCESS }
@@ -19,8 +19,8 @@ fn sharing(max_active: u32) -> Desk {
 #[test]
 fn work_is_the_time_on_the_scarcest_resource() {
     let (desk, demand) = (sharing(4), Demand::of(Tokens { input: 30, output: 0, cap: 0 }));
-    assert_eq!(desk.pool().work_by_kind(demand, 8e6, START), (2e6, 3e6));
-    assert_eq!([8e6, 20e6].map(|hold| desk.pool().work(demand, hold, START)), [3e6, 5e6]);
+    assert_eq!(desk.pool().work_by_kind(&claim(0), demand, 8e6, START), (2e6, 3e6));
+    assert_eq!([8e6, 20e6].map(|hold| desk.pool().work(&claim(0), demand, hold, START)), [3e6, 5e6]);
 }
 
 #[test]
@@ -86,12 +86,11 @@ fn the_end_of_a_request_times_the_pool_only_if_it_shows_when_output_came() {
 #[test]
 fn a_pool_rests_opens_and_is_rationed_while_it_recovers() {
     let mut desk = Desk::new(pool_terms(4), &[class_terms(0)]);
-    let availability = |desk: &Desk| desk.ledger.availability(POOL, desk.now);
+    let availability = |desk: &Desk| desk.ledger.availability(POOL, claim(0).applicant(), desk.now);
     let tickets = desk.run_many(4, &claim(0));
     assert_eq!(availability(&desk), Availability::Usable);
-    desk.end(tickets[0], Settlement { rest: Some(7 * SECOND), ..ending(Outcome::Failure) });
+    desk.end(tickets[0], Settlement { pause: retry_after(7 * SECOND), ..ending(Outcome::Failure) });
     assert_eq!(availability(&desk), Availability::Resting { until: at(7) });
-    assert_eq!(desk.ledger.rests_until(POOL, START), Some(at(7)));
     tickets[1..].iter().for_each(|ticket| desk.end(*ticket, ending(Outcome::Failure)));
     assert_eq!(availability(&desk), Availability::Shut { until: at(7), is_quota_spent: false });
     desk.now = at(7);

@@ -49,7 +49,7 @@ fn a_waiter_expires_after_its_time_and_is_sent_away_from_a_pool_that_rests_beyon
     }
     desk.now = START;
     for (rest, expected) in [(30 * SECOND, None), (30 * SECOND + 1, Some(Dismissal::Replan))] {
-        desk.apply(Fact::Advised { ticket: running, rest: Some(rest), allowances: Vec::new() });
+        desk.apply(Fact::Advised { ticket: running, pause: retry_after(rest), allowances: Vec::new() });
         assert_eq!(dismissal(&mut desk), expected);
         assert_eq!(desk.look_again(), expected.is_none().then_some(at(30)));
     }

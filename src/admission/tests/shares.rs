@@ -115,7 +115,7 @@ fn a_class_is_within_its_reserve_while_one_more_fits_in_slots_and_rates() {
     for (active, input, is_within) in [(28, 0, true), (29, 0, false), (1, 28, true), (1, 29, false)] {
         let mut desk = Desk::new(metered(100), &[reserving(0, 0.29)]);
         desk.run_many(active, &claim(0).sized(input, 0));
-        assert_eq!(desk.pool().is_within_reserve(desk.queue(0), START), is_within);
+        assert_eq!(desk.pool().is_within_reserve(desk.queue(0), &claim(0), START), is_within);
     }
 }
 

@@ -42,16 +42,28 @@ fn a_full_table_of_habits_starts_afresh() {
     assert_eq!(others, Some(4097));
 }
 
+fn spend_all(budget: &mut RetryBudget, tenant: Id, now: Micros) -> usize {
+    (0..100).take_while(|_| budget.has_one(tenant, now).then(|| budget.add(tenant, -1.0, now)).is_some()).count()
+}
+
+#[test]
+fn each_tenant_keeps_what_it_earned_and_new_names_share_four_floors() {
+    let mut budget = RetryBudget::default();
+    budget.add(Id::of("steady"), 3.0, START);
+    let spent = ["a", "b", "c", "d", "e", "f", "steady"].map(|name| spend_all(&mut budget, Id::of(name), START));
+    assert_eq!(spent, [5, 5, 5, 5, 3, 0, 3]);
+}
+
 #[test]
 fn earned_retries_fade_and_the_floor_refills() {
     let left = |added: &[f64], now| {
         let mut budget = RetryBudget::default();
-        added.iter().for_each(|retries| budget.add(*retries, START));
-        (0..100).take_while(|_| budget.has_one(now).then(|| budget.add(-1.0, now)).is_some()).count()
+        added.iter().for_each(|retries| budget.add(Id::NONE, *retries, START));
+        spend_all(&mut budget, Id::NONE, now)
     };
     assert_eq!([left(&[], START), left(&[10.0], START), left(&[10.0], at(10))], [5, 15, 8]);
     assert_eq!([9, 10, 25, 500].map(|second| left(&[-5.0], at(second))), [0, 1, 2, 5]);
-    assert_eq!(left(&[-7.0, 3.0], START), 1);
+    assert_eq!(left(&[-7.0, 3.0], START), 3);
 }
 
 fn key(tenant: &str, name: usize, holder: u64) -> Key {

@@ -2,11 +2,12 @@ use std::f64::consts::E;
 
 use super::desk::*;
 use crate::admission::demand::Demand;
+use crate::admission::first_outputs::FirstOutputs;
 use crate::admission::traffic::Traffic;
 
 fn with_holds_of_a_second() -> Traffic {
     let mut traffic = Traffic::default();
-    (0..32).for_each(|_| traffic.end(Some(SECOND), None, true, START));
+    (0..32).for_each(|_| traffic.end(Some(SECOND), true, START));
     traffic
 }
 
@@ -30,7 +31,7 @@ fn a_class_has_gone_after_twenty_of_its_gaps_within_bounds_set_by_its_holds() {
         let gone =
             |traffic: &Traffic, since: u64| [0, 1].map(|late: Micros| traffic.has_gone(at(since + patience) + late));
         assert_eq!(gone(&traffic, 200), [false, true]);
-        traffic.end(None, None, true, at(203));
+        traffic.end(None, true, at(203));
         assert_eq!(gone(&traffic, 203), [false, true]);
     }
 }
@@ -61,8 +62,13 @@ fn the_drain_rate_moves_from_a_guess_to_what_was_measured_while_some_waited() {
 }
 
 #[test]
-fn first_outputs_of_streams_say_nothing_of_plain_replies() {
-    let mut traffic = Traffic::default();
-    (0..8).for_each(|_| traffic.end(None, Some(SECOND), true, START));
-    assert_eq!([true, false].map(|streams| traffic.quickest_output(streams, START)), [SECOND, 0]);
+fn first_outputs_speak_only_for_calls_of_their_own_kind() {
+    let (mut known, stream) = (FirstOutputs::default(), claim(0).sized(100, 50));
+    let (plain, embedding) = (Claim { streams: false, ..stream.clone() }, Claim { streams: false, ..claim(0) });
+    for call in [&stream, &plain] {
+        (0..8).for_each(|_| known.add(call, SECOND, START));
+    }
+    let other_model = Claim { model_name: Id::of("other"), ..stream.clone() };
+    let others = [plain, embedding, other_model, stream.clone().by("other"), stream.clone().sized(9000, 50)];
+    assert_eq!((known.quickest(&stream, START), others.map(|it| known.quickest(&it, START))), (SECOND, [0; 5]));
 }

@@ -11,6 +11,7 @@ use crate::clock::Micros;
 use crate::fetch::Author;
 use crate::gate::Gate;
 use crate::gate::errand::{Errand, Ran, Returned};
+use crate::health::Outcome;
 use crate::host::Host;
 use crate::money::Usage;
 use crate::protocol::embeddings::{MAX_SHARED_BYTES, Size, shares};
@@ -52,7 +53,10 @@ fn may_be_for_inputs(returned: &Returned) -> bool {
     let reason =
         returned.header("x-weirgate-reason").filter(|_| returned.author != Author::Pool).and_then(Reason::named);
     // The key, the path and the model are the same for all.
-    let is_callers = Fault::of_status(returned.status.into()) == Some(Fault::Caller);
+    let is_callers = match &returned.ran {
+        Some(ran) => ran.outcome == Outcome::ClientError,
+        None => matches!(Fault::of_status(returned.status.into()), Some(Fault::Request | Fault::Forbidden)),
+    };
     is_callers && !matches!(returned.status, 401 | 404 | 405 | 501)
         || matches!(reason, Some(Reason::BudgetExhausted | Reason::FallbackUnsupported))
 }
@@ -79,7 +83,7 @@ impl<H: Host> Gate<H> {
         let held: usize = self.batches.gathering.values().chain(self.batches.running.values()).map(|it| it.bytes).sum();
         let (inputs, bytes) = (offer.inputs.size.count, offer.inputs.items.len());
         let batch = match self.batches.gathering.get_mut(&kind) {
-            Some(batch) if held + bytes <= MAX_HELD_BYTES => batch,
+            Some(batch) if held + bytes <= MAX_HELD_BYTES && self.memory.has_room(held + bytes) => batch,
             Some(_) => return self.tell([(offer.sender, Verdict::Alone)]),
             None => return self.tell([(offer.sender, Verdict::Late)]),
         };

@@ -163,7 +163,7 @@ impl<H: Host> Gate<H> {
         let route = fallbacks.find(|route| route.name == ran.model && route.name != call.primary.name);
         drop(fallbacks);
         let route = route.unwrap_or_else(|| call.primary.clone());
-        let cost = route.model(&self.policy).price.map_or(Money::ZERO, |price| price.of(&ran.usage));
+        let cost = route.model(&self.policy).price.map_or(Money::ZERO, |price| price.base.of(&ran.usage));
         call.tries.charge = Charge { usage: ran.usage, cost, is_estimate: ran.is_estimate };
         call.tries.failures = vec![Id::NONE; ran.attempts.saturating_sub(1) as usize];
         let sent = ran.sent.max(call.ready);

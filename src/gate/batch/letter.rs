@@ -86,6 +86,6 @@ mod tests {
             verdicts.map(|verdict| Letter::Verdict(sender, verdict)),
         );
         let digest = hex::encode(&Sha256::digest(postcard::to_allocvec(&all).unwrap())[..8]);
-        assert_eq!((TOPIC, digest.as_str()), ("batch-1", "773b8eafd878de5f"));
+        assert_eq!((TOPIC, digest.as_str()), ("batch-2", "ce8bc5774750d313"));
     }
 }

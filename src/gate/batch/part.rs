@@ -9,27 +9,11 @@ use sha2::{Digest, Sha256};
 use crate::classify::{Caller, Profile};
 use crate::clock::Micros;
 use crate::gate::call::Call;
+use crate::gate::memory::{Held, Memory};
 use crate::headers::Headers;
 use crate::policy::Policy;
 use crate::protocol::embeddings::{Frame, Inputs};
-
-/// Headers that differ from one request to the next, and cannot change a vector. Any other must be the same.
-const PASSING_STARTS: [&str; 13] = [
-    "accept-encoding",
-    "baggage",
-    "connection",
-    "content-length",
-    "sentry-trace",
-    "traceparent",
-    "tracestate",
-    "transfer-encoding",
-    "x-b3-",
-    "x-cloud-trace-",
-    "x-datadog-",
-    "x-envoy-",
-    "x-forwarded-for",
-];
-const PASSING_ENDS: [&str; 3] = ["correlation-id", "request-id", "trace-id"];
+use crate::protocol::incidental::is_incidental;
 
 /// The digest of all that the requests of a batch have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -54,6 +38,7 @@ pub(in crate::gate) struct Part {
     pub(super) inputs: Inputs,
     /// Of its body and its headers.
     pub(super) bytes: usize,
+    _held: Held,
 }
 
 /// Callers choose what is hashed, so the digest must be one that they cannot make collide.
@@ -70,13 +55,9 @@ impl Hasher for Digester {
 }
 
 fn kind(policy: &Policy, call: &Call, headers: &Headers, frame: &Frame) -> Kind {
-    let is_passing = |name: &[u8]| {
-        // What Weirgate's own headers say is in the profile.
-        name.starts_with(b"x-weirgate-")
-            || PASSING_STARTS.iter().any(|start| name.starts_with(start.as_bytes()))
-            || PASSING_ENDS.iter().any(|end| name.ends_with(end.as_bytes()))
-    };
-    let mut shared: Vec<_> = headers.iter().filter(|(name, _)| !is_passing(name)).collect();
+    // What Weirgate's own headers say is in the profile.
+    let mut shared: Vec<_> =
+        headers.iter().filter(|(name, _)| !is_incidental(&String::from_utf8_lossy(name))).collect();
     shared.sort_by_key(|(name, _)| *name);
     let Profile { class, workload, sensitivities, max_wait, .. } = &call.profile;
     let mut digester = Digester(Sha256::new());
@@ -93,6 +74,11 @@ impl Mould {
 impl Part {
     pub fn window(&self) -> Micros {
         self.mould.window
+    }
+
+    /// `None` if there is no room for it and for its gatherer's copy, so that it goes alone.
+    pub fn within(self, memory: &Memory) -> Option<Part> {
+        Some(Part { _held: memory.hold_spare(2 * self.bytes)?, ..self })
     }
 
     /// `None` if batches are not for it. An error is the rest of the sentence "It goes alone, because".
@@ -133,6 +119,6 @@ impl Part {
             return Some(Err("it fills a call by itself"));
         }
         let bytes = body.len() + headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
-        Some(Ok(Part { mould: mould.into(), inputs, bytes }))
+        Some(Ok(Part { mould: mould.into(), inputs, bytes, _held: Held::default() }))
     }
 }

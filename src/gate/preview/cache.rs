@@ -19,7 +19,7 @@ impl<H: Host> Gate<H> {
     /// `None` if its class has no cache.
     pub(super) fn cache_use(&self, call: &Call) -> Option<CacheUse> {
         let (terms, lookup) = call.class(&self.policy).cache.as_ref().zip(call.lookup.as_ref())?;
-        let objection = eligibility::objection(terms, &call.profile, &call.body.needs)
+        let objection = eligibility::objection(terms, &call.profile, &call.body)
             .or(lookup.key.is_none().then_some("it asks the provider to store it, or has too many fields"));
         let why_not = objection.or(match (self.may_reuse(call), lookup.directives.allow_reuse()) {
             (true, _) => None,

@@ -87,6 +87,8 @@ impl<H: Host> Gate<H> {
             policy,
             ledger,
             now,
+            caller: &caller,
+            arrived: now.at,
             profile: &profile,
             primary: &primary,
             uses: Uses::default(),
@@ -94,6 +96,7 @@ impl<H: Host> Gate<H> {
             start_by: now.at,
             luck: 0.0,
             failures: &[],
+            may_defer: true,
         };
         let (claim, ()) =
             choice.make(|route| Ok((bare_claim(policy, ledger, &caller, &profile, route, now.at), ()))).ok()?;

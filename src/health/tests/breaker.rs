@@ -1,4 +1,4 @@
-use super::sample;
+use super::{ANYONE, sample};
 use crate::clock::{MILLISECOND, Micros};
 use crate::health::Outcome::{self, *};
 use crate::health::breaker::Breaker;
@@ -51,14 +51,11 @@ fn only_failures_within_the_window_count() {
 }
 
 #[test]
-fn it_stays_open_for_the_cooldown_or_for_a_minute_if_the_quota_is_spent() {
-    for (mut breaker, until, is_quota_spent) in
-        [(tripped(), at(5), false), (after([(QuotaSpent, START)]), at(60), true)]
-    {
-        assert_eq!(breaker.phase(&BREAKER, until - 1), Phase::Open { until, is_quota_spent });
-        assert!(!breaker.start(&BREAKER, until - 1));
-        assert_eq!(breaker.phase(&BREAKER, until), Phase::Probing);
-    }
+fn it_stays_open_for_the_cooldown() {
+    let mut breaker = tripped();
+    assert_eq!(breaker.phase(&BREAKER, at(5) - 1), Phase::Open { until: at(5) });
+    assert!(!breaker.start(&BREAKER, ANYONE, at(5) - 1));
+    assert_eq!(breaker.phase(&BREAKER, at(5)), Phase::Probing);
 }
 
 #[test]
@@ -66,7 +63,7 @@ fn no_more_probes_go_out_than_must_still_pass() {
     let mut breaker = tripped();
     let start = |breaker: &mut Breaker| {
         assert!(!breaker.awaits_probes(&BREAKER, at(5)));
-        assert!(breaker.start(&BREAKER, at(5)));
+        assert!(breaker.start(&BREAKER, ANYONE, at(5)));
     };
     start(&mut breaker);
     for outcome in [Abandoned, Success] {
@@ -82,7 +79,7 @@ fn no_more_probes_go_out_than_must_still_pass() {
 #[test]
 fn a_reload_that_asks_for_fewer_probes_does_not_leave_it_waiting_for_none() {
     let mut breaker = tripped();
-    breaker.start(&BREAKER, at(5));
+    breaker.start(&BREAKER, ANYONE, at(5));
     end_probe(&mut breaker, Success, at(5));
     assert!(!breaker.awaits_probes(&BreakerTerms { probes: 1, ..BREAKER }, at(6)));
 }
@@ -94,7 +91,7 @@ fn only_a_probe_of_this_spell_can_open_it_again() {
     end_probe(&mut breaker, Failure, START - 1);
     assert_eq!(breaker.phase(&BREAKER, at(6)), Phase::Probing);
     end_probe(&mut breaker, Failure, START);
-    assert_eq!(breaker.phase(&BREAKER, at(6)), Phase::Open { until: at(11), is_quota_spent: false });
+    assert_eq!(breaker.phase(&BREAKER, at(6)), Phase::Open { until: at(11) });
 }
 
 #[test]

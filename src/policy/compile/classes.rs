@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::cache::cache;
 use super::{MIB, Result, budget, each, fail, lower_case, model_named};
-use crate::clock::{MILLISECOND, MINUTE, Micros, SECOND};
+use crate::clock::{HOUR, MILLISECOND, MINUTE, Micros, SECOND};
 use crate::id::Id;
 use crate::policy::terms::ClassTerms;
 use crate::policy::values::Share;
@@ -17,10 +17,13 @@ const MAX_CLASSES: usize = 32;
 /// The front hop's own ceiling must lie above this.
 const MAX_ATTEMPTS: u32 = 10;
 
-/// Name, deadline, `max_wait` and `max_queue`, in order of priority.
+/// Longer than any real answer. A dead call is ended sooner, by its silence.
+const DEADLINE: Micros = HOUR;
+/// Name, the longest silence, `max_wait` and `max_queue`, in order of priority. A model may reason in silence for
+/// ten minutes, and a flex tier may queue a call for fifteen.
 const BUILT_IN_CLASSES: [(&str, Micros, Micros, u32); 3] = [
-    ("critical", 5 * MINUTE, 30 * SECOND, 200),
-    ("interactive", 5 * MINUTE, 10 * SECOND, 500),
+    ("critical", 15 * MINUTE, 30 * SECOND, 200),
+    ("interactive", 15 * MINUTE, 10 * SECOND, 500),
     ("background", 30 * MINUTE, 2 * MINUTE, 1000),
 ];
 
@@ -64,14 +67,15 @@ fn class(
     mode: Mode,
 ) -> Result<Class> {
     let built_in = BUILT_IN_CLASSES.iter().position(|(known, ..)| *known == name);
-    let (_, deadline, max_wait, max_queue) = BUILT_IN_CLASSES[built_in.unwrap_or(1)];
+    let (_, longest_silence, max_wait, max_queue) = BUILT_IN_CLASSES[built_in.unwrap_or(1)];
     let priority = match (written.priority, built_in) {
         (Some(priority), _) => priority.0,
         (None, Some(rank)) => rank as u32,
         (None, None) if is_alone => 0,
         (None, None) => return fail(path, "`priority` is missing; add it (a lower number goes first)"),
     };
-    let deadline = written.deadline.map_or(deadline, |span| span.0);
+    let idle_timeout = written.deadline.is_none().then_some(longest_silence);
+    let deadline = written.deadline.map_or(DEADLINE, |span| span.0);
     let fallbacks = written.fallback.unwrap_or_default().into_iter().enumerate();
     let preemptible = written.preemptible.unwrap_or(false);
     let deferrable = written.deferrable.unwrap_or(preemptible || name == "background");
@@ -84,6 +88,7 @@ fn class(
         defer: written.defer.map(super::store::defer),
         name,
         deadline,
+        idle_timeout,
         first_output_timeout: written.first_output_timeout.map(|span| span.0),
         stall_timeout: written.stall_timeout.map(|span| span.0),
         max_output_tokens: written.max_output_tokens.map(|count| count.0.into()),

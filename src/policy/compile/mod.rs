@@ -7,6 +7,7 @@ mod control;
 mod fleet;
 mod orders;
 mod pools;
+mod price;
 mod store;
 
 use std::collections::BTreeMap;

@@ -3,14 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::price::tariff;
 use super::{Result, each, fail, lower_case, pool_named, request_rate, token_rate};
 use crate::clock::SECOND;
 use crate::id::Id;
-use crate::money::{Money, Price};
 use crate::policy::abilities::Abilities;
 use crate::policy::terms::{BreakerTerms, PoolTerms, Rate, SlowdownTerms};
 use crate::policy::values::Text;
 use crate::policy::{Class, Credential, DefaultPool, Model, Pattern, Pool, document as written};
+use crate::protocol::provider::Provider;
 
 pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
     let max_active = written.max_active.0;
@@ -26,10 +27,13 @@ pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
         id: Id::of(&name),
         cluster: written.cluster.map_or_else(|| name.clone(), |cluster| cluster.0),
         name,
+        provider: written.provider.or_else(|| Provider::at(&written.url.as_ref()?.0)),
         url: written.url.map(|url| url.0),
-        credential: written
-            .credential
-            .map(|written| Credential { env: written.env.0, header: written.header.map(|header| header.0) }),
+        passes_gate_keys: matches!(written.credential, Some(written::PoolKey::Callers(_))),
+        credential: match written.credential {
+            Some(written::PoolKey::Own(own)) => Some(Credential { env: own.env.0, header: own.header.map(|it| it.0) }),
+            Some(written::PoolKey::Callers(_)) | None => None,
+        },
         trusted_for: lower_case(written.trusted_for.unwrap_or_default()),
         stream_usage: written.stream_usage.unwrap_or(true),
         terms: PoolTerms {
@@ -49,6 +53,8 @@ pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
 }
 
 fn breaker(path: &str, written: written::Breaker) -> Result<BreakerTerms> {
+    let has_counts = written.min_samples.is_some() || written.failure_rate.is_some() || written.probes.is_some();
+    let has_times = written.window.is_some() || written.cooldown.is_some() || written.ramp.is_some();
     let failure_rate = written.failure_rate.map_or(0.5, |rate| rate.0);
     if failure_rate == 0.0 {
         return fail(format!("{path}.breaker.failure_rate"), "at 0% a healthy pool would be shut; try 50%");
@@ -60,6 +66,7 @@ fn breaker(path: &str, written: written::Breaker) -> Result<BreakerTerms> {
         cooldown: written.cooldown.map_or(15 * SECOND, |span| span.0),
         probes: written.probes.map_or(2, |count| count.0),
         ramp: written.ramp.map_or(30 * SECOND, |span| span.0),
+        is_last_resort: written.last_resort.unwrap_or(!has_counts && !has_times),
     })
 }
 
@@ -77,12 +84,7 @@ pub fn models(mut written: BTreeMap<String, Option<written::Model>>, pools: &[Po
             None if pools.len() == 1 => 0,
             None => return fail(path, "`pool` is missing; with several pools, each model names its own"),
         };
-        let price = written.price.map(|price| Price {
-            input: price.input.0,
-            output: price.output.map_or(Money::ZERO, |amount| amount.0),
-            cache_read: price.cache_read.map_or(price.input.0, |amount| amount.0),
-            cache_write: price.cache_write.map_or(price.input.0, |amount| amount.0),
-        });
+        let price = written.price.map(|price| tariff(price, pools[pool].provider.is_none_or(Provider::has_tiers)));
         let upstream_name = written.upstream_name.map(|name| name.0);
         let abilities = Abilities {
             context: written.context.map(|tokens| tokens.0),

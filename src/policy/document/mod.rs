@@ -3,6 +3,7 @@
 mod cache;
 mod control;
 mod fleet;
+mod price;
 mod store;
 mod unquoted;
 
@@ -13,11 +14,13 @@ use serde::Deserialize;
 pub use self::cache::*;
 pub use self::control::*;
 pub use self::fleet::*;
+pub use self::price::*;
 pub use self::store::*;
 use super::abilities::{Feature, Protocol};
 use super::terms::Period;
 use super::values::*;
 use super::{Mode, MtlsField, OtherRequests};
+use crate::protocol::provider::Provider;
 use crate::protocol::request::Effort;
 
 #[derive(Deserialize)]
@@ -94,9 +97,11 @@ pub struct Pool {
     pub url: Option<Url>,
     /// The Envoy cluster. Default: the pool's name.
     pub cluster: Option<Text>,
-    /// Replaces the caller's key.
+    /// Whose rules it follows. Default: that of a well-known host in `url`.
+    pub provider: Option<Provider>,
+    /// Replaces the caller's key. `caller` passes that on, even if it is one of `api_keys`.
     #[serde(default, deserialize_with = "unquoted::credential")]
-    pub credential: Option<Credential>,
+    pub credential: Option<PoolKey>,
     /// Requests in flight, across all workers.
     pub max_active: Positive,
     /// Finds the real limit, up to `max_active`.
@@ -129,6 +134,17 @@ pub struct Slowdown {
     pub min_samples: Option<Positive>,
     /// How long it must be slow for each step. Default: 10s.
     pub sustain: Option<Span>,
+}
+
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(untagged))]
+pub enum PoolKey {
+    Own(Credential),
+    Callers(Caller),
+}
+
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename_all = "lowercase"))]
+pub enum Caller {
+    Caller,
 }
 
 #[derive(Deserialize)]
@@ -165,6 +181,8 @@ pub struct Breaker {
     pub probes: Option<Positive>,
     /// How long the limit takes to come back. Default: 30s.
     pub ramp: Option<Wait>,
+    /// While it is open, requests with nowhere else to go still try the pool. Default: true unless a number is given.
+    pub last_resort: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -177,26 +195,12 @@ pub struct Model {
     pub upstream_name: Option<Text>,
     /// Per million tokens.
     pub price: Option<Price>,
-    /// As a fallback, the tokens that it takes for prompt and output together.
+    /// The tokens that it takes for prompt and output together. A cap that the gate adds fits it.
     pub context: Option<Tokens>,
     /// As a fallback, what it can do beyond plain text.
     pub supports: Option<List<Feature>>,
     /// As a fallback, the APIs that it speaks. Default: all.
     pub protocols: Option<List<Protocol>>,
-}
-
-#[derive(Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, expecting = "prices per million tokens, such as {input: 3, output: 15}")]
-pub struct Price {
-    /// Per million input tokens.
-    pub input: Amount,
-    /// Per million output tokens. Default: 0.
-    pub output: Option<Amount>,
-    /// Per million tokens read from a cache. Default: `input`.
-    pub cache_read: Option<Amount>,
-    /// Per million tokens written to a cache. Default: `input`.
-    pub cache_write: Option<Amount>,
 }
 
 #[derive(Default, Deserialize)]
@@ -207,7 +211,7 @@ pub struct Class {
     pub mode: Option<Mode>,
     /// A lower number goes first.
     pub priority: Option<Count>,
-    /// Covers the upload, the wait and the whole reply.
+    /// Covers the upload, the wait and the whole reply. Default: 1h, and a long silence ends a call sooner.
     pub deadline: Option<Span>,
     /// The longest time in a queue.
     pub max_wait: Option<Wait>,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 
-use super::{Credential, Operator, Password, S3Credential};
+use super::{Caller, Operator, Password, PoolKey, S3Credential};
 use crate::policy::PolicyError;
 
 fn unquoted<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D, fix: &str) -> Result<T, D::Error> {
@@ -15,8 +15,14 @@ fn unquoted<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D, fix: &str)
     }
 }
 
-pub fn credential<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Credential>, D::Error> {
-    unquoted(input, "name a variable, as in {env: MAIN_KEY}, not the key")
+pub fn credential<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PoolKey>, D::Error> {
+    match serde_json::Value::deserialize(input)? {
+        written if written == "caller" => Ok(Some(PoolKey::Callers(Caller::Caller))),
+        written => match unquoted::<_, Option<_>>(written, "name a variable, as in {env: MAIN_KEY}, not the key") {
+            Ok(own) => Ok(own.map(PoolKey::Own)),
+            Err(error) => Err(D::Error::custom(error)),
+        },
+    }
 }
 
 pub fn operators<'de, D: Deserializer<'de>>(input: D) -> Result<Option<BTreeMap<String, Operator>>, D::Error> {

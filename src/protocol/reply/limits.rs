@@ -1,12 +1,13 @@
 //! What a provider's response headers say of its own limits.
 
+use std::cmp::Reverse;
 use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use crate::clock::{self, MILLISECOND, MINUTE, Micros, SECOND};
+use crate::clock::{self, DAY, HOUR, MILLISECOND, MINUTE, Micros, SECOND};
 use crate::headers::Headers;
 
 /// The longest that one reply can make a pool rest or hold back.
@@ -14,6 +15,15 @@ pub const MAX_REST: Micros = 5 * MINUTE;
 /// For a `Retry-After` that makes no sense.
 const BACKOFF: Micros = SECOND;
 const MAX_LIMIT: f64 = 1e12;
+/// Cerebras, Mistral and others end a header's name with one of these.
+const PERIODS: [(&str, Micros); 6] = [
+    ("second", SECOND),
+    ("10-second", 10 * SECOND),
+    ("minute", MINUTE),
+    ("hour", HOUR),
+    ("day", DAY),
+    ("month", 31 * DAY),
+];
 
 /// What a provider's limit counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,7 +50,9 @@ pub struct Allowance {
 pub fn retry_after(headers: &Headers, unix_ms: u64) -> Option<Micros> {
     let (exact, standard) = (headers.get("retry-after-ms"), headers.get("retry-after"));
     exact.or(standard)?;
-    let exact = headers.text("retry-after-ms").and_then(|text| scaled(text, MILLISECOND));
+    // Azure has sent a zero beside the real time.
+    let is_given = |span: &Micros| *span > 0 || standard.is_none();
+    let exact = headers.text("retry-after-ms").and_then(|text| scaled(text, MILLISECOND)).filter(is_given);
     let standard = || {
         let text = headers.text("retry-after")?;
         let date = || httpdate::parse_http_date(text).ok()?.duration_since(UNIX_EPOCH).ok();
@@ -50,49 +62,60 @@ pub fn retry_after(headers: &Headers, unix_ms: u64) -> Option<Micros> {
 }
 
 pub fn allowances(headers: &Headers, unix_ms: u64) -> Vec<Allowance> {
-    let mut parts: Vec<(Measure, [Option<&str>; 3])> = Vec::new();
+    let mut parts: Vec<((Measure, Micros), [Option<&str>; 3])> = Vec::new();
     for (name, value) in headers.iter() {
-        let Some((measure, part)) = limit_header(name) else { continue };
-        if parts.iter().all(|(known, _)| *known != measure) {
-            parts.push((measure, [None; 3]));
+        let Some((limit, part)) = limit_header(name) else { continue };
+        if parts.iter().all(|(known, _)| *known != limit) {
+            parts.push((limit, [None; 3]));
         }
-        let known = parts.iter_mut().find(|(known, _)| *known == measure);
+        let known = parts.iter_mut().find(|(known, _)| *known == limit);
         if let Some(slot) = known.and_then(|(_, values)| values.get_mut(part)) {
             *slot = str::from_utf8(value).ok();
         }
     }
     // Anthropic's plain `tokens` headers only repeat the tighter of these two.
-    if parts.iter().any(|(measure, _)| matches!(measure, Measure::InputTokens | Measure::OutputTokens)) {
-        parts.retain(|(measure, _)| *measure != Measure::Tokens);
+    if parts.iter().any(|((measure, _), _)| matches!(measure, Measure::InputTokens | Measure::OutputTokens)) {
+        parts.retain(|((measure, _), _)| *measure != Measure::Tokens);
     }
     let amount = |text: Option<&str>| text?.parse().ok().filter(|amount| (0.0..=MAX_LIMIT).contains(amount));
-    let allowance = |(measure, [limit, remaining, reset]): (Measure, [Option<&str>; 3])| {
+    let allowance = |((measure, period), [limit, remaining, reset]): ((Measure, Micros), [Option<&str>; 3])| {
         let (limit, remaining) = (amount(limit), amount(remaining)?);
         let resets_in = reset.and_then(|text| reset_time(text, unix_ms));
         let makes_sense = limit.map_or(resets_in.is_some(), |limit| limit >= 1.0 && remaining <= limit);
-        makes_sense.then_some(Allowance { measure, limit, remaining, resets_in })
+        makes_sense.then(|| match period {
+            MINUTE => Allowance { measure, limit, remaining, resets_in },
+            // Of a limit for another period, all that counts is what is left until it turns.
+            _ => Allowance { measure, limit: None, remaining, resets_in: resets_in.or(Some(period.min(MAX_REST))) },
+        })
     };
-    parts.into_iter().filter_map(allowance).collect()
+    let mut all: Vec<_> = parts.into_iter().filter_map(allowance).collect();
+    // Of one measure's periods, the one with the least left binds first; and of two that are spent, the longer.
+    all.sort_by_key(|it| (it.measure, it.remaining as u64, Reverse(it.resets_in)));
+    all.dedup_by_key(|it| it.measure);
+    all
 }
 
-/// The measure, and whether the header is its limit (0), what remains (1) or its reset (2).
-fn limit_header(name: &[u8]) -> Option<(Measure, usize)> {
-    let (measure, part) = if let Some(rest) = name.strip_prefix(b"x-ratelimit-") {
-        match str::from_utf8(rest).ok()?.split_once('-')? {
-            (part, "requests") => (Measure::Requests, part),
-            (part, "tokens") => (Measure::RequestedTokens, part),
+/// The measure with its period, and whether the header is its limit (0), what remains (1) or its reset (2).
+fn limit_header(name: &[u8]) -> Option<((Measure, Micros), usize)> {
+    let (measure, period, part) = if let Some(rest) = name.strip_prefix(b"x-ratelimit-") {
+        let (part, rest) = str::from_utf8(rest).ok()?.split_once('-')?;
+        let (unit, period) = rest.split_once('-').unwrap_or((rest, "minute"));
+        let period = PERIODS.iter().find(|(name, _)| *name == period)?.1;
+        match unit {
+            "requests" | "req" => (Measure::Requests, period, part),
+            "tokens" => (Measure::RequestedTokens, period, part),
             _ => return None,
         }
     } else {
         match str::from_utf8(name.strip_prefix(b"anthropic-ratelimit-")?).ok()?.rsplit_once('-')? {
-            ("requests", part) => (Measure::Requests, part),
-            ("tokens", part) => (Measure::Tokens, part),
-            ("input-tokens", part) => (Measure::InputTokens, part),
-            ("output-tokens", part) => (Measure::OutputTokens, part),
+            ("requests", part) => (Measure::Requests, MINUTE, part),
+            ("tokens", part) => (Measure::Tokens, MINUTE, part),
+            ("input-tokens", part) => (Measure::InputTokens, MINUTE, part),
+            ("output-tokens", part) => (Measure::OutputTokens, MINUTE, part),
             _ => return None,
         }
     };
-    Some((measure, ["limit", "remaining", "reset"].iter().position(|known| *known == part)?))
+    Some(((measure, period), ["limit", "remaining", "reset"].iter().position(|known| *known == part)?))
 }
 
 fn reset_time(text: &str, unix_ms: u64) -> Option<Micros> {
@@ -142,7 +165,29 @@ mod tests {
         }
         let both = Headers::from_iter([("retry-after", "1"), ("retry-after-ms", "250")]);
         assert_eq!(retry_after(&both, NOW), Some(250 * MILLISECOND));
+        let zero = Headers::from_iter([("retry-after", "8"), ("retry-after-ms", "0")]);
+        assert_eq!(retry_after(&zero, NOW), Some(8 * SECOND));
         assert_eq!(retry_after(&Headers::default(), NOW), None);
+    }
+
+    #[test]
+    fn of_limits_for_several_periods_the_tightest_counts() {
+        let headers = Headers::from_iter([
+            ("x-ratelimit-limit-tokens-minute", "60000"),
+            ("x-ratelimit-remaining-tokens-minute", "500"),
+            ("x-ratelimit-reset-tokens-minute", "11.5"),
+            ("x-ratelimit-limit-tokens-month", "1000000"),
+            ("x-ratelimit-remaining-tokens-month", "900000"),
+            ("x-ratelimit-limit-req-minute", "30"),
+            ("x-ratelimit-remaining-req-minute", "29"),
+            ("x-ratelimit-limit-requests-day", "14400"),
+            ("x-ratelimit-remaining-requests-day", "3"),
+            ("x-ratelimit-tokens-query-cost", "9"),
+        ]);
+        let (measure, resets_in) = (Measure::RequestedTokens, Some(11_500 * MILLISECOND));
+        let of_day = Allowance { measure: Measure::Requests, limit: None, remaining: 3.0, resets_in: Some(MAX_REST) };
+        let of_minute = Allowance { measure, limit: Some(60_000.0), remaining: 500.0, resets_in };
+        assert_eq!(allowances(&headers, NOW), [of_day, of_minute]);
     }
 
     #[test]

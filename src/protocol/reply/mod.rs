@@ -1,7 +1,9 @@
 //! Watches a reply go by: its first real output, its errors, its end and its usage.
 
+mod ending;
 mod fault;
 pub mod limits;
+mod seen;
 mod skim;
 mod sse;
 #[cfg(test)]
@@ -11,13 +13,12 @@ mod usage;
 use serde::de::IgnoredAny;
 
 pub use self::fault::Fault;
-use self::skim::{Key, Reader, Skimmer};
+pub use self::seen::Seen;
+use self::skim::Skimmer;
 use self::sse::{Piece, Splitter};
-use self::usage::Reported;
-use super::{BYTES_PER_TOKEN, Vendor};
-use crate::clock::Micros;
+pub use self::usage::Extras;
+use super::Vendor;
 use crate::headers::Headers;
-use crate::money::Usage;
 
 /// A usage event is a few hundred bytes, so a longer event is passed on without waiting for its end.
 const MAX_HELD_BYTES: usize = 16 * 1024;
@@ -27,6 +28,10 @@ pub struct Watch {
     framing: Framing,
     skimmer: Skimmer,
     seen: Seen,
+    /// It is a 200, whose body must be a document or events.
+    promises_answer: bool,
+    /// A byte has come that is not blank. Providers send blank lines to keep a connection open.
+    has_content: bool,
     /// Set while the usage event, which the caller did not ask for, is still to be removed.
     hider: Option<Hider>,
 }
@@ -35,30 +40,8 @@ pub struct Watch {
 enum Framing {
     Events(Splitter),
     Json,
-    /// Compressed, although the provider was not offered that.
+    /// Compressed, although the provider was not offered that; or audio, an image or the like.
     Opaque,
-}
-
-/// What the reply has shown so far.
-#[derive(Debug)]
-pub struct Seen {
-    vendor: Vendor,
-    status: Option<Fault>,
-    named_fault: Option<Fault>,
-    has_error: bool,
-    /// From the body; see `limits::retry_after` for the headers.
-    pub retry_delay: Option<Micros>,
-    /// The model has finished, though the connection may still be open.
-    pub is_finished: bool,
-    /// The choices that have yet to give a reason for finishing.
-    unfinished: u64,
-    /// An event has come that nothing follows.
-    has_last_event: bool,
-    output_pieces: u64,
-    output_bytes: u64,
-    reported: Reported,
-    event_has_usage: bool,
-    event_has_choice: bool,
 }
 
 #[derive(Debug, Default)]
@@ -81,23 +64,23 @@ impl Watch {
         } else {
             Framing::Json
         };
-        let seen = Seen {
-            vendor,
-            status: Fault::of_status(status),
-            named_fault: None,
-            has_error: false,
-            retry_delay: None,
-            is_finished: false,
-            unfinished: 1,
-            has_last_event: false,
-            output_pieces: 0,
-            output_bytes: 0,
-            reported: Reported::default(),
-            event_has_usage: false,
-            event_has_choice: false,
-        };
+        let seen = Seen::new(vendor, status, headers);
         let hider = (hides_usage && matches!(framing, Framing::Events(_))).then(Hider::default);
-        Watch { framing, skimmer: Skimmer::default(), seen, hider }
+        Watch { framing, skimmer: Skimmer::default(), seen, promises_answer: status == 200, has_content: false, hider }
+    }
+
+    /// For an API whose replies may have any form. Only a status or an error object makes one a failure.
+    pub fn of_any_api(mut self, headers: &Headers) -> Watch {
+        let is_json = headers.text("content-type").is_none_or(|kind| kind.contains("json"));
+        if matches!(self.framing, Framing::Json) && !is_json {
+            self.framing = Framing::Opaque;
+        }
+        (self.seen.vendor, self.promises_answer) = (None, false);
+        self
+    }
+
+    pub fn has_content(&self) -> bool {
+        self.has_content
     }
 
     /// For a request that asks for this many answers. One of them can finish long before the others.
@@ -122,7 +105,10 @@ impl Watch {
 
     /// Whether the events so far neither end the answer nor say why not. SDKs take such a stream for a whole one.
     pub fn lacks_ending(&self) -> bool {
-        matches!(self.framing, Framing::Events(_)) && !self.seen.is_finished && self.seen.fault().is_none()
+        self.promises_answer
+            && matches!(self.framing, Framing::Events(_))
+            && !self.seen.is_finished
+            && self.seen.fault().is_none()
     }
 
     /// Whether `body`, which is all that has passed, lacks nothing. `is_closed` means that no more will come.
@@ -133,7 +119,7 @@ impl Watch {
                 is_closed && (has_last_event || splitter.is_at_done()) && body.trim_ascii_end().ends_with(b"[DONE]")
             }
             // Gemini's streams just stop.
-            Framing::Events(_) => has_last_event || vendor == Vendor::Google && is_finished && is_closed,
+            Framing::Events(_) => has_last_event || vendor == Some(Vendor::Google) && is_finished && is_closed,
             Framing::Json => (is_finished || !is_stream) && serde_json::from_slice::<IgnoredAny>(body).is_ok(),
             Framing::Opaque => false,
         }
@@ -148,10 +134,13 @@ impl Watch {
 
     /// Reads the next bytes. Returns what to send in their place, if they may not pass as they are.
     pub fn feed(&mut self, chunk: &[u8], is_last: bool) -> Option<Vec<u8>> {
+        self.has_content = self.has_content || !chunk.trim_ascii_start().is_empty();
         let splitter = match &mut self.framing {
             Framing::Events(splitter) => splitter,
             Framing::Json => {
                 self.skimmer.feed(chunk, &mut self.seen);
+                self.seen.has_error |=
+                    is_last && self.promises_answer && (!self.has_content || self.skimmer.is_in_value());
                 return None;
             }
             Framing::Opaque => return None,
@@ -212,85 +201,5 @@ impl Passing<'_> {
         }
         held.clear();
         self.decided = end;
-    }
-}
-
-impl Seen {
-    /// Openers and pings are not output.
-    pub fn has_output(&self) -> bool {
-        self.output_pieces > 0
-    }
-
-    pub fn output_pieces(&self) -> u64 {
-        self.output_pieces
-    }
-
-    pub fn output_estimate(&self) -> u64 {
-        self.output_pieces.max(self.output_bytes.div_ceil(BYTES_PER_TOKEN))
-    }
-
-    pub fn usage(&self) -> Option<Usage> {
-        self.reported.usage()
-    }
-
-    /// The status refused the request, so the model never ran.
-    pub fn is_rejection(&self) -> bool {
-        self.status.is_some()
-    }
-
-    pub fn fault(&self) -> Option<Fault> {
-        match (self.status, self.named_fault) {
-            (Some(Fault::RateLimit), Some(Fault::QuotaSpent)) => Some(Fault::QuotaSpent),
-            (Some(status), _) => Some(status),
-            (None, named) => self.has_error.then(|| named.unwrap_or(Fault::Provider)),
-        }
-    }
-
-    /// Returns whether the event carried usage and nothing else.
-    fn end_event(&mut self) -> bool {
-        let has_choice = std::mem::take(&mut self.event_has_choice);
-        std::mem::take(&mut self.event_has_usage) && !has_choice && !self.has_error
-    }
-}
-
-impl Reader for Seen {
-    fn enters(&mut self, path: &[Key]) -> bool {
-        use Key::*;
-        self.event_has_choice |= matches!(path, [Choices]);
-        matches!(path, [Usage | Error] | [Response, Usage | Error] | [Message, Usage])
-    }
-
-    fn object(&mut self, path: &[Key], json: &[u8]) {
-        if path.last() == Some(&Key::Usage) {
-            self.event_has_usage = true;
-            self.reported.read(self.vendor, json);
-        } else {
-            self.has_error = true;
-            (self.named_fault, self.retry_delay) = fault::read_error(json);
-        }
-    }
-
-    fn string(&mut self, path: &[Key], prefix: &[u8], length: usize) {
-        use Key::*;
-        let output_bytes = match (path, prefix) {
-            (_, b"") | ([Choices, _, Role], _) => return,
-            ([Type], b"error" | b"response.failed") | ([Error], _) => return self.has_error = true,
-            ([Type], b"message_stop" | b"response.completed" | b"response.incomplete") => {
-                return (self.is_finished, self.has_last_event) = (true, true);
-            }
-            ([_, BlockReason], _) => return self.is_finished = true,
-            ([_, FinishReason], _) => {
-                self.unfinished = self.unfinished.saturating_sub(1);
-                return self.is_finished |= self.unfinished == 0;
-            }
-            ([Code], _) => return self.named_fault = str::from_utf8(prefix).ok().and_then(Fault::of_code),
-            ([Choices, Delta | Message, ..] | [Delta] | [Delta | Content, Text], _)
-            | ([Output, Content, Text] | [Candidates, Content, Parts, Text], _) => length,
-            // Images and signatures are output, but their length says nothing of tokens.
-            ([Candidates, Content, Parts, ..], _) => 0,
-            _ => return,
-        };
-        self.output_pieces += 1;
-        self.output_bytes += output_bytes as u64;
     }
 }

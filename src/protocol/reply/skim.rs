@@ -22,15 +22,25 @@ pub enum Key {
     Delta,
     Error,
     FinishReason,
+    IncompleteDetails,
     Message,
     Output,
+    /// Ollama's counts, which stand at the top.
+    OutputCount,
+    PromptCount,
     Parts,
+    Reason,
     Response,
     Role,
+    SearchQueries,
+    ServiceTier,
+    StopReason,
     /// Text that the model wrote, under any of its names.
     Text,
     Type,
     Usage,
+    /// Groq's streams have their usage in it.
+    Extension,
 }
 
 impl Key {
@@ -43,7 +53,15 @@ impl Key {
             b"content" => Key::Content,
             b"delta" => Key::Delta,
             b"error" => Key::Error,
-            b"finish_reason" | b"finishReason" | b"stop_reason" => Key::FinishReason,
+            b"eval_count" => Key::OutputCount,
+            b"finish_reason" | b"finishReason" => Key::FinishReason,
+            b"incomplete_details" => Key::IncompleteDetails,
+            b"prompt_eval_count" => Key::PromptCount,
+            b"reason" => Key::Reason,
+            b"service_tier" => Key::ServiceTier,
+            b"stop_reason" => Key::StopReason,
+            b"webSearchQueries" => Key::SearchQueries,
+            b"x_groq" => Key::Extension,
             b"message" => Key::Message,
             b"output" => Key::Output,
             b"parts" => Key::Parts,
@@ -63,6 +81,8 @@ pub trait Reader {
     fn object(&mut self, path: &[Key], json: &[u8]);
     /// A string of `length` bytes, of which `prefix` is the start.
     fn string(&mut self, path: &[Key], prefix: &[u8], length: usize);
+    /// A count at the top of the document, as far as it has come.
+    fn count(&mut self, key: Key, so_far: u32);
 }
 
 #[derive(Debug, Default)]
@@ -72,6 +92,10 @@ pub struct Skimmer {
     depth: usize,
     /// One bit for each open container, the innermost lowest: set for an object.
     containers: u64,
+    /// The open containers, and those beyond them that the bits have no room for. Nothing that deep matters.
+    levels: u32,
+    ignored_levels: usize,
+    count: u32,
     expects_key: bool,
     is_in_string: bool,
     is_escaped: bool,
@@ -93,20 +117,27 @@ impl Skimmer {
             at += 1;
             match byte {
                 b'"' => (self.is_in_string, self.string_length) = (true, 0),
+                b'[' | b'{' if self.levels == u64::BITS => self.ignored_levels = self.ignored_levels.saturating_add(1),
+                b']' | b'}' if self.ignored_levels > 0 => self.ignored_levels -= 1,
+                _ if self.ignored_levels > 0 => {}
                 b',' => self.expects_key = self.containers & 1 == 1,
-                b'[' => self.containers <<= 1,
-                b']' => self.containers >>= 1,
+                b'[' => (self.containers, self.levels) = (self.containers << 1, self.levels + 1),
+                b']' => (self.containers, self.levels) = (self.containers >> 1, self.levels.saturating_sub(1)),
+                b'0'..=b'9' if self.depth == 1 && matches!(self.path[0], Key::OutputCount | Key::PromptCount) => {
+                    self.count = self.count.saturating_mul(10).saturating_add((byte - b'0').into());
+                    reader.count(self.path[0], self.count);
+                }
                 b'{' => {
                     if self.captures_at.is_none() && reader.enters(self.path()) {
                         (self.captures_at, capture_from) = (Some(self.depth), at - 1);
                     }
                     self.depth = self.depth.saturating_add(1);
-                    self.containers = self.containers << 1 | 1;
+                    (self.containers, self.levels) = (self.containers << 1 | 1, self.levels + 1);
                     self.expects_key = true;
                 }
                 b'}' => {
                     self.depth = self.depth.saturating_sub(1);
-                    self.containers >>= 1;
+                    (self.containers, self.levels) = (self.containers >> 1, self.levels.saturating_sub(1));
                     self.expects_key = false;
                     if self.captures_at.take_if(|depth| *depth == self.depth).is_some() {
                         self.capture(input.get(capture_from..at));
@@ -120,6 +151,11 @@ impl Skimmer {
         if self.captures_at.is_some() {
             self.capture(input.get(capture_from..));
         }
+    }
+
+    /// Whether the bytes so far stop within a value.
+    pub fn is_in_value(&self) -> bool {
+        self.levels > 0
     }
 
     /// Forgets a broken document, so that it cannot spoil the next.
@@ -159,7 +195,10 @@ impl Skimmer {
     }
 
     fn end_string(&mut self, prefix: &[u8], reader: &mut impl Reader) {
-        self.is_in_string = false;
+        (self.is_in_string, self.count) = (false, 0);
+        if self.ignored_levels > 0 {
+            return;
+        }
         if !std::mem::take(&mut self.expects_key) {
             reader.string(self.path(), prefix, self.string_length);
         } else if let Some(key) = self.path.get_mut(self.depth.wrapping_sub(1)) {

@@ -158,8 +158,8 @@ fn an_error_after_the_opening_is_a_fault_and_not_output() {
     let (responses, messages) = ((OpenAi, RESPONSES_OPENING), (Anthropic, MESSAGES_OPENING));
     for ((vendor, opening), event, fault) in [
         (chat, r#"data: {"error":{"message":"oops"}}"#, Fault::Provider),
-        (chat, r#"data: {"error":{"code":"context_length_exceeded"}}"#, Fault::Caller),
-        (chat, r#"data: {"error":{"code":"data_residency_mismatch"}}"#, Fault::Caller),
+        (chat, r#"data: {"error":{"code":"context_length_exceeded"}}"#, Fault::Request),
+        (chat, r#"data: {"error":{"code":"data_residency_mismatch"}}"#, Fault::Request),
         (chat, "event: error\ndata: not JSON", Fault::Provider),
         (responses, r#"data: {"type":"error","code":"insufficient_quota"}"#, Fault::QuotaSpent),
         (responses, r#"data: {"response":{"error":{"code":"rate_limit_exceeded"}}}"#, Fault::RateLimit),
@@ -185,7 +185,7 @@ fn a_spent_quota_is_told_from_a_passing_rate_limit() {
         (Google, &gemini("RequestsPerDay"), Fault::QuotaSpent, Some(36 * SECOND)),
     ] {
         however_it_arrives(vendor, 429, JSON, &format!(r#"{{"error":{error}}}"#), |seen| {
-            seen.fault() == Some(fault) && seen.retry_delay == delay
+            seen.fault() == Some(fault) && seen.retry_delay() == delay
         });
     }
 }

@@ -118,7 +118,18 @@ impl Place {
     /// The place of `value`, which is a slice of `body`.
     pub fn of(body: &str, value: &str) -> Place {
         let start = value.as_ptr().addr() - body.as_ptr().addr();
-        Place { span: start..start + value.len(), keys: [None; 2], needs_comma: false }
+        Place::at(start..start + value.len())
+    }
+
+    pub fn at(span: Range<usize>) -> Place {
+        Place { span, keys: [None; 2], needs_comma: false }
+    }
+
+    /// The place of the key of a field of `body`, within its quotes. `None` if it is written with escapes.
+    pub fn of_key(body: &str, key: &str, value: &str) -> Option<Place> {
+        let before = body.get(..Place::of(body, value).span.start)?.trim_end().strip_suffix(':')?.trim_end();
+        let start = before.strip_suffix('"')?.strip_suffix(key)?.len();
+        Some(Place::at(start..start + key.len()))
     }
 
     /// A new first field of `object`, which is a slice of `body`.
@@ -142,14 +153,14 @@ impl Place {
         if let Some(key) = self.keys[0] {
             text = format!("\"{key}\":{text}{}", if self.needs_comma { "," } else { "" });
         }
-        Splice { span: self.span.clone(), text }
+        Splice { span: self.span.clone(), text: text.into() }
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Splice {
     span: Range<usize>,
-    text: String,
+    text: Vec<u8>,
 }
 
 impl Splice {
@@ -157,7 +168,7 @@ impl Splice {
     pub fn cut(body: &str, item: &str, neighbour: &str) -> Splice {
         let (item, neighbour) = (Place::of(body, item).span, Place::of(body, neighbour).span);
         let span = if neighbour.start < item.start { neighbour.end..item.end } else { item.start..neighbour.start };
-        Splice { span, text: String::new() }
+        Splice { span, text: Vec::new() }
     }
 }
 
@@ -167,8 +178,13 @@ pub struct BodyEdit(Vec<Splice>);
 
 impl BodyEdit {
     pub(crate) fn new(mut splices: Vec<Splice>) -> Self {
-        splices.sort_by_key(|splice| splice.span.start);
+        splices.sort_by_key(|splice| (splice.span.start, splice.span.end));
         Self(splices)
+    }
+
+    /// Puts `text` in the place of a whole body of `length` bytes.
+    pub(crate) fn replacing(length: usize, text: Vec<u8>) -> Self {
+        Self(vec![Splice { span: 0..length, text }])
     }
 
     pub fn is_empty(&self) -> bool {
@@ -190,7 +206,7 @@ impl BodyEdit {
         let mut copied = 0;
         for splice in &self.0 {
             edited.extend_from_slice(start.get(copied..splice.span.start).unwrap_or_default());
-            edited.extend_from_slice(splice.text.as_bytes());
+            edited.extend_from_slice(&splice.text);
             copied = splice.span.end;
         }
         edited.extend_from_slice(start.get(copied..).unwrap_or_default());

@@ -1,5 +1,7 @@
 //! Reads the few things that the gate needs from a request's body, and rewrites them in place.
 
+mod caps;
+mod form;
 mod json;
 mod needs;
 mod prompt;
@@ -11,6 +13,7 @@ mod tests;
 mod word;
 mod wording;
 
+use self::caps::Caps;
 pub use self::json::{BodyEdit, each_field, each_item};
 use self::json::{Place, Splice};
 pub use self::needs::Needs;
@@ -18,17 +21,22 @@ pub use self::prompt::Prompt;
 pub use self::savings::{Effort, Savings};
 pub use self::wording::Wording;
 use super::Api;
+use super::provider::CapPlace;
+use super::tier::Service;
+use crate::headers::Headers;
 use crate::refusal::Refusal;
 
 /// Anthropic rejects a thinking budget below this, or one that is not below the cap.
 const MIN_THINKING_BUDGET: u64 = 1024;
 /// The Responses API rejects a lower cap.
 const MIN_RESPONSES_CAP: u64 = 16;
+const MAX_MODEL_BYTES: usize = 512;
 
 /// What a body says. It holds places in the body, and none of the prompt.
 #[derive(Debug)]
 pub struct Body {
-    api: Api,
+    pub api: Api,
+    is_form: bool,
     pub length: usize,
     pub model: Option<String>,
     pub streams: bool,
@@ -39,11 +47,15 @@ pub struct Body {
     /// It lets the provider answer with another model, which may have a cap of its own.
     pub names_other_models: bool,
     has_stored_settings: bool,
+    /// The provider goes on with it after the reply, and reports its usage only later.
+    pub is_background: bool,
+    pub service: Service,
+    /// It marks a part of its prompt to be cached for an hour.
+    pub caches_for_an_hour: bool,
     model_places: Vec<Place>,
     /// Where a model could be added, if it has no such field.
     new_model_place: Option<Place>,
-    /// Every cap that it gives (`None` means no limit), or else the place for one.
-    caps: Vec<(Place, Option<u64>)>,
+    caps: Caps,
     thinking_budget: Option<(Place, u64)>,
     /// Set if this is a Chat stream that will not report its usage unless asked.
     usage_place: Option<Place>,
@@ -54,15 +66,48 @@ pub struct Body {
 pub struct Changes<'a> {
     pub model: Option<&'a str>,
     pub cap: Option<u64>,
+    pub cap_place: CapPlace,
     pub asks_for_usage: bool,
     /// Found in this same body.
     pub savings: Option<&'a Savings>,
 }
 
 impl Body {
-    /// The most output that it allows for each choice: zero for embeddings. Servers differ on which of two caps wins.
+    fn new(api: Api, bytes: &[u8]) -> Body {
+        Body {
+            api,
+            is_form: false,
+            length: bytes.len(),
+            model: None,
+            streams: false,
+            choices: 1,
+            prompt: Prompt::default(),
+            needs: Needs::default(),
+            names_other_models: false,
+            has_stored_settings: false,
+            is_background: false,
+            service: Service::default(),
+            caches_for_an_hour: false,
+            model_places: Vec::new(),
+            new_model_place: None,
+            caps: Caps::default(),
+            thinking_budget: None,
+            usage_place: None,
+        }
+    }
+
+    /// The most output that it allows for each choice: zero for embeddings.
     pub fn cap(&self) -> Option<u64> {
-        self.caps.iter().try_fold(0, |most, (_, cap)| cap.map(|cap| cap.max(most)))
+        self.caps.highest()
+    }
+
+    pub fn can_be_capped(&self) -> bool {
+        self.caps.can_be_set()
+    }
+
+    /// Whether a cap holds there only in a field that the caller did not use.
+    pub fn needs_cap_field(&self, place: CapPlace) -> bool {
+        self.caps.needs_field(place)
     }
 
     pub fn omits_usage(&self) -> bool {
@@ -80,11 +125,28 @@ impl Body {
 
     /// Whether a reply that a lower cap cuts short is still of use. Half of a JSON value or of a tool call is not.
     pub fn may_be_shortened(&self) -> bool {
-        !(self.caps.is_empty() || self.needs.json || self.needs.tools || self.has_stored_settings)
+        !(!self.can_be_capped() || self.needs.json || self.needs.tools || self.has_stored_settings)
     }
 
     pub fn read(api: Api, bytes: &[u8]) -> Result<Body, Refusal> {
         scan::scan(api, bytes)
+    }
+
+    /// For `Api::Other`. What is neither a JSON object nor a form names no model.
+    pub fn read_any(headers: &Headers, bytes: &[u8]) -> Result<Body, Refusal> {
+        if let Some(boundary) = form::boundary(headers) {
+            return form::read(boundary, bytes);
+        }
+        scan::scan(Api::Other, bytes).or_else(|refusal| {
+            // A more lenient server could find a model where the gate cannot.
+            let start = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
+            let may_name_model =
+                start.starts_with(b"{") && bytes.windows(7).any(|it| it.eq_ignore_ascii_case(b"\"model\""));
+            let mut body =
+                Body { caps: Caps { is_unlimited: true, ..Caps::default() }, ..Body::new(Api::Other, bytes) };
+            body.prompt.add_long_media(bytes);
+            if may_name_model { Err(refusal) } else { Ok(body) }
+        })
     }
 
     /// For a call whose path names no model: a new model is then written even if the body had none.
@@ -96,12 +158,15 @@ impl Body {
         let mut splices = Vec::new();
         if let Some(model) = changes.model {
             let prefix = if matches!(self.api, Api::Gemini | Api::GeminiEmbeddings) { "models/" } else { "" };
-            let name = serde_json::Value::from(format!("{prefix}{model}"));
+            let name = if self.is_form {
+                model.into()
+            } else {
+                serde_json::Value::from(format!("{prefix}{model}")).to_string()
+            };
             splices.extend(self.model_places.iter().map(|place| place.put(&name)));
         }
         if let Some(limit) = changes.cap {
-            let too_high = self.caps.iter().filter(|(_, cap)| cap.is_none_or(|cap| cap > limit));
-            splices.extend(too_high.map(|(place, _)| place.put(limit)));
+            splices.extend(self.caps.splices(limit, changes.cap_place));
         }
         splices.extend(self.fit_thinking(changes));
         splices.extend(changes.savings.into_iter().flat_map(Savings::splices));

@@ -26,8 +26,8 @@ impl Prompt {
         self.text_bytes + MEDIA_MARGIN * self.media_tokens
     }
 
-    pub(super) fn add_text(&mut self, raw: &str) {
-        self.text_bytes += raw.len() as u64;
+    pub(super) fn add_text(&mut self, raw: impl AsRef<[u8]>) {
+        self.text_bytes += raw.as_ref().len() as u64;
     }
 
     pub(super) fn add_token(&mut self) {
@@ -38,7 +38,7 @@ impl Prompt {
         self.media_tokens += IMAGE_TOKENS;
     }
 
-    pub(super) fn add_long_media(&mut self, raw: &str) {
-        self.media_tokens += (IMAGE_TOKENS + raw.len() as u64 / MEDIA_BYTES_PER_TOKEN).min(MAX_MEDIA_TOKENS);
+    pub(super) fn add_long_media(&mut self, raw: impl AsRef<[u8]>) {
+        self.media_tokens += (IMAGE_TOKENS + raw.as_ref().len() as u64 / MEDIA_BYTES_PER_TOKEN).min(MAX_MEDIA_TOKENS);
     }
 }

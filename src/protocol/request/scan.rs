@@ -5,13 +5,13 @@ use std::fmt;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::Body;
+use super::caps::ChatField;
 use super::json::{Key, MAX_DEPTH, Place, each_field, each_item, is_too_deep, object_in};
 use super::survey::{Survey, Walk};
+use super::{Body, MAX_MODEL_BYTES};
 use crate::protocol::Api;
 use crate::refusal::Refusal;
 
-const MAX_MODEL_BYTES: usize = 512;
 const MAX_CHOICES: u64 = 1024;
 /// Far above any model's output, and low enough for sums to stay exact.
 const MAX_COUNT: f64 = 1e12;
@@ -27,6 +27,11 @@ const CHOICES: Name = &["n"];
 const MAX_TOKENS: Name = &["max_tokens"];
 const MAX_COMPLETION_TOKENS: Name = &["max_completion_tokens"];
 const MAX_OUTPUT_TOKENS: Name = &["max_output_tokens"];
+/// llama.cpp's own cap, which wins over the others there.
+const N_PREDICT: Name = &["n_predict"];
+const OPTIONS: Name = &["options"];
+const NUM_PREDICT: Name = &["num_predict"];
+const PROMPT: Name = &["prompt"];
 const STREAM_OPTIONS: Name = &["stream_options"];
 const INCLUDE_USAGE: Name = &["include_usage"];
 const THINKING: Name = &["thinking"];
@@ -38,7 +43,10 @@ const REQUESTS: Name = &["requests"];
 
 fn wanted(api: Api) -> &'static [Name] {
     match api {
-        Api::Chat => &[MODEL, STREAM, CHOICES, MAX_TOKENS, MAX_COMPLETION_TOKENS, STREAM_OPTIONS],
+        Api::Chat => &[MODEL, STREAM, CHOICES, MAX_TOKENS, MAX_COMPLETION_TOKENS, N_PREDICT, STREAM_OPTIONS],
+        Api::Completions => &[MODEL, STREAM, CHOICES, MAX_TOKENS, N_PREDICT, PROMPT],
+        Api::Ollama => &[MODEL, OPTIONS],
+        Api::Other => &[MODEL, MAX_TOKENS, MAX_COMPLETION_TOKENS, MAX_OUTPUT_TOKENS, N_PREDICT, GENERATION_CONFIG],
         Api::Responses => &[MODEL, STREAM, MAX_OUTPUT_TOKENS],
         Api::Embeddings => &[MODEL],
         Api::Messages => &[MODEL, STREAM, MAX_TOKENS, THINKING],
@@ -128,6 +136,10 @@ impl<'a> Fields<'a> {
         Ok((self.place(name), self.count(name)?))
     }
 
+    fn given_caps(&self, names: &[Name]) -> Result<Vec<(Place, Option<u64>)>, Refusal> {
+        names.iter().filter(|name| self.value(name).is_some()).map(|name| self.cap(name)).collect()
+    }
+
     fn choices(&self, name: Name) -> Result<u64, Refusal> {
         match self.count(name)?.unwrap_or(1) {
             choices @ ..=MAX_CHOICES => Ok(choices.max(1)),
@@ -169,7 +181,7 @@ impl<'de> Visitor<'de> for TopLevel<'de, '_> {
             let raw = map.next_value::<&RawValue>()?.get();
             self.survey.is_too_deep |= is_too_deep(raw);
             let is_wanted = self.fields.offer(&key, raw);
-            if matches!(&*key, "input" | "requests") {
+            if matches!(&*key, "input" | "requests") || key == "prompt" && self.api.is_general() {
                 self.survey.add_content(raw, 0);
             } else if !is_wanted || GENERATION_CONFIG.contains(&&*key) || THINKING.contains(&&*key) {
                 self.survey.add_setting(self.api, &key, raw);
@@ -205,8 +217,6 @@ pub fn scan(api: Api, bytes: &[u8]) -> Result<Body, Refusal> {
     let read_model = |raw: &str| (raw.len() <= MAX_MODEL_BYTES).then(|| serde_json::from_str::<String>(raw).ok())?;
     let model = top.value(MODEL).map(|raw| read_model(raw).filter(|name| !name.contains(char::is_control)));
     let mut body = Body {
-        api,
-        length: bytes.len(),
         model: model.map(|name| name.ok_or_else(|| bad_field(MODEL, "a short string on one line"))).transpose()?,
         streams: top.flag(STREAM)?,
         choices: top.choices(CHOICES)?,
@@ -216,13 +226,20 @@ pub fn scan(api: Api, bytes: &[u8]) -> Result<Body, Refusal> {
         has_stored_settings: survey.has_stored_settings,
         model_places: top.raw(MODEL).map(|_| top.place(MODEL)).into_iter().collect(),
         new_model_place: top.raw(MODEL).is_none().then(|| top.place(MODEL)),
-        caps: Vec::new(),
-        thinking_budget: None,
-        usage_place: None,
+        is_background: survey.is_background,
+        service: survey.service,
+        caches_for_an_hour: survey.caches_for_an_hour,
+        ..Body::new(api, bytes)
     };
     match api {
         Api::Chat => chat(&top, &mut body)?,
-        Api::Responses => body.caps.push(top.cap(MAX_OUTPUT_TOKENS)?),
+        Api::Completions => completions(&top, &mut body)?,
+        Api::Ollama => body.caps.all.push(match top.nested(OPTIONS, &[NUM_PREDICT])? {
+            Some(options) => options.cap(NUM_PREDICT)?,
+            None => (top.place(OPTIONS).wrapping(spelling(NUM_PREDICT)), None),
+        }),
+        Api::Other => other(&top, &mut body)?,
+        Api::Responses => body.caps.all.push(top.cap(MAX_OUTPUT_TOKENS)?),
         Api::Embeddings => {}
         Api::Messages => messages(&top, &mut body)?,
         Api::Gemini => gemini(&top, &mut body)?,
@@ -232,13 +249,13 @@ pub fn scan(api: Api, bytes: &[u8]) -> Result<Body, Refusal> {
 }
 
 fn chat(top: &Fields, body: &mut Body) -> Result<(), Refusal> {
-    for name in [MAX_COMPLETION_TOKENS, MAX_TOKENS].into_iter().filter(|name| top.value(name).is_some()) {
-        body.caps.push(top.cap(name)?);
-    }
-    if body.caps.is_empty() {
-        // Reasoning models reject the older `max_tokens`.
-        body.caps.push(top.cap(MAX_COMPLETION_TOKENS)?);
-    }
+    body.caps.all = top.given_caps(&[MAX_COMPLETION_TOKENS, MAX_TOKENS, N_PREDICT])?;
+    body.caps.chat = Some(Box::new([MAX_TOKENS, MAX_COMPLETION_TOKENS].map(|name| ChatField {
+        value: top.place(name),
+        is_present: top.raw(name).is_some(),
+        is_given: top.value(name).is_some(),
+        key: top.raw(name).and_then(|raw| Place::of_key(top.body, spelling(name), raw)),
+    })));
     if body.streams {
         body.usage_place = match top.nested(STREAM_OPTIONS, &[INCLUDE_USAGE])? {
             Some(options) if options.flag(INCLUDE_USAGE)? => None,
@@ -249,8 +266,28 @@ fn chat(top: &Fields, body: &mut Body) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// Each prompt of a list gets answers of its own.
+fn completions(top: &Fields, body: &mut Body) -> Result<(), Refusal> {
+    body.caps.all = top.given_caps(&[N_PREDICT])?;
+    body.caps.all.push(top.cap(MAX_TOKENS)?);
+    let mut prompts = 0;
+    _ = each_item(top.value(PROMPT).unwrap_or_default(), |item| prompts += u64::from(item.starts_with(['"', '['])));
+    body.choices = body.choices.saturating_mul(prompts.max(1));
+    (body.choices <= MAX_CHOICES * MAX_CHOICES).then_some(()).ok_or_else(|| bad_field(PROMPT, "a shorter list"))
+}
+
+/// A cap under any usual name is lowered. None is added, since the server might reject or ignore it.
+fn other(top: &Fields, body: &mut Body) -> Result<(), Refusal> {
+    body.caps.all = top.given_caps(&[MAX_TOKENS, MAX_COMPLETION_TOKENS, MAX_OUTPUT_TOKENS, N_PREDICT])?;
+    if let Some(config) = top.nested(GENERATION_CONFIG, &[GEMINI_CAP])? {
+        body.caps.all.extend(config.given_caps(&[GEMINI_CAP])?);
+    }
+    body.caps.is_unlimited = body.caps.all.is_empty();
+    Ok(())
+}
+
 fn messages(top: &Fields, body: &mut Body) -> Result<(), Refusal> {
-    body.caps.push(top.cap(MAX_TOKENS)?);
+    body.caps.all.push(top.cap(MAX_TOKENS)?);
     if let Some(thinking) = top.nested(THINKING, &[BUDGET_TOKENS])? {
         body.thinking_budget = thinking.count(BUDGET_TOKENS)?.map(|budget| (thinking.place(BUDGET_TOKENS), budget));
     }
@@ -265,7 +302,7 @@ fn gemini(top: &Fields, body: &mut Body) -> Result<(), Refusal> {
         }
         None => (top.place(GENERATION_CONFIG).wrapping(spelling(GEMINI_CAP)), None),
     };
-    body.caps.push(cap);
+    body.caps.all.push(cap);
     Ok(())
 }
 

@@ -5,10 +5,11 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::json::{Key, each_field, is_nothing, is_too_deep};
+use super::json::{Key, each_field, each_item, is_nothing, is_too_deep};
 use super::word::Word;
 use super::{Needs, Prompt};
 use crate::protocol::Api;
+use crate::protocol::tier::Service;
 
 /// Each level is scanned again, so this bounds the work. Parts in a tool result in a turn are three deep.
 const MAX_RESCANS: u8 = 3;
@@ -21,6 +22,9 @@ pub struct Survey {
     pub has_stored_settings: bool,
     pub names_other_models: bool,
     pub is_too_deep: bool,
+    pub is_background: bool,
+    pub service: Service,
+    pub caches_for_an_hour: bool,
 }
 
 impl Survey {
@@ -33,19 +37,34 @@ impl Survey {
 
     /// Adds a top-level field other than the turns in their usual spelling.
     pub fn add_setting(&mut self, api: Api, key: &str, raw: &str) {
-        if raw.starts_with(['"', '[', '{']) && !is_nothing(raw) {
-            self.prompt.add_text(raw);
-        } else if raw != "true" {
+        let is_text = raw.starts_with(['"', '[', '{']) && !is_nothing(raw);
+        if !is_text && raw != "true" {
             return;
         }
         let key = Word::of(key);
         match key.get() {
+            b"image" | b"images" | b"mask" | b"audio" | b"file" | b"document" | b"video" if api.is_general() => {
+                self.needs.add_any_media();
+                return self.prompt.add_long_media(raw);
+            }
+            _ if is_text => self.prompt.add_text(raw),
+            _ => {}
+        }
+        match key.get() {
+            b"background" => self.is_background = !is_text,
+            b"servicetier" => self.service.note_tier(Word::in_value(raw).get()),
+            b"speed" => self.service.note_speed(Word::in_value(raw).get()),
+            b"system" | b"tools" | b"cachecontrol" if api == Api::Messages => self.note_cache_marks(raw),
             b"messages" | b"contents" | b"content" | b"input" | b"requests" => self.add_needs_of(raw, 0),
             b"fallbacks" | b"models" => self.names_other_models = true,
             b"prompt" | b"cachedcontent" => self.has_stored_settings = true,
             _ => {}
         }
         self.needs.add_setting(api, &key, raw);
+    }
+
+    fn note_cache_marks(&mut self, raw: &str) {
+        self.caches_for_an_hour |= memchr::memmem::find(raw.as_bytes(), b"\"1h\"").is_some();
     }
 
     /// Adds a raw value that may hold turns, parts or token numbers.
@@ -87,6 +106,14 @@ impl Survey {
         self.needs.add_content(key, raw);
         match key.get() {
             b"content" | b"parts" | b"output" | b"functionresponse" => self.add_content(raw, rescans),
+            b"cachecontrol" => {
+                self.note_cache_marks(raw);
+                self.prompt.add_text(raw);
+            }
+            b"images" => {
+                self.needs.images = true;
+                _ = each_item(raw, |_| self.prompt.add_image());
+            }
             b"imageurl" => self.prompt.add_image(),
             b"inputaudio" | b"file" | b"filedata" | b"fileid" | b"fileurl" => self.prompt.add_long_media(raw),
             b"source" | b"inlinedata" => self.add_typed_media(raw, rescans),

@@ -2,11 +2,13 @@ use serde_json::{Value, json};
 
 use super::{Body, Changes, Needs};
 use crate::protocol::Api::{self, *};
+use crate::protocol::provider::{CapField, CapPlace};
 use crate::refusal::Reason;
 
 const APIS: [Api; 6] = [Chat, Responses, Embeddings, Messages, Gemini, GeminiEmbeddings];
-const CAP: Changes = Changes { model: None, cap: Some(50), asks_for_usage: false, savings: None };
-const EVERYTHING: Changes = Changes { model: Some("new"), cap: Some(50), asks_for_usage: true, savings: None };
+const AS_OPENAI: CapPlace = CapPlace { field: CapField::MaxCompletionTokens, is_only: false };
+const CAP: Changes = Changes { model: None, cap: Some(50), cap_place: AS_OPENAI, asks_for_usage: false, savings: None };
+const EVERYTHING: Changes = Changes { model: Some("new"), asks_for_usage: true, ..CAP };
 
 pub fn read(api: Api, text: &str) -> Body {
     Body::read(api, text.as_bytes()).unwrap()

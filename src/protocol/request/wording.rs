@@ -66,7 +66,7 @@ impl<'a> Wording<'a> {
             Api::Chat | Api::Messages => (self.field("messages"), "content"),
             Api::Responses => (self.field("input"), "content"),
             Api::Gemini => (self.field("contents"), "parts"),
-            Api::Embeddings | Api::GeminiEmbeddings => return Vec::new(),
+            Api::Embeddings | Api::GeminiEmbeddings | Api::Completions | Api::Ollama | Api::Other => return Vec::new(),
         };
         let mut said = turns.filter(|turns| is_string(turns));
         _ = each_item(turns.unwrap_or_default(), |turn| {

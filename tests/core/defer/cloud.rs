@@ -126,7 +126,8 @@ impl Cloud {
     }
 
     pub fn open_breakers(&mut self) {
-        self.living().for_each(|world| _ = world.send_all(vec![call("interactive"); 10]));
+        let calls = || ["one", "another"].map(|tenant| call("interactive").of(tenant)).into_iter().cycle().take(10);
+        self.living().for_each(|world| _ = world.send_all(calls()));
         self.run_for(SECOND);
     }
 

@@ -151,7 +151,11 @@ impl Answer {
     }
 
     pub fn error(status: u16) -> Answer {
-        Answer { status, ending: Ending::Error("{}"), ..Answer::ok() }
+        Answer::failing(status, "{}")
+    }
+
+    pub fn failing(status: u16, error: &'static str) -> Answer {
+        Answer { status, ending: Ending::Error(error), ..Answer::ok() }
     }
 
     pub fn with(mut self, header: &'static str, value: impl ToString) -> Answer {

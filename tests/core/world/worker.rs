@@ -207,6 +207,12 @@ impl Worker {
                 (*active, it.pool, it.is_at_pool) = (*active + 1, Some(pool), true);
                 world.schedule(delay, self.at, Event::Headers(id, answer));
             }
+            Action::Release(edit) => {
+                let (status, text) = self.attempt(id).held.take().unwrap();
+                if self.begin(world, gate, id, status, owned(edit.set)) {
+                    record(world, call_of(id)).body += &text;
+                }
+            }
             Action::Flush(bytes) => record(world, call_of(id)).body += &bytes,
             Action::Reply(reply) => {
                 if self.begin(world, gate, id, reply.status, owned(reply.headers)) {

@@ -55,7 +55,7 @@ impl Body {
             Api::Responses => ("input", "reasoning"),
             Api::Messages => ("messages", "outputconfig"),
             Api::Gemini => ("contents", "generationconfig"),
-            Api::Embeddings | Api::GeminiEmbeddings => return None,
+            Api::Embeddings | Api::GeminiEmbeddings | Api::Completions | Api::Ollama | Api::Other => return None,
         };
         let text = str::from_utf8(bytes).ok()?;
         let [turns, setting, breakpoint] = sole_fields(object_in(text), [turns_key, effort_key, "cachecontrol"])?;

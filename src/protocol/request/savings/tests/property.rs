@@ -186,7 +186,13 @@ fn a_reduced_request_is_valid_and_keeps_what_is_protected() {
             let (body, effort) = (read(api, &text), random.choice([Effort::Minimal, Effort::Low, Effort::Medium]));
             let savings = body.find_savings(text.as_bytes(), true, effort);
             let cap = random.bool().then(|| random.u64(body.lowest_cap()..12_000));
-            let changes = Changes { model: Some("new"), cap, asks_for_usage: true, savings: Some(&savings) };
+            let changes = Changes {
+                model: Some("new"),
+                cap,
+                asks_for_usage: true,
+                savings: Some(&savings),
+                ..Changes::default()
+            };
             let text = edited(api, &text, &changes);
             let after: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap();
 

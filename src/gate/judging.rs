@@ -1,0 +1,82 @@
+//! What an attempt has shown: how it ended, whose failure that is, and what the pool makes of a cap.
+
+use super::call::{Attempt, Call};
+use super::running::{Flight, Stop};
+use crate::admission::cap_rules::CapRule;
+use crate::affordable::SAFE_CAP;
+use crate::blame::{Blame, Circumstances};
+use crate::health::Outcome;
+use crate::policy::Policy;
+use crate::protocol::Api;
+use crate::protocol::provider::CapField;
+use crate::protocol::reply::{Fault, Seen, Watch};
+use crate::refusal::Reason;
+
+/// A server that obeys a cap may still pass it by a few tokens. One that writes this many times as much has not read it.
+const OVERRUN: f64 = 1.25;
+const OVERRUN_TOKENS: u64 = 16;
+
+impl Flight {
+    /// `None` while the provider has reported no error.
+    pub fn blame(&self, policy: &Policy, call: &Call, attempt: &Attempt) -> Option<Blame> {
+        let (seen, route) = (self.seen()?, &attempt.route);
+        let fault = seen.fault()?;
+        let circumstances = Circumstances {
+            has_callers_key: route.has_callers_key(policy, &call.caller),
+            is_listed_model: !call.body.api.is_general()
+                && (route.model(policy).name.is_exact() || route.upstream_name(policy).is_some()),
+            is_about_own_cap: self.cap_rule(call, attempt).is_some(),
+            retry_after: self.retry_after.max(seen.retry_delay()),
+        };
+        Some(Blame::of(fault, circumstances))
+    }
+
+    /// What the reply shows to be wrong with the way in which the request's cap was written.
+    pub fn cap_rule(&self, call: &Call, attempt: &Attempt) -> Option<CapRule> {
+        let (seen, body, place) = (self.seen()?, &call.body, attempt.cap_place);
+        let only = |field| CapRule { field: Some(field), ..CapRule::default() };
+        if seen.is_rejection() {
+            let cap = attempt.cap.filter(|_| seen.fault() == Some(Fault::Request))?;
+            if body.needs_cap_field(place) && seen.cap_complaint().rejects(place.field) {
+                return Some(only(place.field.other()));
+            }
+            let is_own_guess = body.cap().is_none() && attempt.worst_output.is_some() && cap > SAFE_CAP;
+            return (is_own_guess && seen.cap_complaint().is_too_high)
+                .then_some(CapRule { field: None, takes_only_small: true });
+        }
+        let allowed =
+            attempt.cap.or(body.cap()).filter(|_| body.api == Api::Chat && !body.needs.hosted_tools)? * body.choices;
+        let has_overrun = seen.usage()?.output > (allowed as f64 * OVERRUN) as u64 + OVERRUN_TOKENS;
+        // No server ignores the older field.
+        has_overrun.then(|| only(CapField::MaxTokens))
+    }
+
+    /// `details` reads Envoy's `response.code_details`.
+    pub fn outcome(&self, policy: &Policy, call: &Call, attempt: &Attempt, details: impl Fn() -> String) -> Outcome {
+        let (seen, class) = (self.seen(), call.class(policy));
+        match (self.stop, self.blame(policy, call, attempt)) {
+            (Some(Stop::Intercepted), _) => Outcome::Unsent,
+            (Some(Stop::Unreachable | Stop::Broken), _) => Outcome::Failure,
+            (_, Some(blame)) => blame.outcome,
+            // SDKs hang up as soon as they have read the last event, and some servers never close.
+            _ if seen.is_some_and(|seen| seen.is_finished) && (call.streams() || self.stop.is_none()) => {
+                Outcome::Success
+            }
+            (Some(Stop::Refused(Reason::Preempted) | Stop::Cut(Reason::Preempted)), _) => Outcome::Preempted,
+            (Some(Stop::Cut(Reason::UpstreamStalled)), _) if self.may_be_unread() => Outcome::OutOfTime,
+            (Some(Stop::Refused(Reason::UpstreamStalled) | Stop::Cut(Reason::UpstreamStalled)), _) => Outcome::Silent,
+            (Some(_), _) => {
+                // A caller's shorter deadline, or a long wait, counts only as a hang-up would.
+                let had_ample_time =
+                    call.profile.timeout == class.deadline && call.deadline() - self.sent >= class.deadline / 2;
+                if had_ample_time && !seen.is_some_and(Seen::has_output) { Outcome::Silent } else { Outcome::OutOfTime }
+            }
+            (None, None) if self.is_complete && self.watch.as_ref().is_some_and(Watch::lacks_ending) => {
+                Outcome::Failure
+            }
+            (None, None) if self.is_complete => Outcome::Success,
+            (None, None) if details().starts_with("upstream_reset") => Outcome::Failure,
+            (None, None) => Outcome::Abandoned,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! A browser's preflight. It has no key and no body, so any pool might be meant: it goes to one that allows the page.
+
+use super::action::{Action, HeaderEdit};
+use super::browsers::{self, Consent, REQUEST_HEADERS};
+use super::outbound::{Departure, KeyRule};
+use super::reading::Head;
+use super::{Gate, Step};
+use crate::books::RequestId;
+use crate::decision::Decision;
+use crate::fetch::Fetched;
+use crate::host::Host;
+use crate::policy::Identity;
+use crate::protocol::request::BodyEdit;
+use crate::refusal::Refusal;
+
+const MAX_POOLS_ASKED: usize = 16;
+
+impl<H: Host> Gate<H> {
+    /// The default pool comes first.
+    fn pools_for_preflight(&self) -> Vec<usize> {
+        let mut pools: Vec<_> = self.policy.default_pool.map(|default| default.pool).into_iter().collect();
+        for model in &self.policy.models {
+            pools.extend((!pools.contains(&model.pool) && pools.len() < MAX_POOLS_ASKED).then_some(model.pool));
+        }
+        pools
+    }
+
+    /// With the headers that the page asks about and that no provider will see.
+    fn preflight_for(&self, head: &Head, pool: usize) -> (HeaderEdit, String) {
+        let departure = Departure::of(&self.policy, head, false);
+        let rule = KeyRule { lends_pools: false, drops_callers: true };
+        let mut headers = self.headers_for(pool, &head.endpoint, &departure, None, rule);
+        let is_identity = |name: &str| matches!(&self.policy.identity, Identity::Header(own) if own == name);
+        let asked = head.headers.text(REQUEST_HEADERS).unwrap_or_default().to_ascii_lowercase();
+        let names = asked.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let (own, theirs): (Vec<_>, Vec<_>) =
+            names.partition(|name| name.starts_with("x-weirgate-") || is_identity(name));
+        if !own.is_empty() {
+            headers.remove.push(REQUEST_HEADERS.into());
+            headers.set.extend((!theirs.is_empty()).then(|| (REQUEST_HEADERS.into(), theirs.join(","))));
+        }
+        (headers, own.join(", "))
+    }
+
+    pub(super) fn start_preflight(&mut self, id: RequestId, head: Box<Head>) -> Step {
+        match self.pools_for_preflight() {
+            pools if pools.len() < 2 => self.finish_preflight(id, &head, Vec::new()),
+            pools => {
+                let calls = pools.into_iter().map(|pool| (pool, self.preflight_for(&head, pool).0)).collect();
+                self.inquire(head, calls)
+            }
+        }
+    }
+
+    /// `replies` are those of the pools that were asked.
+    pub(super) fn finish_preflight(&mut self, id: RequestId, head: &Head, replies: Vec<(usize, Fetched)>) -> Step {
+        let (origin, mut willing) = (head.headers.text("origin").unwrap_or_default(), Vec::new());
+        for (pool, reply) in replies.iter().filter(|(_, reply)| reply.status().is_some_and(|status| status < 500)) {
+            let consent = Consent::in_reply(origin, &reply.headers);
+            browsers::remember(&self.books, origin, self.policy.pools[*pool].id, consent);
+            willing.extend((consent != Consent::Denied).then_some(*pool));
+        }
+        let pools = self.pools_for_preflight();
+        let pool = pools.iter().find(|pool| willing.contains(pool)).or(pools.first()).copied().unwrap_or(0);
+        let (headers, own) = self.preflight_for(head, pool);
+        self.browsers.note_preflight(id, self.policy.pools[pool].id, own);
+        let record = self.conclude_head(head, Decision::to("passed"), None);
+        Step::finish(Action::Forward { headers, body: BodyEdit::default() }, Some(record))
+    }
+
+    /// One pool's consent lets a page's call pass the browser, but must not open another pool to it.
+    pub(super) fn check_origin(&self, head: &Head, pool: usize) -> Result<(), Refusal> {
+        let is_foreign = matches!(head.headers.get("sec-fetch-site"), Some(b"cross-site" | b"same-site"));
+        let Some(origin) = head.headers.text("origin").filter(|_| is_foreign) else { return Ok(()) };
+        let said = |pool| browsers::recall(&self.books, origin, pool);
+        match said(Some(self.policy.pools[pool].id)) == Some(Consent::Denied) && said(None) > Some(Consent::Denied) {
+            true => Err(Refusal::denied("This model's provider does not allow calls from this web page's origin.")),
+            false => Ok(()),
+        }
+    }
+}

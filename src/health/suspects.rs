@@ -1,0 +1,78 @@
+//! Tells a failing pool from one that fails only a single tenant, key or model.
+//!
+//! For each of the three, the suspect is the one with most of the recent failures. The pool is held to fail the
+//! others only if their own calls say so.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Scope, Source};
+use crate::average::fading;
+use crate::clock::Micros;
+use crate::id::Id;
+use crate::policy::terms::BreakerTerms;
+
+/// So that a new source of failures soon takes the place of an old one.
+const MAX_LEAD: u32 = 3;
+/// What is left of one call after a little more than the breaker's window.
+const RECENT: f64 = 0.1;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Suspect {
+    id: Option<Id>,
+    /// How many more failures it has than the others.
+    lead: u32,
+    /// The others' calls since it became the suspect, fading.
+    successes: f64,
+    failures: f64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Suspects {
+    /// In the order of `Source::parts`.
+    each: [Suspect; 3],
+    counted_at: Micros,
+    failed_at: Micros,
+}
+
+impl Suspects {
+    fn faded(&self, terms: &BreakerTerms, now: Micros) -> [Suspect; 3] {
+        let kept = fading(now.saturating_sub(self.counted_at), terms.window / 2);
+        self.each.map(|it| Suspect { successes: it.successes * kept, failures: it.failures * kept, ..it })
+    }
+
+    /// Counts a call that has ended. While the breaker is closed, a failure may also name new suspects.
+    pub fn count(&mut self, terms: &BreakerTerms, source: Source, has_failed: bool, is_closed: bool, now: Micros) {
+        let follows_failure = now < self.failed_at + terms.window;
+        (self.each, self.counted_at) = (self.faded(terms, now), now);
+        for (suspect, id) in self.each.iter_mut().zip(source.parts()) {
+            let is_own = suspect.id == Some(id);
+            if !has_failed {
+                suspect.successes += f64::from(!is_own);
+            } else if is_own {
+                suspect.lead = MAX_LEAD.min(suspect.lead + 1);
+            } else if is_closed && (suspect.lead == 0 || !follows_failure) {
+                let failures = f64::from(follows_failure && suspect.id.is_some());
+                *suspect = Suspect { id: Some(id), lead: 1, successes: 0.0, failures };
+            } else {
+                suspect.lead = suspect.lead.saturating_sub(1);
+                suspect.failures += 1.0;
+            }
+        }
+        if has_failed {
+            self.failed_at = now;
+        }
+    }
+
+    /// Whom the pool is failing.
+    pub fn scope(&self, terms: &BreakerTerms, now: Micros) -> Scope {
+        Scope::of(self.faded(terms, now).map(|Suspect { id, successes, failures, .. }| {
+            id.filter(|_| failures < RECENT || failures / (failures + successes) < terms.failure_rate)
+        }))
+    }
+
+    /// Whether the pool has lately served a key or a tenant beyond `scope`.
+    pub fn serves_others(&self, terms: &BreakerTerms, scope: Scope, now: Micros) -> bool {
+        let [key, _, tenant] = self.faded(terms, now).map(|suspect| suspect.successes >= RECENT);
+        key && scope.key.is_some() || tenant && scope.tenant.is_some()
+    }
+}
