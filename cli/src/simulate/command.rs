@@ -27,7 +27,7 @@ pub struct Simulate {
     #[arg(long, conflicts_with = "scenario")]
     all: bool,
     /// Recorded traffic, as CSV or JSON Lines; repeat the flag to mix several. It replaces a scenario's usual load.
-    /// The keys are class, tenant, workload, model, embeds, respond_async, time and decimal, as in `batch.csv,class=background`
+    /// The keys are class, tenant, workload, model, embeds, respond_async, time, decimal and period, as in `batch.csv,class=background`
     #[arg(long, value_name = "FILE[,KEY=VALUE]...")]
     trace: Vec<Source>,
     #[command(flatten)]

@@ -6,6 +6,8 @@ use super::time::Unit;
 pub enum Role {
     Time,
     Date,
+    End,
+    Requests,
     Input,
     CacheRead,
     CacheWrite,
@@ -32,31 +34,38 @@ const NAMES: [(Role, &str); ROLES] = [
     (
         Role::Time,
         "starttime startedat requesttime arrivaltime arrivedat arrival start timestamp datetime time ts createdat \
-         created offset t",
+         created offset t starttimeiso startingat bucketstart periodstart",
     ),
-    (Role::Date, "date"),
+    (Role::Date, "date usagedate usagedateutc"),
+    (Role::End, "endtime endtimeiso endingat bucketend periodend end"),
+    (
+        Role::Requests,
+        "nummodelrequests numrequests nrequests numberofrequests requestcount requestscount totalrequests \
+         modelrequests apirequests requests invocations invocationcount numcalls callcount apicalls calls count",
+    ),
     (
         Role::Input,
         "inputtokens prompttokens contexttokens requesttokens inputlength promptlength inputlen promptlen \
-         numprefilltokens numprompttokens numinputtokens inputtokencount prompttokencount tokensin intokens isl input",
+         numprefilltokens numprompttokens numinputtokens inputtokencount prompttokencount tokensin intokens \
+         tokensprompt usageinputtokensnocache isl input",
     ),
     (
         Role::Output,
         "outputtokens completiontokens generatedtokens responsetokens outputlength completionlength responselength \
          outputlen numdecodetokens numcompletiontokens numoutputtokens outputtokencount candidatestokencount \
-         tokensout outtokens osl output",
+         tokensout outtokens tokenscompletion usageoutputtokens osl output",
     ),
     // These two are not part of the input, unlike OpenAI's `cached_tokens`.
-    (Role::CacheRead, "cachereadtokens cachereadinputtokens"),
-    (Role::CacheWrite, "cachewritetokens cachecreationinputtokens"),
+    (Role::CacheRead, "cachereadtokens cachereadinputtokens usageinputtokenscacheread"),
+    (Role::CacheWrite, "cachewritetokens cachecreationinputtokens usageinputtokenscachewrite5m"),
     (Role::Dispatch, "dispatch"),
     (Role::FirstOutput, "firstoutput timetofirsttoken ttft firsttoken"),
-    (Role::Duration, "duration elapsedtime elapsed latency e2elatency responsetime"),
+    (Role::Duration, "duration elapsedtime elapsed latency e2elatency responsetime generationtime"),
     (Role::Class, "class weirgateclass priorityclass"),
     (Role::Tenant, "tenant tenantid tenantname weirgatetenant"),
     (Role::Workload, "workload weirgateworkload"),
-    (Role::Model, "model modelname modelid"),
-    (Role::Streams, "streams stream streaming"),
+    (Role::Model, "model modelname modelid modelpermaslug"),
+    (Role::Streams, "streams stream streaming streamed"),
     (Role::Embeds, "embeds"),
     (Role::Question, "prompthash promptid requesthash cachekey"),
     (Role::RespondAsync, "respondasync"),
@@ -88,7 +97,7 @@ impl Column {
         let named = |role: Role, rank, name| {
             let unit = match plain.strip_prefix(name)? {
                 "" => None,
-                suffix if matches!(role, Role::Time | Role::Dispatch | Role::FirstOutput | Role::Duration) => {
+                suffix if role.has_unit() => {
                     let unit = SUFFIXES.iter().find(|(_, all)| all.split(' ').any(|it| it == suffix));
                     if suffix == "utc" { None } else { Some(unit?.0) }
                 }
@@ -108,4 +117,8 @@ impl Column {
 impl Role {
     pub const REQUIRED: [(Self, &str); 3] =
         [(Self::Time, "timestamp"), (Self::Input, "input_tokens"), (Self::Output, "output_tokens")];
+
+    fn has_unit(self) -> bool {
+        matches!(self, Self::Time | Self::End | Self::Dispatch | Self::FirstOutput | Self::Duration)
+    }
 }

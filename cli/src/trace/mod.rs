@@ -13,6 +13,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod time;
+mod totals;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -32,6 +33,8 @@ const MAX_ROWS: usize = 5_000_000;
 const MAX_TOKENS: u32 = 4_000_000;
 const MAX_SPAN_DAYS: u64 = 400;
 const DAY: Duration = Duration::from_secs(24 * 3600);
+/// Of one row of totals.
+const MAX_PERIOD: Duration = Duration::from_secs(31 * DAY.as_secs());
 
 #[derive(Debug, PartialEq)]
 pub struct Trace {
@@ -105,20 +108,33 @@ impl Trace {
                 rows_of(unanswered)
             ));
         }
+        let totals = || entries.iter().filter_map(|entry| entry.total).filter(|total| total.requests > 1);
+        if let Some(period) = totals().map(|total| total.period).max() {
+            notes.push(format!(
+                "{} with totals: played as {} calls of average size, at random times within {}. Real traffic has \
+                 higher peaks",
+                rows_of(totals().count()),
+                totals().map(|total| total.requests).sum::<u32>(),
+                humantime::format_duration(period)
+            ));
+        }
         let usual = UsualOutput::of(&entries)?;
-        let row = |entry: Entry| Row {
+        let row = |entry: &Entry| Row {
             line: entry.line,
             at: Duration::from_nanos((entry.at_ns - first) as u64),
             output_tokens: entry.output_tokens.unwrap_or_else(|| usual.of_class(&entry.sender.class)),
-            sender: entry.sender,
+            sender: entry.sender.clone(),
             input_tokens: entry.input_tokens,
             question: entry.question,
             first_output: entry.first_output,
             duration: entry.duration,
             was_unanswered: entry.was_unanswered,
         };
-        let start = u64::try_from(first).ok().filter(|_| is_dated).map(Duration::from_nanos);
-        Ok(Self { path: source.path.clone(), start, rows: entries.into_iter().map(row).collect(), notes })
+        let mut rows = totals::spread(entries.into_iter().map(|entry| (row(&entry), entry.total)));
+        let lead = rows.first().map_or(Duration::ZERO, |row| row.at);
+        rows.iter_mut().for_each(|row| row.at -= lead);
+        let start = u64::try_from(first).ok().filter(|_| is_dated).map(|first| Duration::from_nanos(first) + lead);
+        Ok(Self { path: source.path.clone(), start, rows, notes })
     }
 
     /// From the first request to the last.

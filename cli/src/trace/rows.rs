@@ -14,10 +14,12 @@ use super::cells::{BadLine, Cells, Layout, quoted};
 use super::column::{Column, Role};
 use super::number::Mark;
 use super::time::{Spelling, Unit};
-use super::{DAY, MAX_ROWS, MAX_TOKENS, Sender, Source};
+use super::totals::Total;
+use super::{DAY, MAX_PERIOD, MAX_ROWS, MAX_TOKENS, Sender, Source};
 
 /// As the filter takes, and records.
 const MAX_NAME_BYTES: usize = 512;
+const MINUTE_NS: i128 = 60_000_000_000;
 
 #[derive(Debug, PartialEq)]
 pub struct Entry {
@@ -31,6 +33,8 @@ pub struct Entry {
     pub first_output: Option<Duration>,
     pub duration: Option<Duration>,
     pub was_unanswered: bool,
+    /// Set if the row gives a number of requests. Its tokens are then those of each.
+    pub total: Option<Total>,
 }
 
 impl Entry {
@@ -43,6 +47,7 @@ impl Entry {
             self.first_output,
             self.duration,
             self.question,
+            self.total,
         )
     }
 }
@@ -104,7 +109,7 @@ fn spellings(layout: &Layout, source: &Source, mark: Mark) -> Result<Vec<Spellin
 fn require_same(layout: &Layout, one: &Sheet, other: &Sheet, has_same_mark: bool) -> Result<()> {
     let meaning = |sheet: &Sheet, index: usize| {
         let it = &sheet.entries[index];
-        (it.at_ns - sheet.entries[0].at_ns, it.input_tokens, it.output_tokens, it.first_output, it.duration)
+        (it.at_ns - sheet.entries[0].at_ns, it.input_tokens, it.output_tokens, it.first_output, it.duration, it.total)
     };
     let Some(index) = (0..one.entries.len()).find(|index| meaning(one, *index) != meaning(other, *index)) else {
         return Ok(());
@@ -117,7 +122,7 @@ fn require_same(layout: &Layout, one: &Sheet, other: &Sheet, has_same_mark: bool
                 )
             });
         }
-        let roles = [Role::Time, Role::Input, Role::Output, Role::FirstOutput, Role::Duration];
+        let roles = [Role::Time, Role::Requests, Role::Input, Role::Output, Role::FirstOutput, Role::Duration];
         let is_doubtful = |text: &&str| Mark::Point.plain(text) != Mark::Comma.plain(text);
         let cell = roles.into_iter().filter_map(|role| cells.text(role)).find(is_doubtful);
         bail!(
@@ -131,7 +136,12 @@ fn require_same(layout: &Layout, one: &Sheet, other: &Sheet, has_same_mark: bool
 }
 
 fn is_request(cells: &Cells) -> bool {
-    cells.text(Role::Input).or(cells.text(Role::Output)).is_some() && !has_action(cells, &["passed", "answered"])
+    let is_nothing = |role| cells.text(role).is_none_or(|text| text.chars().all(|it| "0.,".contains(it)));
+    let is_empty_period = cells.column(Role::Requests).is_some()
+        && [Role::Requests, Role::Input, Role::Output].into_iter().all(is_nothing);
+    cells.text(Role::Input).or(cells.text(Role::Output)).is_some()
+        && !is_empty_period
+        && !has_action(cells, &["passed", "answered"])
 }
 
 /// By a decision record. Other logs have words of their own for an outcome.
@@ -143,10 +153,31 @@ fn has_action(cells: &Cells, actions: &[&str]) -> bool {
     cells.text(Role::Action).is_some_and(|own| actions.iter().any(|action| own.eq_ignore_ascii_case(action)))
 }
 
+fn time_role(cells: &Cells) -> Role {
+    if cells.column(Role::Time).is_some() { Role::Time } else { Role::Date }
+}
+
+/// Whether it is written as a date with no time of day.
+fn is_day(text: &str) -> bool {
+    let is_number = [Mark::Point, Mark::Comma].iter().any(|mark| mark.read(text).is_ok());
+    !is_number && !text.contains(':') && text.matches(['-', '/', '.', ' ']).count() == 2
+}
+
+fn from_midnight(text: &str) -> Cow<'_, str> {
+    if is_day(text) { format!("{text} 00:00:00").into() } else { text.into() }
+}
+
 /// The date may have a column of its own.
 fn time<T>(cells: &Cells, read: impl FnOnce(&str, &Column) -> Result<T>) -> Result<T> {
-    let role = if cells.column(Role::Time).is_some() { Role::Time } else { Role::Date };
+    let role = time_role(cells);
     let whole = |text: &str, column: &Column| {
+        if is_day(text) {
+            ensure!(
+                cells.column(Role::Requests).is_some(),
+                "it has no time of day; if the row is a day's total, add a column `requests` with their number"
+            );
+            return read(&from_midnight(text), column);
+        }
         let is_clock = role == Role::Time && text.find(':').is_some_and(|at| at <= 2);
         let date = cells.text(Role::Date).filter(|_| is_clock);
         read(&date.map_or(Cow::Borrowed(text), |date| format!("{date} {text}").into()), column)
@@ -157,22 +188,74 @@ fn time<T>(cells: &Cells, read: impl FnOnce(&str, &Column) -> Result<T>) -> Resu
 impl Reading<'_> {
     fn sheet(&self, layout: &Layout) -> Result<Sheet, BadLine> {
         let mut sheet = Sheet { is_dated: self.spelling.is_dated(), ..Sheet::default() };
-        let mut senders = HashSet::new();
+        let (mut senders, mut calls, mut are_periods) = (HashSet::new(), 0, true);
         layout.each(&mut |cells| {
             ensure!(sheet.entries.len() + sheet.skipped.len() < MAX_ROWS, "a trace may have {MAX_ROWS} rows; split it");
             if is_request(cells) {
-                sheet.entries.push(self.entry(cells, &mut senders)?);
+                let entry = self.entry(cells, &mut senders)?;
+                calls += entry.total.map_or(1, |total| total.requests as usize);
+                ensure!(calls <= MAX_ROWS, "the totals up to here are over {MAX_ROWS} requests; export a shorter time");
+                are_periods = are_periods && entry.total.is_none() && self.is_whole_minutes(cells, entry.at_ns);
+                sheet.entries.push(entry);
             } else {
                 sheet.skipped.push(cells.line);
             }
             Ok(ControlFlow::Continue(()))
         })?;
-        Ok(sheet)
+        match sheet.entries.first().filter(|_| are_periods) {
+            Some(first) => Err(BadLine {
+                line: first.line,
+                cause: anyhow!(
+                    "each row starts and ends on a whole minute, so it is a total; add a column `requests` with \
+                     their number"
+                ),
+            }),
+            None => Ok(sheet),
+        }
+    }
+
+    fn is_whole_minutes(&self, cells: &Cells, at_ns: i128) -> bool {
+        let is_later_minute = |end| end > at_ns && end % MINUTE_NS == 0;
+        self.spelling.is_dated()
+            && at_ns % MINUTE_NS == 0
+            && self.end(cells).ok().flatten().is_some_and(is_later_minute)
+    }
+
+    fn end(&self, cells: &Cells) -> Result<Option<i128>> {
+        cells.read(Role::End, |text, _| self.spelling.nanos(&from_midnight(text), self.mark))
+    }
+
+    /// `None` if the file has no column for it.
+    fn requests(&self, cells: &Cells) -> Result<Option<u32>> {
+        let Some(column) = cells.column(Role::Requests) else { return Ok(None) };
+        let requests = cells.read(Role::Requests, |text, _| self.count(text, MAX_ROWS as u64))?;
+        let requests = requests.filter(|requests| *requests > 0);
+        Ok(Some(requests.with_context(|| format!("it has tokens, but no {}", quoted(&column.title)))? as u32))
+    }
+
+    /// The time that a row of totals covers.
+    fn period(&self, cells: &Cells, at_ns: i128, requests: u32) -> Result<Duration> {
+        if let Some(period) = self.source.period {
+            return Ok(period);
+        }
+        match self.end(cells)? {
+            Some(end) => (u64::try_from(end - at_ns).ok().map(Duration::from_nanos))
+                .filter(|period| *period <= MAX_PERIOD)
+                .context("its end must be within 31 days after its start"),
+            None if cells.text(time_role(cells)).is_some_and(is_day) => Ok(DAY),
+            None if requests == 1 => Ok(Duration::ZERO),
+            None => bail!(
+                "it is a total of {requests} requests, but does not say over what time; write `,period=1h` or the \
+                 like after the file's name"
+            ),
+        }
     }
 
     fn entry(&self, cells: &Cells, senders: &mut HashSet<Arc<Sender>>) -> Result<Entry> {
         let at_ns = time(cells, |text, _| self.spelling.nanos(text, self.mark))?;
-        let tokens = |role| cells.read(role, |text, _| self.tokens(text));
+        let requests = self.requests(cells)?;
+        let calls = u64::from(requests.unwrap_or(1));
+        let tokens = |role| cells.read(role, |text, _| self.count(text, calls * u64::from(MAX_TOKENS)));
         let uncached = tokens(Role::Input)?.context("it has no `input_tokens` or the like")?;
         let input_tokens = uncached + tokens(Role::CacheRead)?.unwrap_or(0) + tokens(Role::CacheWrite)?.unwrap_or(0);
         // What such a request shows of output and time is not a provider's.
@@ -182,8 +265,14 @@ impl Reading<'_> {
         let output_tokens =
             if sender.embeds == Some(true) { Some(0) } else { tokens(Role::Output)?.filter(|_| !was_relieved) };
         let output_tokens = output_tokens.filter(|_| !was_unanswered);
-        let (first_output, duration) =
-            if output_tokens.is_some() && !was_relieved { self.timing(cells)? } else { (None, None) };
+        // The times in a row of totals could be sums or averages.
+        let is_timed = output_tokens.is_some() && !was_relieved && calls == 1;
+        let (first_output, duration) = if is_timed { self.timing(cells)? } else { (None, None) };
+        let total = requests.map(|requests| {
+            let [spare_input, spare_output] =
+                [input_tokens, output_tokens.unwrap_or(0)].map(|all| (all % calls) as u32);
+            self.period(cells, at_ns, requests).map(|period| Total { requests, period, spare_input, spare_output })
+        });
 
         let sender = senders.get(&sender).cloned().unwrap_or_else(|| {
             let sender = Arc::new(sender);
@@ -194,21 +283,25 @@ impl Reading<'_> {
             line: cells.line,
             at_ns,
             sender,
-            input_tokens,
-            output_tokens,
+            input_tokens: (input_tokens / calls) as u32,
+            output_tokens: output_tokens.map(|all| (all / calls) as u32),
             question: cells.text(Role::Question).map(|text| BuildHasherDefault::<DefaultHasher>::new().hash_one(text)),
             first_output,
             duration,
             was_unanswered,
+            total: total.transpose()?,
         })
     }
 
     /// The provider's times to the first output and to the end.
     fn timing(&self, cells: &Cells) -> Result<(Option<Duration>, Option<Duration>)> {
         let span = |role| cells.read(role, |text, column| self.span(text, column));
-        let (first, end) = (span(Role::FirstOutput)?, span(Role::Duration)?);
-        if let Some((first, end)) = first.zip(end) {
-            ensure!(first <= end, "its first output, at {first:?}, is after its end, at {end:?}");
+        let (first, mut end) = (span(Role::FirstOutput)?, span(Role::Duration)?);
+        if let Some((first, early)) = first.zip(end).filter(|(first, end)| first > end) {
+            // Some count a generation's time from its first output.
+            let is_generation = cells.column(Role::Duration).is_some_and(|column| column.name == "generationtime");
+            ensure!(is_generation, "its first output, at {first:?}, is after its end, at {early:?}");
+            end = Some(first + early);
         }
         let waited = span(Role::Dispatch)?.unwrap_or_default();
         Ok((first, end.map(|end| end.saturating_sub(waited).max(first.unwrap_or_default()))))
@@ -235,11 +328,11 @@ impl Reading<'_> {
         })
     }
 
-    fn tokens(&self, text: &str) -> Result<u32> {
+    fn count(&self, text: &str, most: u64) -> Result<u64> {
         let count = self.mark.read(text)?;
         ensure!(count.fract() == 0.0, "that is not a whole number");
-        ensure!((0.0..=MAX_TOKENS.into()).contains(&count), "it must be from 0 to {MAX_TOKENS}");
-        Ok(count as u32)
+        ensure!((0.0..=most as f64).contains(&count), "it must be from 0 to {most}");
+        Ok(count as u64)
     }
 
     fn span(&self, text: &str, column: &Column) -> Result<Duration> {

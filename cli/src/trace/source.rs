@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 
-use super::Sender;
 use super::number::Mark;
 use super::rows::{flag, name};
 use super::time::TimeHint;
+use super::{MAX_PERIOD, Sender};
 
 /// As in `chat.csv,class=interactive,tenant=acme`.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,8 @@ pub struct Source {
     pub sender: Sender,
     pub(super) time: Option<TimeHint>,
     pub(super) decimal: Option<Mark>,
+    /// The time that each row of totals covers.
+    pub(super) period: Option<Duration>,
 }
 
 impl FromStr for Source {
@@ -53,11 +56,19 @@ impl Source {
             "respond_async" => self.sender.respond_async.replace(flag(value)?).is_some(),
             "time" => self.time.replace(choice(key, value)?).is_some(),
             "decimal" => self.decimal.replace(choice(key, value)?).is_some(),
-            _ => bail!("`{key}` is not one of class, tenant, workload, model, embeds, respond_async, time and decimal"),
+            "period" => self.period.replace(period(value)?).is_some(),
+            _ => bail!(
+                "`{key}` is not one of class, tenant, workload, model, embeds, respond_async, time, decimal and period"
+            ),
         };
         ensure!(!was_set, "`{key}` is given twice");
         Ok(())
     }
+}
+
+fn period(value: &str) -> Result<Duration> {
+    let period = humantime::parse_duration(value).ok().filter(|period| !period.is_zero() && *period <= MAX_PERIOD);
+    period.context("`period` must be a time of at most 31 days, such as 1m, 1h or 1d")
 }
 
 fn choice<T: ValueEnum>(key: &str, value: &str) -> Result<T> {

@@ -217,3 +217,71 @@ fn options_after_the_name_replace_the_columns() {
         assert!(flag.parse::<Source>().unwrap_err().to_string().contains(words));
     }
 }
+
+const TOTALS: &str = "\
+start_time,end_time,start_time_iso,end_time_iso,num_model_requests,model,input_tokens,output_tokens,input_cached_tokens
+1773144000,1773144060,2026-03-10T12:00:00+00:00,2026-03-10T12:01:00+00:00,3000.0,big,9000000007.0,50003.0,512.0
+1773144060,1773144120,2026-03-10T12:01:00+00:00,2026-03-10T12:02:00+00:00,,,,,
+1773144120,1773144180,2026-03-10T12:02:00+00:00,2026-03-10T12:03:00+00:00,0,,0,0,0
+1773144180,1773144240,2026-03-10T12:03:00+00:00,2026-03-10T12:04:00+00:00,200,small,1000,400,0
+";
+
+#[test]
+fn a_row_of_totals_is_that_many_calls_within_its_period_and_keeps_every_token() {
+    let trace = read(TOTALS, "").unwrap();
+    let mut minutes = BTreeMap::<_, (u32, u64, u64)>::new();
+    for row in &trace.rows {
+        let since_noon = (trace.start.unwrap() + row.at).as_secs() - 1_773_144_000;
+        let sums = minutes.entry((since_noon / 60, row.sender.model.as_deref().unwrap())).or_default();
+        *sums = (sums.0 + 1, sums.1 + u64::from(row.input_tokens), sums.2 + u64::from(row.output_tokens));
+    }
+    assert_eq!(minutes, [((0, "big"), (3000, 9_000_000_007, 50_003)), ((3, "small"), (200, 1000, 400))].into());
+    assert!(trace.rows[0].at.is_zero() && trace.rows.is_sorted_by_key(|row| row.at));
+    assert!((1350..1650).contains(&trace.rows.partition_point(|row| row.at.as_secs() < 30)));
+    assert!(trace.notes[1].starts_with("2 rows with totals: played as 3200 calls"), "{:?}", trace.notes);
+}
+
+#[test]
+fn totals_take_their_period_from_a_date_or_the_command_line() {
+    let daily = read("date,requests,prompt_tokens,completion_tokens\n2026-03-10,500,5000,500", "").unwrap();
+    assert_eq!((daily.rows.len(), daily.span().as_secs() / 3600), (500, 23));
+    let line = r#"{"timestamp": "2026-03-10T12:00:00Z", "request_count": 500, "input": 5000, "output": 500}"#;
+    assert_eq!(read(line, ",period=1h").unwrap().span().as_secs() / 60, 59);
+    assert_eq!(rows(CLEAN.replace('\n', ",1\n").replacen(",1\n", ",requests\n", 1), ""), rows(CLEAN, ""));
+}
+
+#[test]
+fn totals_that_cannot_be_played_are_refused_with_that_cause() {
+    let modest = TOTALS.replace("9000000007", "9000");
+    for (text, words) in [
+        (modest.replace("end_time", "other"), "line 2: it is a total of 3000 requests, but does not say over what"),
+        (modest.replace("num_model_requests", "x"), "line 2: each row starts and ends on a whole minute, so it is a"),
+        (modest.replace(",200,", ",,"), "line 5: it has tokens, but no `num_model_requests`"),
+        (modest.replace(",200,", ",4997001,"), "line 5: the totals up to here are over 5000000 requests"),
+        (modest.replace("1773144240,", "1773144000,"), "line 5: its end must be within 31 days after its start"),
+        ("usage_date_utc,usage_input_tokens_no_cache,usage_output_tokens\n2026-03-10,9,9".into(), "a day's total"),
+    ] {
+        let message = format!("{:#}", read(text, "").unwrap_err());
+        assert!(message.contains(words), "expected {words}, got {message}");
+    }
+}
+
+#[test]
+fn openrouters_export_is_read_with_its_durations() {
+    let export = "\
+generation_id,created_at,tokens_prompt,tokens_completion,tokens_reasoning,tokens_cached,model_permaslug,streamed,\
+generation_time_ms,time_to_first_token_ms
+gen-1,2026-03-10 12:00:00.250,900,120,20,512,acme/big,true,2400,600
+gen-2,2026-03-10 12:00:02.000,30,4,0,0,acme/big,false,50,700
+";
+    let shape = |row: &Row| {
+        let [first, end] = [row.first_output, row.duration].map(|span| span.unwrap().as_millis());
+        (row.at.as_millis(), row.input_tokens, row.output_tokens, row.sender.streams.unwrap(), first, end)
+    };
+    let rows = rows(export, "");
+    assert_eq!(
+        rows.iter().map(shape).collect::<Vec<_>>(),
+        [(0, 900, 120, true, 600, 2400), (1750, 30, 4, false, 700, 750)]
+    );
+    assert_eq!(rows[0].sender.model.as_deref(), Some("acme/big"));
+}
