@@ -20,6 +20,7 @@ pub mod seconds;
 pub mod serve;
 pub mod simulate;
 pub mod table;
+mod text;
 pub mod trace;
 pub mod traffic;
 mod watch;

@@ -19,11 +19,12 @@ use self::findings::Findings;
 use self::layout::Manager;
 use self::node::Node;
 use crate::policy_file::PolicyFile;
+use crate::yaml;
 
 /// Whether it is valid. Findings go to stderr.
 pub fn check(path: &Path) -> Result<bool> {
     let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let findings = match read_as_envoy_does(&text).ok().filter(is_envoy_config) {
+    let findings = match yaml::parse_as_envoy_does(&text).ok().filter(is_envoy_config) {
         Some(config) => inspect(&Node::root(&config, "")).with_context(|| path.display().to_string())?,
         None => Findings { warnings: PolicyFile::parse_named(&text, path)?.policy().warnings(), errors: Vec::new() },
     };
@@ -33,11 +34,6 @@ pub fn check(path: &Path) -> Result<bool> {
         writeln!(io::stdout(), "{} is valid", path.display())?;
     }
     Ok(findings.errors.is_empty())
-}
-
-/// Envoy takes `no` and `on` for booleans, also in an inline policy.
-fn read_as_envoy_does(text: &[u8]) -> Result<Value> {
-    Ok(serde_saphyr::from_reader(text)?)
 }
 
 fn is_envoy_config(document: &Value) -> bool {
@@ -74,7 +70,7 @@ fn discover(filter: &Node, findings: &mut Findings) -> Option<(String, Value)> {
         findings.warn(&source, "this filter comes from a server, so it is not checked");
         return None;
     };
-    let file = fs::read(path.text()).map_err(Into::into).and_then(|text| read_as_envoy_does(&text));
+    let file = fs::read(path.text()).map_err(Into::into).and_then(|text| yaml::parse_as_envoy_does(&text));
     let file = file.inspect_err(|error| findings.warn(&path, format!("this filter is not checked: {error}"))).ok()?;
     Some((format!("{}: ", path.text()), file))
 }

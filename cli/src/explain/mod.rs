@@ -19,6 +19,7 @@ use weirgate::unstable::outline::Outline;
 use weirgate::unstable::{Explanation, Question, State, USES};
 
 use crate::policy_file::PolicyFile;
+use crate::text;
 use crate::traffic::CHAT_PATH;
 
 const DEFAULT_TOKENS: u64 = 100;
@@ -122,7 +123,14 @@ impl Request {
         ];
         let stated =
             stated.into_iter().filter_map(|(name, value)| Some((format!("x-weirgate-{name}"), value.clone()?)));
-        let read = |path: &PathBuf| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let is_packed = self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-encoding"));
+        let read = |path: &PathBuf| {
+            let body = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            if !is_packed {
+                text::require_utf8(&body).with_context(|| path.display().to_string())?;
+            }
+            anyhow::Ok(body)
+        };
         Ok(Question {
             path: self.path.clone().unwrap_or_else(|| CHAT_PATH.into()),
             headers: stated.chain(self.headers.clone()).collect(),

@@ -74,7 +74,8 @@ fn authorization(file: Option<&Path>) -> Result<HeaderValue> {
     let (source, text) = match file {
         Some(file) => {
             let bytes = fs::read(file).with_context(|| format!("cannot read the token from {}", file.display()))?;
-            (file.display().to_string(), encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+            let token = crate::text::decode(&bytes).with_context(|| file.display().to_string())?;
+            (file.display().to_string(), token.into_owned())
         }
         None => {
             let text = env::var_os(TOKEN_VARIABLE);

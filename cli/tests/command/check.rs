@@ -1,4 +1,6 @@
-use crate::support::{Folder, ROOT, SMALLEST, assert_fails, stdout_of, weirgate};
+use crate::support::{FULL_TENANT, Folder, ROOT, SMALLEST, assert_fails, stdout_of, weirgate, with_tenants};
+
+const EXAMPLE_ENVOY: &str = include_str!("../../../envoy/envoy.yaml");
 
 #[test]
 fn the_example_policy_is_valid_and_earns_no_warning() {
@@ -53,4 +55,50 @@ fn a_policy_means_the_same_however_it_was_saved() {
     ] {
         assert_eq!(rendered(&saved), rendered(SMALLEST.as_bytes()));
     }
+}
+
+#[test]
+fn a_file_in_another_encoding_is_refused_with_that_cause_whatever_it_holds() {
+    let windows = |text: &str| text.chars().map(|letter| letter as u8).collect::<Vec<_>>();
+    let policy = Folder::with(windows(&format!("{SMALLEST}# café\n")));
+    for command in ["check", "envoy", "serve", "explain", "simulate", "drill"] {
+        assert_fails(&mut policy.command(command), 1, &["policy.yaml: line 4: it is not UTF-8", "save the file as"]);
+    }
+    let unmarked: Vec<_> = SMALLEST.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_fails(&mut Folder::with(unmarked).command("check"), 1, &["policy.yaml: line 1", "UTF-16"]);
+    let envoy = Folder::with(windows(&format!("# café\n{EXAMPLE_ENVOY}")));
+    assert_fails(&mut envoy.command("check"), 1, &["line 1: it is not UTF-8"]);
+
+    let folder = Folder::with(SMALLEST);
+    let body = r#"{"model": "m", "messages": [{"role": "user", "content": "café"}]}"#;
+    let marked = format!("\u{feff}{body}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (command, bytes, words) in [
+        (&["simulate", "other"][..], windows("length: 1m\ndescription: café"), "other: line 2: it is not UTF-8"),
+        (&["explain", "--body", "other"], windows(body), "other: line 1: it is not UTF-8"),
+        (&["explain", "--body", "other"], marked, "other: it is UTF-16"),
+    ] {
+        std::fs::write(folder.0.path().join("other"), bytes).unwrap();
+        assert_fails(folder.command(command[0]).args(&command[1..]), 1, &[words]);
+    }
+}
+
+#[test]
+fn a_policy_of_twenty_thousand_tenants_loads_however_it_is_written() {
+    let merged = with_tenants(20_000, "{<<: *usual, weight: 2}").replacen("{<<: *usual, weight: 2}", "&usual {}", 1);
+    for policy in [with_tenants(20_000, FULL_TENANT), merged] {
+        let folder = Folder::with(policy);
+        assert_eq!(stdout_of(&mut folder.command("check")), "policy.yaml is valid\n");
+        let config = stdout_of(&mut folder.command("envoy"));
+        assert!(config.contains("\"tenant-19999\""));
+        assert_eq!(stdout_of(&mut Folder::with(config).command("check")), "policy.yaml is valid\n");
+    }
+}
+
+#[test]
+fn a_file_beyond_the_limits_is_told_which() {
+    let levels = (1..9).map(|level| format!("l{level}: &l{level} [{}]\n", format!("*l{},", level - 1).repeat(10)));
+    let swelling = format!("l0: &l0 x\n{}", levels.collect::<String>());
+    assert_fails(&mut Folder::with(swelling).command("envoy"), 1, &["too large", "2000000 keys and values"]);
+    let deep = format!("version: {}{}", "[".repeat(70), "]".repeat(70));
+    assert_fails(&mut Folder::with(deep).command("envoy"), 1, &["line 1: it is nested over 64 levels"]);
 }

@@ -8,7 +8,10 @@ use std::process::Stdio;
 use rustix::process::Signal;
 use weirgate_cli::traffic::Ending;
 
-use crate::support::{Folder, SMALLEST, Server, assert_fails, call, driver, envoys, far_off, get, provider, until};
+use crate::support::{
+    FULL_TENANT, Folder, SMALLEST, Server, assert_fails, call, driver, envoys, far_off, get, provider, until,
+    with_tenants,
+};
 
 #[tokio::test]
 async fn it_serves_calls_and_labelled_metrics_at_the_urls_that_it_prints_until_it_is_stopped() {
@@ -98,4 +101,13 @@ fn envoy_comes_from_the_path_and_else_from_func_e() -> io::Result<()> {
     install("envoy", "echo 'this is on the path' >&2; exit 1")?;
     fails_with("this is on the path");
     Ok(())
+}
+
+#[tokio::test]
+async fn it_serves_a_policy_of_twenty_thousand_tenants() {
+    let provider = provider(1);
+    let folder = Folder::with(with_tenants(20_000, FULL_TENANT).replace("http://127.0.0.1:8000", &provider.url()));
+    let server = Server::start(&mut folder.serve(0, 0));
+    let seen = driver(([127, 0, 0, 1], server.port).into()).call(&call(20), far_off()).await;
+    assert_eq!(seen.ending(), &Ending::Whole);
 }

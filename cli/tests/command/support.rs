@@ -14,8 +14,15 @@ pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 pub const MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../dist/weirgate.wasm");
 pub const EXAMPLE: &str = include_str!("../../../envoy/policy.yaml");
 pub const SMALLEST: &str = "version: 1\npools:\n  main: {url: 'http://127.0.0.1:8000', max_active: 16}\n";
+pub const FULL_TENANT: &str =
+    "{classes: [interactive, background], weight: 2, max_active: 4, requests_per_minute: 60, tokens_per_minute: 9000}";
 /// Only a failing test waits this long.
 pub const LIMIT: Duration = Duration::from_secs(60);
+
+pub fn with_tenants(count: usize, each: &str) -> String {
+    let tenants: String = (0..count).map(|number| format!("  tenant-{number}: {each}\n")).collect();
+    format!("{SMALLEST}identity: {{tenant: {{header: x-team}}}}\ntenants:\n{tenants}")
+}
 
 pub fn envoys() -> [String; 2] {
     ["ENVOY", "ENVOY_OLDEST"]
