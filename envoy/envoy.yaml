@@ -62,6 +62,13 @@ static_resources:
       endpoints:
       - lb_endpoints:
         - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 8000}}}
+    upstream_connection_options: # or a NAT would drop a call whose reply is silent for minutes
+      tcp_keepalive: {keepalive_time: 30, keepalive_interval: 10, keepalive_probes: 6}
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        common_http_protocol_options: {idle_timeout: 50s} # closes a spare connection before a load balancer does
+        explicit_http_config: {http_protocol_options: {}}
 
 stats_config:
   stats_tags: # turn the parts of the filter's metric names into labels

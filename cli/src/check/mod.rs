@@ -1,5 +1,6 @@
 //! `weirgate check`: validates a policy, or an envoy.yaml with the policies inside it.
 
+mod connections;
 mod findings;
 mod front;
 mod layout;

@@ -6,8 +6,8 @@ use weirgate::unstable::outline::Outline;
 
 use super::findings::Findings;
 use super::layout::{self, CLUSTER_HEADER, Manager, Route, candidates};
-use super::limits;
 use super::node::Node;
+use super::{connections, limits};
 use crate::policy_file::PolicyFile;
 
 /// For each value that the filter gives the header, how many calls may be in flight.
@@ -73,7 +73,10 @@ fn check_pool(config: &Node, host: &[Route], name: &str, in_flight: u64, file: &
         let by_header = route.follows_header().then(|| (route.action().get("cluster_header"), name));
         for (at, name) in route.clusters().into_iter().map(|at| (at.clone(), at.text())).chain(by_header) {
             match layout::cluster(config, name) {
-                Some(cluster) => limits::check_circuit_breakers(&cluster, in_flight, findings),
+                Some(cluster) => {
+                    limits::check_circuit_breakers(&cluster, in_flight, findings);
+                    connections::check(&cluster, findings);
+                }
                 None if config.get("dynamic_resources.cds_config").is_set() => {
                     findings.warn(&at, format!("the cluster `{name}` must come by discovery, so it is not checked"));
                 }

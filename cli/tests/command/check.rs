@@ -102,3 +102,14 @@ fn a_file_beyond_the_limits_is_told_which() {
     let deep = format!("version: {}{}", "[".repeat(70), "]".repeat(70));
     assert_fails(&mut Folder::with(deep).command("envoy"), 1, &["line 1: it is nested over 64 levels"]);
 }
+
+#[test]
+fn a_pools_cluster_that_a_nat_could_cut_earns_a_warning() {
+    let warnings = |config: &str| String::from_utf8(Folder::with(config).command("check").output().unwrap().stderr);
+    let remote = EXAMPLE_ENVOY.replace("127.0.0.1, port_value: 8000", "llm.test, port_value: 8000");
+    assert_eq!(warnings(&remote).unwrap(), "");
+    let bare = |config: &str| config.replace("upstream_connection_options", "x").replace("{idle_timeout: 50s}", "{}");
+    let found = warnings(&bare(&remote)).unwrap();
+    assert!(found.contains("tcp_keepalive.keepalive_time: ") && found.contains(".idle_timeout: "), "{found}");
+    assert_eq!(warnings(&bare(EXAMPLE_ENVOY)).unwrap(), "", "nothing stands between two ends on loopback");
+}
