@@ -32,6 +32,8 @@ pub struct Publisher<'a> {
     is_one_of_many: bool,
     rows: Vec<Vec<String>>,
     failed: usize,
+    /// Those in which no question passed or failed.
+    untested: usize,
 }
 
 impl Output {
@@ -41,7 +43,7 @@ impl Output {
             let has_folder = path::absolute(file)?.parent().is_some_and(Path::is_dir);
             ensure!(has_folder && !file.is_dir(), "--report {}: name a file in a folder that exists", file.display());
         }
-        Ok(Publisher { output: self, is_one_of_many: results > 1, rows: Vec::new(), failed: 0 })
+        Ok(Publisher { output: self, is_one_of_many: results > 1, rows: Vec::new(), failed: 0, untested: 0 })
     }
 }
 
@@ -82,6 +84,7 @@ impl Publisher<'_> {
         });
         self.rows.push([result.scenario.clone()].into_iter().chain(marks).collect());
         self.failed += usize::from(!result.passed);
+        self.untested += usize::from(result.verdicts.iter().all(|it| it.finding == Finding::NotExercised));
         Ok(out.flush()?)
     }
 
@@ -92,15 +95,17 @@ impl Publisher<'_> {
         Some(if self.is_one_of_many { file.with_file_name(name) } else { file.clone() })
     }
 
-    /// Whether all have passed.
+    /// Whether none has failed.
     pub fn finish(self) -> Result<bool> {
         if self.is_one_of_many && !self.output.json {
             let header =
                 ["", "protection", "delay", "retries", "fallback", "recovery", "signals", "cost", "cache", "jobs"];
-            let (passed, all) = (self.rows.len() - self.failed, self.rows.len());
+            let (passed, all) = (self.rows.len() - self.failed - self.untested, self.rows.len());
+            let untested =
+                if self.untested > 0 { format!(", and {} tested nothing", self.untested) } else { String::new() };
             writeln!(
                 io::stdout(),
-                "\n{}\n\n{passed} of {all} passed. A dash was not exercised.",
+                "\n{}\n\n{passed} of {all} passed{untested}. A dash was not exercised.",
                 table(&header, self.rows)
             )?;
         }

@@ -11,7 +11,7 @@ use crate::scenario::Question;
 pub enum Finding {
     Passed,
     Failed,
-    /// The incident did not put this to the test.
+    /// The incident did not put this to the test, or with too few calls to tell.
     NotExercised,
 }
 
@@ -44,6 +44,15 @@ impl Verdict {
             (false, false) => Finding::NotExercised,
         };
         Self { question, finding, answer, figures: BTreeMap::new() }
+    }
+
+    /// A failure stands, however few calls showed it.
+    pub(super) fn unless_too_few(mut self, are_too_few: bool) -> Self {
+        if are_too_few && self.finding == Finding::Passed {
+            self.finding = Finding::NotExercised;
+            self.answer.insert_str(0, "Too few calls to tell. ");
+        }
+        self
     }
 
     pub(super) fn with<N: Into<String>>(mut self, figures: impl IntoIterator<Item = (N, f64)>) -> Self {

@@ -8,7 +8,7 @@ use super::demand::Demand;
 use super::{play_ours, play_twin, simulate};
 use crate::plan::{Plan, unknown};
 use crate::policy_file::PolicyFile;
-use crate::rehearsal::{Capacity, Engine, Finding, Rehearsal, Verdict};
+use crate::rehearsal::{Capacity, Engine, Rehearsal, Verdict};
 
 const MOST_SLOTS: u32 = 100_000;
 /// The search gives up at this multiple of the pool's size.
@@ -29,7 +29,8 @@ pub fn search(demand: &Demand, policy: &PolicyFile, name: Option<&str>) -> Resul
         ensure!(is_asked, "no caller is protected, so any capacity would do; name some with --protect");
         Ok(result.verdicts.swap_remove(0))
     };
-    let is_met = |verdict: Verdict| verdict.finding != Finding::Failed;
+    // Not to fail is not enough, since a small sample may miss the target by one call.
+    let is_met = |verdict: Verdict| verdict.figures.get("met") != Some(&0.0);
 
     let most = slots.saturating_mul(MOST_GROWTH).min(MOST_SLOTS).max(slots);
     let Some(max_active) = least(slots, most, |slots| protection(slots, false).map(is_met))? else {

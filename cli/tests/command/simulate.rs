@@ -253,3 +253,33 @@ fn a_trace_repeats_only_the_prompts_that_it_says_are_the_same() {
     let doubled = folder.simulated("--trace calls.csv --load 2", 0);
     assert_eq!(doubled["weirgate"]["figures"]["total"]["cached"], 4);
 }
+
+#[test]
+fn too_few_calls_to_tell_are_no_pass() {
+    let late = "time_s,input,output,first_output_s,duration_s\n0,9,9,8,9";
+    let folder = Folder::with(TWO_SLOTS).and("late.csv", late).and("queued.csv", steady(4, 0.0, 1.0));
+    let verdicts = &folder.simulated("--trace late.csv", 0)["verdicts"];
+    assert_eq!(each(verdicts, "/finding"), ["not_exercised"; 7]);
+    let answer = verdicts[0]["answer"].as_str().unwrap();
+    assert!(answer.starts_with("Too few calls to tell. In doubt: `interactive` 0 of 1 useful."), "{answer}");
+
+    let verdicts = &folder.simulated("--trace queued.csv", 0)["verdicts"];
+    assert_eq!(each(verdicts, "/finding"), ["not_exercised"; 7]);
+    assert!(verdicts[1]["answer"].as_str().unwrap().starts_with("Too few calls to tell."), "{verdicts}");
+    assert_fails(&mut folder.simulate("--trace late.csv --least-capacity"), 1, &["does not meet the target"]);
+
+    let folder = folder.and("down.yaml", "{length: 1m, faults: [{kind: error}], expect: {exercised: retries}}");
+    let verdicts = &folder.simulated("down.yaml --trace late.csv", 1)["verdicts"];
+    assert!(
+        !each(verdicts, "/finding").contains(&&json!("passed")) && verdicts[2]["finding"] == "failed",
+        "{verdicts}"
+    );
+}
+
+#[test]
+fn callers_that_each_lose_their_only_call_are_not_protected() {
+    let rows: String = (0..30).map(|number| format!("\n{},9,9,8,9,team-{number}", 10 * number)).collect();
+    let folder = Folder::with(TWO_SLOTS).and("t.csv", format!("time_s,input,output,ttft_s,duration_s,tenant{rows}"));
+    let verdict = &folder.simulated("--trace t.csv", 1)["verdicts"][0];
+    assert!(verdict["finding"] == "failed" && verdict.to_string().contains("together: 0% useful"), "{verdict}");
+}

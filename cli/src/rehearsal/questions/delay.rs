@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{falls_short, list};
+use super::list;
+use super::shares::{Callers, FEWEST_CALLS, Showing, falls_short};
 use crate::rehearsal::evidence::{Case, Evidence};
 use crate::rehearsal::{Question, Tally, Verdict};
 use crate::words::time;
@@ -15,11 +16,12 @@ const WITHIN_MAX_WAIT: f64 = 0.95;
 
 pub fn judge(seen: &Evidence) -> Verdict {
     let (expect, incident) = (&seen.plan.expect, seen.plan.incident());
-    let mut problems = Vec::new();
+    let (mut problems, mut answers, mut tries) = (Vec::new(), Callers::default(), Callers::default());
     for party in seen.among(&expect.protected) {
         let cases = party.during(&(incident.start + expect.grace..incident.end));
         let delays: Vec<_> = cases.iter().filter_map(Case::delay).collect();
         let prompt = delays.iter().filter(|delay| **delay <= expect.max_delay).count();
+        answers.0.push((prompt, delays.len()));
         if falls_short(prompt, delays.len(), expect.useful) {
             let (name, slow, limit) = (&party.caller.name, delays.len() - prompt, time(expect.max_delay));
             problems.push(format!("{slow} of {} answers to `{name}` were delayed by over {limit}", delays.len()));
@@ -34,12 +36,22 @@ pub fn judge(seen: &Evidence) -> Verdict {
         let waits: Vec<_> = cases.iter().filter(is_timed).flat_map(waits).collect();
         let within =
             waits.iter().filter(|wait| party.standings().any(|own| **wait <= own.class.max_wait + SLACK)).count();
+        tries.0.push((within, waits.len()));
         if falls_short(within, waits.len(), WITHIN_MAX_WAIT) {
             problems.push(format!("`{name}` waited past its `max_wait` {} times", waits.len() - within));
         }
         let p90 = Tally::of([(party, cases)]).p90_delay;
         delayed.extend(p90.filter(|delay| *delay >= NOTICEABLE).map(|delay| (name, delay)));
     }
+
+    let limits = [(&answers, expect.useful, "max_delay"), (&tries, WITHIN_MAX_WAIT, "max_wait")];
+    for (callers, share, limit) in limits {
+        let (good, all) = callers.small();
+        if problems.is_empty() && falls_short(good, all, share) {
+            problems.push(format!("callers with few calls each passed `{limit}` {} times of {all}", all - good));
+        }
+    }
+    let is_unclear = limits.iter().any(|(callers, share, _)| callers.worst(*share) == Showing::Unclear);
 
     let mut answer =
         if problems.is_empty() { String::new() } else { format!("Too long: {}. ", list(problems.clone())) };
@@ -52,6 +64,7 @@ pub fn judge(seen: &Evidence) -> Verdict {
         }
     };
     Verdict::new(Question::Delay, !delayed.is_empty(), !problems.is_empty(), answer)
+        .unless_too_few(is_unclear || tries.calls() < FEWEST_CALLS)
         .with(delayed.iter().map(|(name, delay)| (format!("p90.{name}"), delay.as_secs_f64())))
         .with([("allowed", expect.max_delay.as_secs_f64())])
 }

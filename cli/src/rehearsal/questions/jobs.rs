@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{falls_short, list};
+use super::list;
+use super::shares::{FEWEST_CALLS, Showing};
 use crate::rehearsal::evidence::{Case, Evidence};
 use crate::rehearsal::{Question, Verdict};
 use crate::traffic::{Attempt, Ending};
@@ -39,11 +40,13 @@ pub fn judge(seen: &Evidence) -> Option<Verdict> {
         None if unfinished > 0 => answer += " The run ended before they were due. Raise `length`.",
         None => {}
     }
-    let is_failed = is_broken || is_late || falls_short(done + unfinished, jobs.len(), plan.expect.useful);
+    let showing = Showing::of(done + unfinished, jobs.len(), plan.expect.useful);
+    let is_failed = is_broken || is_late || showing == Showing::Missed;
     let figures = [("jobs", jobs.len()), ("done", done), ("lost", count(LOST)), ("overlapping", count(TWICE))];
     let verdict = Verdict::new(Question::Jobs, unfinished == 0, is_failed, answer);
     Some(
         verdict
+            .unless_too_few(showing == Showing::Unclear || jobs.len() < FEWEST_CALLS)
             .with(figures.map(|(name, count)| (name, count as f64)))
             .with(taken.map(|taken| ("drained_after", taken.as_secs_f64()))),
     )

@@ -8,11 +8,13 @@ mod jobs;
 mod protection;
 mod recovery;
 mod retries;
+mod shares;
 mod signals;
 
 use anyhow::Result;
 use jiff::Timestamp;
 
+use self::shares::FEWEST_CALLS;
 use super::evidence::Evidence;
 use super::{Finding, Verdict};
 
@@ -31,6 +33,8 @@ pub fn answer(seen: &Evidence, twin: &Evidence, started: Timestamp) -> Result<Ve
     ];
     verdicts.extend(cache::judge(seen));
     verdicts.extend(jobs::judge(seen));
+    let is_short_run = seen.cases().count() < FEWEST_CALLS;
+    let mut verdicts: Vec<_> = verdicts.into_iter().map(|verdict| verdict.unless_too_few(is_short_run)).collect();
     for verdict in &mut verdicts {
         if verdict.finding == Finding::NotExercised && seen.plan.expect.exercised.contains(&verdict.question) {
             verdict.finding = Finding::Failed;
@@ -40,13 +44,6 @@ pub fn answer(seen: &Evidence, twin: &Evidence, started: Timestamp) -> Result<Ve
     Ok(verdicts)
 }
 
-/// Whether `good` of `all` is less than `share`. The misses allowed are rounded up, so that one is no failure in a
-/// small sample.
-fn falls_short(good: usize, all: usize, share: f64) -> bool {
-    let allowed = ((1.0 - share) * all as f64 - 1e-9).ceil() as usize;
-    all - good > allowed || (good == 0 && all > 1 && share > 0.0)
-}
-
 fn list(items: impl IntoIterator<Item = String>) -> String {
     let mut items: Vec<_> = items.into_iter().collect();
     if items.len() > LONGEST_LIST {
@@ -54,17 +51,4 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
         items.push(format!("and {others} more"));
     }
     items.join(", ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_small_sample_may_have_one_miss_unless_all_are_expected() {
-        assert!(!falls_short(4, 5, 0.9) && falls_short(3, 5, 0.9));
-        assert!(!falls_short(90, 100, 0.9) && falls_short(89, 100, 0.9));
-        assert!(!falls_short(5, 5, 1.0) && falls_short(99, 100, 1.0));
-        assert!(falls_short(0, 2, 0.1));
-    }
 }

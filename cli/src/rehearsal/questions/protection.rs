@@ -1,6 +1,7 @@
 //! Did enough of each protected caller's calls get a useful answer?
 
-use super::{falls_short, list};
+use super::list;
+use super::shares::{Callers, FEWEST_CALLS, Showing};
 use crate::plan::Who;
 use crate::rehearsal::evidence::{Evidence, Party};
 use crate::rehearsal::{Question, Verdict};
@@ -34,25 +35,36 @@ pub fn judge(seen: &Evidence, twin: &Evidence) -> Verdict {
     let bystanders = |run: &Evidence| share(sum(&mut run.parties.iter().filter(|party| !party.is_culprit)));
     let is_harmful = bystanders(seen).min(bystanders(twin)) < 1.0 - HARM;
     let in_twin = share(sum(&mut twin.among(&expect.protected).into_iter()));
-    let (missed, kept): (Vec<_>, Vec<_>) =
-        protected.iter().partition(|(_, (useful, calls))| falls_short(*useful, *calls, expect.useful));
+    let callers = Callers(protected.iter().map(|(_, counts)| *counts).collect());
+    let worst = callers.worst(expect.useful);
 
     let mut answer = String::new();
-    for (heading, group) in [("Not protected", &missed), ("Protected", &kept)] {
-        if !group.is_empty() {
-            let shares = group.iter().map(|(name, counts)| format!("`{name}` {}", per_cent(share(*counts))));
-            answer += &format!("{heading}: {} useful. ", list(shares));
+    let headings = [("Not protected", Showing::Missed), ("In doubt", Showing::Unclear), ("Protected", Showing::Met)];
+    for (heading, showing) in headings {
+        let group =
+            protected.iter().filter(|(_, (useful, calls))| Showing::of(*useful, *calls, expect.useful) == showing);
+        let shares = list(group.map(|(name, counts @ (useful, calls))| match showing {
+            Showing::Unclear => format!("`{name}` {useful} of {calls}"),
+            Showing::Met | Showing::Missed => format!("`{name}` {}", per_cent(share(*counts))),
+        }));
+        if !shares.is_empty() {
+            answer += &format!("{heading}: {shares} useful. ");
         }
+    }
+    if callers.0.iter().filter(|(_, calls)| *calls < FEWEST_CALLS).count() > 1 {
+        let together = per_cent(share(callers.small()));
+        answer += &format!("Callers with under {FEWEST_CALLS} calls, taken together: {together} useful. ");
     }
     answer += &format!("Expected: {}", per_cent(expect.useful));
     if !expect.grace.is_zero() {
         answer += &format!(", after the first {}", time(expect.grace));
     }
     answer += &format!(". First come, first served: {}.", per_cent(in_twin));
-    if !is_harmful && missed.is_empty() {
+    if !is_harmful && worst == Showing::Met {
         answer = format!("The incident harmed almost no one else, with or without Weirgate. {answer}");
     }
-    Verdict::new(Question::Protection, is_harmful, !missed.is_empty(), answer)
+    Verdict::new(Question::Protection, is_harmful || worst != Showing::Met, worst == Showing::Missed, answer)
+        .unless_too_few(worst == Showing::Unclear || callers.calls() < FEWEST_CALLS)
         .with(protected.iter().map(|(name, counts)| (format!("useful.{name}"), share(*counts))))
-        .with([("expected", expect.useful), ("twin", in_twin)])
+        .with([("expected", expect.useful), ("twin", in_twin), ("met", f64::from(worst == Showing::Met))])
 }

@@ -1,6 +1,6 @@
 //! How soon after the incident was new low-priority work served promptly again?
 
-use super::falls_short;
+use super::shares::{FEWEST_CALLS, falls_short};
 use crate::rehearsal::evidence::{Case, Evidence};
 use crate::rehearsal::{Question, Verdict};
 use crate::traffic::Ending;
@@ -51,6 +51,7 @@ pub fn judge(seen: &Evidence) -> Verdict {
         None => format!("{first}, and it was not back {} after the end.", time(plan.length - incident.end)),
     };
     Verdict::new(Question::Recovery, is_exercised, taken.is_none_or(|taken| taken > plan.expect.recovery), answer)
+        .unless_too_few(during.len() < FEWEST_CALLS)
         .with([("prompt_during", in_incident), ("allowed", plan.expect.recovery.as_secs_f64())])
         .with(taken.map(|taken| ("recovered_after", taken.as_secs_f64())))
 }

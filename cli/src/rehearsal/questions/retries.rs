@@ -1,5 +1,6 @@
 //! How many more attempts did providers get because callers and the gateway tried again?
 
+use super::shares::FEWEST_CALLS;
 use crate::rehearsal::evidence::Evidence;
 use crate::rehearsal::{Question, Verdict};
 use crate::words::per_cent;
@@ -52,6 +53,7 @@ pub fn judge(seen: &Evidence, twin: &Evidence) -> Verdict {
     }
     let counts = [("calls", ours.calls), ("repeats", ours.repeats), ("twin_repeats", theirs.repeats)];
     Verdict::new(Question::Retries, is_exercised, is_failed, answer)
+        .unless_too_few(ours.calls < FEWEST_CALLS)
         .with(counts.map(|(name, count)| (name, count as f64)))
         .with([("allowed", allowed)])
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{falls_short, list};
+use super::list;
+use super::shares::{FEWEST_CALLS, Showing};
 use crate::rehearsal::evidence::{Case, Evidence, Party};
 use crate::rehearsal::{Question, Verdict};
 use crate::traffic::{Ending, Try};
@@ -29,8 +30,8 @@ pub fn judge(seen: &Evidence) -> Verdict {
     let is_clear = |signal: &Signal| matches!(signal, Signal::Clear(_));
     let total: usize = counts.values().sum();
     let clear: usize = counts.iter().filter(|(signal, _)| is_clear(signal)).map(|(_, count)| count).sum();
-    let is_failed = counts.keys().any(|signal| matches!(signal, Signal::Misleading(_)))
-        || falls_short(clear, total, seen.plan.expect.clear);
+    let showing = Showing::of(clear, total, seen.plan.expect.clear);
+    let is_failed = counts.keys().any(|signal| matches!(signal, Signal::Misleading(_))) || showing == Showing::Missed;
 
     let kinds = |wanted: bool| {
         list(counts.iter().filter(|(signal, _)| is_clear(signal) == wanted).map(|(signal, count)| {
@@ -47,6 +48,7 @@ pub fn judge(seen: &Evidence) -> Verdict {
         answer += " A class's `max_wait`, `first_output_timeout` and `stall_timeout` end a silence.";
     }
     Verdict::new(Question::Signals, total > 0, is_failed, answer)
+        .unless_too_few(showing == Showing::Unclear || total < FEWEST_CALLS)
         .with([("signals", total as f64), ("clear", clear as f64)])
 }
 
