@@ -51,7 +51,7 @@ impl<'a> Claim<'a> {
                 return Ok(true);
             }
         }
-        Err(Trouble("the job kept changing".into()))
+        Err(Trouble::passing("the job kept changing"))
     }
 
     /// Like `write`, but outlasts the store's outages, for as long as the job could still be read.

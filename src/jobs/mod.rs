@@ -12,6 +12,7 @@ pub mod name;
 pub mod pace;
 mod probe;
 pub mod record;
+mod retries;
 pub mod scout;
 mod survey;
 pub mod verdict;

@@ -73,6 +73,11 @@ impl Name {
         Some(Name { tag: FromHex::from_hex(tag).ok()?, hash: FromHex::from_hex(hash).ok()? })
     }
 
+    /// For chances that should differ from job to job.
+    pub fn seed(&self) -> u64 {
+        u128::from_le_bytes(self.hash) as u64
+    }
+
     pub fn request(&self) -> String {
         format!("{}/{self}", Self::REQUESTS)
     }

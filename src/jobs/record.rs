@@ -12,7 +12,7 @@ const VERSION: u32 = 1;
 pub const MAX_LINE_BYTES: usize = 16 * 1024;
 
 /// What both of a job's objects say, since either may be the only one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Facts {
     pub class: String,
     pub created_unix_ms: u64,
@@ -136,6 +136,6 @@ pub fn decode<T: DeserializeOwned>(mut bytes: Vec<u8>) -> Result<(T, Vec<u8>)> {
     let line = end.and_then(|end| serde_json::from_slice::<Versioned<T>>(&bytes[..end]).ok());
     match line.filter(|line| line.version == VERSION).zip(end) {
         Some((line, end)) => Ok((line.record, bytes.split_off(end + 1))),
-        None => Err(Trouble("it holds a job that a later release wrote, or that is damaged".into())),
+        None => Err(Trouble::lasting("it holds a job that a later release wrote, or that is damaged")),
     }
 }

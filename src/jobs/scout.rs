@@ -151,7 +151,9 @@ impl Scout {
             match task.advance(books, fetched) {
                 None => return true,
                 Some(Ok(Some(Ok(request)))) => backlog.make_ready(Pending::new(name, request)),
-                Some(Ok(Some(Err(Trouble(why))))) => log::warn!("weirgate: the store's {name} is left alone: {why}"),
+                Some(Ok(Some(Err(Trouble { why, .. })))) => {
+                    log::warn!("weirgate: the store's {name} is left alone: {why}")
+                }
                 Some(Ok(None) | Err(_)) => backlog.forget(name),
             }
             false

@@ -26,7 +26,21 @@ const LONG_CALL: (usize, Micros) = (64 * 1024, 30 * SECOND);
 
 /// Why a call failed, in words that are safe to log. A write that failed may still have been made.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Trouble(pub String);
+pub struct Trouble {
+    pub why: String,
+    /// The same call could succeed a moment later.
+    pub may_pass: bool,
+}
+
+impl Trouble {
+    pub fn passing(why: &str) -> Trouble {
+        Trouble { why: why.into(), may_pass: true }
+    }
+
+    pub fn lasting(why: &str) -> Trouble {
+        Trouble { why: why.into(), may_pass: false }
+    }
+}
 
 pub type Result<T> = std::result::Result<T, Trouble>;
 
@@ -76,7 +90,7 @@ impl Bucket {
 pub struct Client {
     pub bucket: Rc<Bucket>,
     pub line: Line,
-    timeout: Micros,
+    pub timeout: Micros,
 }
 
 impl Client {
@@ -153,12 +167,16 @@ impl Client {
     /// A reply of which `read` makes nothing is trouble.
     fn judge<T>(&self, reply: &Fetched, read: impl FnOnce(&Fetched) -> Option<T>) -> Result<T> {
         let result = read(reply).ok_or_else(|| {
-            Trouble(match (reply.status(), xml::error_code(&reply.body)) {
+            let (status, code) = (reply.status(), xml::error_code(&reply.body));
+            let may_pass = matches!(status, None | Some(408 | 409 | 429 | 500 | 502..=504))
+                || matches!(code.as_deref(), Some("SlowDown" | "RequestTimeout"));
+            let why = match (status, code) {
                 (None, _) => format!("the call through the cluster `{}` broke off or never began", self.bucket.cluster),
                 (Some(status), Some(code)) => format!("it answered {status} {code}"),
                 (Some(status @ (503 | 504)), None) => format!("it cannot be reached ({status})"),
                 (Some(status), None) => format!("it answered {status}, but not as S3 does"),
-            })
+            };
+            Trouble { why, may_pass }
         });
         let (good, bad) = self.bucket.calls.get();
         self.bucket.calls.set(if result.is_ok() { (good + 1, bad) } else { (good, bad + 1) });

@@ -175,7 +175,8 @@ impl<H: Host> Gate<H> {
         let (good, bad) = jobs.bucket.calls.take();
         self.metrics.count_store_calls(&self.books.host, good, bad);
         let trouble = jobs.bucket.trouble.borrow();
-        if let (false, Some(Trouble(why))) = (std::mem::replace(&mut jobs.is_store_down, trouble.is_some()), &*trouble)
+        if let (false, Some(Trouble { why, .. })) =
+            (std::mem::replace(&mut jobs.is_store_down, trouble.is_some()), &*trouble)
         {
             log::warn!("weirgate: the store of deferred jobs has failed: {why}");
         }

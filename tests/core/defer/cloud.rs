@@ -1,6 +1,7 @@
 //! Several pretend Envoys in step, with one store and one provider that can each fail.
 
 use std::cell::{Ref, RefCell, RefMut};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -25,6 +26,16 @@ pub struct Run {
     pub body: Value,
 }
 
+/// An error with which the store answers the next call of this method to a job's object.
+#[derive(Clone, Copy, Debug)]
+pub struct Hiccup {
+    pub method: &'static str,
+    pub status: u16,
+    pub code: &'static str,
+    /// The call takes effect all the same.
+    pub is_applied: bool,
+}
+
 pub struct Services {
     pub bucket: MemoryBucket,
     pub is_store_down: bool,
@@ -35,6 +46,7 @@ pub struct Services {
     pub cut_off: Option<usize>,
     /// The chance of each: a call is lost, its reply is lost, it arrives after its timeout, it is slow.
     pub mishaps: f64,
+    pub hiccups: VecDeque<Hiccup>,
     pub provider_status: u16,
     pub job_takes: Micros,
     pub runs: Vec<Run>,
@@ -49,6 +61,14 @@ impl Services {
         }
         if self.is_store_down || self.cut_off == Some(envoy) {
             return (MS, fetched(503, "upstream connect error"));
+        }
+        let is_listing = header(call, ":path").is_some_and(|path| path.contains('?'));
+        if let Some(hiccup) = self.hiccups.pop_front_if(|it| !is_listing && header(call, ":method") == Some(it.method))
+        {
+            if hiccup.is_applied {
+                self.apply(call, epoch_ms + now / MS);
+            }
+            return (MS, fetched(hiccup.status, format!("<Error><Code>{}</Code></Error>", hiccup.code)));
         }
         let [is_lost, loses_reply, is_late, is_slow] = [(); 4].map(|()| self.random.f64() < self.mishaps);
         if is_lost || self.hangs_on_writes && header(call, ":method") == Some("PUT") {
@@ -108,6 +128,7 @@ impl Cloud {
             ignored_header: "",
             cut_off: None,
             mishaps: 0.0,
+            hiccups: VecDeque::new(),
             provider_status: 503,
             job_takes: SECOND,
             runs: Vec::new(),

@@ -4,6 +4,7 @@ mod accepting;
 mod cloud;
 mod failures;
 mod format;
+mod hiccups;
 mod running;
 
 /// `store` and `defer` are more keys for those two.
