@@ -15,6 +15,7 @@ pub mod record;
 mod retries;
 pub mod scout;
 mod survey;
+mod turns;
 pub mod verdict;
 pub mod visit;
 

@@ -22,7 +22,7 @@ pub struct Facts {
 }
 
 /// With its class, all that decides where and when a job may run.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Kind {
     pub tenant: String,
     pub model: String,

@@ -10,7 +10,7 @@ use crate::gate::{Gate, deferral};
 use crate::health::{Phase, Stage};
 use crate::host::Host;
 use crate::id::Id;
-use crate::jobs::backlog::LaneKey;
+use crate::jobs::backlog::{Hindrance, LaneKey};
 use crate::jobs::record::Kind;
 use crate::matrix::Uses;
 use crate::money::Money;
@@ -40,18 +40,27 @@ impl<H: Host> Gate<H> {
     pub(super) fn start_runs(&mut self, jobs: &mut Jobs) {
         let now = self.books.now();
         let most = MAX_RUNS.0.min(MAX_RUNS.1 / jobs.bucket.terms.max_job_bytes) as usize;
-        for lane in jobs.backlog.open_lanes(now, |class| self.class_named(class)) {
-            if jobs.visits.len() >= most + MAX_LOOKS {
-                return;
+        let mut pass = jobs.backlog.begin_pass(now);
+        for class in 0..self.policy.classes.len() {
+            while jobs.visits.len() < most + MAX_LOOKS
+                && let Some(lane) = jobs.backlog.next_lane(&mut pass, &self.policy.classes[class].name)
+            {
+                match self.pool_with_room(jobs, &lane) {
+                    Some((pool, wait)) if wait < MAX_WAIT => self.start_run(jobs, lane, pool),
+                    Some(_) => jobs.backlog.pass_over(&mut pass, lane, Hindrance::Tenant),
+                    None => jobs.backlog.pass_over(&mut pass, lane, Hindrance::Pool),
+                }
             }
-            let Some(pool) = self.pool_with_room(jobs, &lane) else { continue };
-            let Some(job) = jobs.backlog.take(&lane) else { continue };
-            jobs.paces.entry(pool).or_default().start(now);
-            jobs.next_pass = 0;
-            let slot = Slot { pool, lane, run: Rc::default(), errand: None };
-            let visit = jobs.visit(job, Some(slot), self.random.u128(..));
-            self.follow_visit(jobs, visit);
         }
+    }
+
+    fn start_run(&mut self, jobs: &mut Jobs, lane: LaneKey, pool: Id) {
+        let Some(job) = jobs.backlog.take(&lane) else { return };
+        jobs.paces.entry(pool).or_default().start(self.books.now());
+        jobs.next_pass = 0;
+        let slot = Slot { pool, lane, run: Rc::default(), errand: None };
+        let visit = jobs.visit(job, Some(slot), self.random.u128(..));
+        self.follow_visit(jobs, visit);
     }
 
     fn class_named(&self, name: &str) -> Option<usize> {
@@ -72,9 +81,9 @@ impl<H: Host> Gate<H> {
         })
     }
 
-    /// Where a job of this lane would go, if it could start there now and leave enough for callers. One that this
-    /// policy cannot run is left to Envoys that have another, until it expires.
-    fn pool_with_room(&self, jobs: &mut Jobs, (class, kind): &LaneKey) -> Option<Id> {
+    /// Where a job of this lane would go, if that leaves enough for callers, and how long its tenant would wait
+    /// there. One that this policy cannot run is left to Envoys that have another, until it expires.
+    fn pool_with_room(&self, jobs: &mut Jobs, (class, kind): &LaneKey) -> Option<(Id, Micros)> {
         let (policy, ledger, now) = (&self.policy, self.books.ledger(), self.books.moment());
         let (profile, caller) = (self.job_profile(class, kind, None)?, deferral::caller(policy, &kind.tenant));
         let primary = route::primary(policy, &profile, &kind.model).ok()?;
@@ -110,8 +119,7 @@ impl<H: Host> Gate<H> {
         let all_but = |share: f64| ((limit * (1.0 - share)) as u32).max(least);
         let reserved: f64 = policy.classes[..profile.class].iter().map(|above| above.terms.reserve).sum();
         let has_room = ledger.active(pool) + (unsent as u32) < all_but(HEADROOM)
-            && pace.map_or(0, |pace| pace.running) < all_but(reserved)
-            && ledger.expected_wait(&claim, now) < MAX_WAIT;
-        has_room.then_some(pool)
+            && pace.map_or(0, |pace| pace.running) < all_but(reserved);
+        has_room.then(|| (pool, ledger.expected_wait(&claim, now)))
     }
 }

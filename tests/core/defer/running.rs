@@ -139,3 +139,16 @@ fn a_cancelled_job_never_starts_and_a_running_one_keeps_no_answer() {
     assert_eq!((cloud.runs().len(), cloud.runs()[0].label), (1, 1));
     cloud.living().for_each(|world| world.finish());
 }
+
+#[test]
+fn a_crowd_at_its_tenants_limits_holds_up_no_tenant_behind_it() {
+    let slow: Vec<&str> = (0..200).map(|number| &*format!("slow-{number}").leak()).collect();
+    let limits: String = slow.iter().map(|name| format!("\n  {name}: {{requests_per_minute: 1}}")).collect();
+    let mut cloud = Cloud::in_outage(&(policy("", "") + "\ntenants:" + &limits), 1, 1);
+    cloud.defer(slow.iter().flat_map(|name| [job(0).of(name), job(0).of(name)]));
+    cloud.defer((0..20).map(|_| job(1).of("unlimited")));
+    cloud.set().job_takes = 10 * MS;
+    cloud.drain();
+    let labels: Vec<_> = cloud.runs().iter().map(|run| run.label).collect();
+    assert_eq!((labels.len(), labels[..220].iter().sum::<u64>()), (420, 20));
+}
