@@ -192,6 +192,8 @@ def test_status_shows_each_members_share(fleet, provider):
     page = subprocess.run(command, check=True, capture_output=True, text=True, env=env).stdout
     rows = [line.split() for line in page.splitlines() if busy in line]
     assert ["main", "12", "12", "12"] in [row[-4:] for row in rows]
+    assert "max_active 12 is now 0 by this Envoy's share" in page
+    assert "-0" not in page.split()
 
 
 def test_eight_envoys_on_three_slots_all_make_progress(lab, tmp_path):

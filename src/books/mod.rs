@@ -3,6 +3,7 @@
 mod mail;
 mod shortfall;
 mod terms;
+mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -45,6 +46,8 @@ pub struct Books<H> {
     shortfall: Shortfall,
     /// Taken at the first request, since some copies of the filter never see one.
     member: Option<MemberId>,
+    /// The membership under which it has told the others that it serves callers.
+    marked: Option<MemberId>,
     holdings: HashMap<RequestId, Holding>,
     requests: HashMap<TicketId, RequestId>,
     /// Requests whose tickets have changed, in order of arrival.
@@ -79,6 +82,7 @@ impl<H: Host> Books<H> {
             fleet: policy.fleet.as_ref().map(|fleet| fleet.terms),
             shortfall: Shortfall::default(),
             member: None,
+            marked: None,
             holdings: HashMap::new(),
             requests: HashMap::new(),
             changed: BTreeSet::new(),
@@ -306,6 +310,9 @@ impl<H: Host> Books<H> {
             };
             let (now, ticket) = (self.moment(), self.ledger().next_ticket());
             let (claim, noted) = draft(self.ledger(), now)?;
+            if !claim.is_errand {
+                self.mark_serving(owner);
+            }
             let entry = match self.journal.ledger.judge(&claim, now) {
                 Verdict::Start => Entry::Starts,
                 Verdict::Wait => Entry::Waits,

@@ -44,5 +44,7 @@ fn share(line: &ReportLine, grant: &Grant, policy: &Policy, tenants: &BTreeMap<I
         Kind::TenantBudget | Kind::ClassBudget => "budget",
     };
     let share = (grant.lines.get(&line.serial).map_or(0.0, |granted| granted.allowed) - line.base()).max(0.0);
-    Some(json!({key: name, "of": of, "share": share, "held": line.held, "wanted": line.appetite.wanted()}))
+    // A sum of nothing is minus zero.
+    let [share, held, wanted] = [share, line.held, line.appetite.wanted()].map(|figure| figure + 0.0);
+    Some(json!({key: name, "of": of, "share": share, "held": held, "wanted": wanted}))
 }

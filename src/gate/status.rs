@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Gate, watching};
+use crate::admission::lease::resource::{Kind, Resource};
 use crate::clock::{self, MILLISECOND};
+use crate::health::Stage;
 use crate::host::Host;
 use crate::policy::control::Payer;
 use crate::policy::terms::Budget;
@@ -17,7 +19,7 @@ impl<H: Host> Gate<H> {
         let ended = scarcity.ended.iter().map(|spell| watching::describe(spell, true, policy));
         let mut status = json!({
             "policy": {"name": self.books.name(), "hash": policy.hash, "mode": policy.mode},
-            "workers": self.books.ledger().members().count(),
+            "workers": self.books.workers(),
             "pools": policy.pools.iter().map(|pool| self.pool_status(pool)).collect::<Value>(),
             "budgets": self.budgets(),
             "overrides": self.list_overrides(),
@@ -49,9 +51,22 @@ impl<H: Host> Gate<H> {
             "stage": ledger.stage(pool.id, now),
             "active": ledger.active(pool.id),
             "limit": ledger.limit(pool.id, now),
+            "max_active": pool.terms.max_active,
+            "lowered_by": self.lowered_by(pool),
             "scarce_since": ledger.scarcity().open.get(&pool.id).map(|spell| clock::timestamp(spell.start_unix_ms)),
             "classes": classes.collect::<Value>(),
         })
+    }
+
+    /// Why the pool's limit is below its `max_active`.
+    fn lowered_by(&self, pool: &Pool) -> Vec<&'static str> {
+        let (ledger, now, most) = (self.books.ledger(), self.books.now(), pool.terms.max_active);
+        let slots = Resource { owner: pool.id, kind: Kind::PoolSlots };
+        let share = ledger.lease().map_or(most, |lease| lease.cover.slots(lease.allowed(slots), most, now));
+        let is_unwell = ledger.limit(pool.id, now).is_some_and(|limit| limit < share);
+        let is_adaptive = pool.terms.min_active.is_some() && ledger.stage(pool.id, now) == Stage::Normal;
+        let causes = [(share < most, "fleet"), (is_unwell, if is_adaptive { "adaptive" } else { "health" })];
+        causes.into_iter().filter_map(|(holds, cause)| holds.then_some(cause)).collect()
     }
 
     fn budgets(&self) -> Vec<Value> {

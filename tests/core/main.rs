@@ -23,4 +23,5 @@ mod retries;
 mod scheduler;
 mod silence;
 mod simulation;
+mod status;
 mod world;

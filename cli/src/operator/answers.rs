@@ -67,6 +67,10 @@ pub struct Pool {
     pub stage: String,
     pub active: u64,
     pub limit: Option<u64>,
+    pub max_active: Option<u64>,
+    /// Why `limit` is less than that.
+    #[serde(default)]
+    pub lowered_by: Vec<String>,
     pub scarce_since: Option<Timestamp>,
     pub classes: Vec<Class>,
 }

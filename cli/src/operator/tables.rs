@@ -57,7 +57,7 @@ fn pool(pool: &Pool, now: Timestamp) -> impl Iterator<Item = [String; 5]> {
         pool.limit.map_or(pool.active.to_string(), |limit| format!("{} of {limit}", pool.active)),
         pool.classes.iter().map(|class| u128::from(class.queued)).sum::<u128>().to_string(),
         String::new(),
-        format!("{}{}", pool.stage, scarce.unwrap_or_default()),
+        format!("{}{}{}", pool.stage, scarce.unwrap_or_default(), lowering(pool).unwrap_or_default()),
     ];
     let class = move |class: &Class| {
         let marks = [class.paused.then_some("paused"), (class.mode == "observe").then_some("observed")];
@@ -72,6 +72,17 @@ fn pool(pool: &Pool, now: Timestamp) -> impl Iterator<Item = [String; 5]> {
     [total].into_iter().chain(pool.classes.iter().map(class))
 }
 
+fn lowering(pool: &Pool) -> Option<String> {
+    let causes = pool.lowered_by.iter().map(|cause| match cause.as_str() {
+        "fleet" => "this Envoy's share (it grows with demand)",
+        "adaptive" => "the adaptive limit",
+        "health" => "the pool's health",
+        other => other,
+    });
+    let causes = Some(causes.collect::<Vec<_>>()).filter(|causes| !causes.is_empty())?;
+    Some(format!(", max_active {} is now {} by {}", pool.max_active?, pool.limit?, causes.join(" and ")))
+}
+
 fn fleet(fleet: &Fleet) -> String {
     let title = match (fleet.connected, &fleet.members) {
         (false, _) => "this Envoy is not connected, and serves at its floor",
@@ -82,7 +93,7 @@ fn fleet(fleet: &Fleet) -> String {
         let own = if Some(&member.id) == fleet.member.as_ref() { ", this one" } else { "" };
         let slots = member.shares.iter().filter(|share| share.of == "slots");
         let rows = slots.filter_map(|it| {
-            let [share, held, wanted] = [it.share, it.held, it.wanted].map(|slots| slots.to_string());
+            let [share, held, wanted] = [it.share, it.held, it.wanted].map(figure);
             let (node, state) = (member.node.clone().unwrap_or_default(), format!("{}{own}", member.state));
             Some([member.id.clone(), node, state, it.pool.clone()?, share, held, wanted])
         });
@@ -102,8 +113,7 @@ fn fleet(fleet: &Fleet) -> String {
 fn budget(budget: &Budget) -> [String; 4] {
     let owners = [("tenant", &budget.tenant), ("class", &budget.class)];
     let owner = owners.into_iter().find_map(|(kind, name)| Some(format!("{kind} {}", name.as_ref()?)));
-    let money = |amount: f64| ((amount * 1e4).round() / 1e4).to_string();
-    [owner.unwrap_or_default(), money(budget.remaining), money(budget.amount), budget.per.clone()]
+    [owner.unwrap_or_default(), figure(budget.remaining), figure(budget.amount), budget.per.clone()]
 }
 
 fn event(event: &Scarcity, now: Timestamp) -> [String; 5] {
@@ -118,6 +128,11 @@ fn event(event: &Scarcity, now: Timestamp) -> [String; 5] {
         event.worst_stage.clone(),
         impact.collect::<Vec<_>>().join("; "),
     ]
+}
+
+/// Adding zero drops the sign of minus zero.
+fn figure(number: f64) -> String {
+    ((number * 1e4).round() / 1e4 + 0.0).to_string()
 }
 
 fn span(from: Timestamp, to: Timestamp) -> String {
@@ -142,4 +157,27 @@ fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; 
         column.set_cell_alignment(if FIGURES.contains(&name) { CellAlignment::Right } else { CellAlignment::Left });
     }
     (!table.is_empty()).then(|| table.trim_fmt())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_lowered_limit_is_explained_and_zero_has_no_sign() {
+        let shares = json!([{"pool": "main", "of": "slots", "share": 150.0, "held": 0.0, "wanted": -0.0}]);
+        let answer = json!({
+            "policy": {"hash": "d1", "mode": "enforce"}, "workers": 2, "budgets": [], "overrides": [], "scarcity": [],
+            "pools": [{
+                "name": "main", "stage": "normal", "active": 0, "classes": [],
+                "limit": 150, "max_active": 200, "lowered_by": ["fleet"],
+            }],
+            "fleet": {"name": "prod", "connected": true, "members": [{"id": "a", "state": "leader", "shares": shares}]},
+        });
+        let page = status(&serde_json::from_value(answer).unwrap(), Timestamp::UNIX_EPOCH);
+        assert!(page.contains("normal, max_active 200 is now 150 by this Envoy's share (it grows"), "{page}");
+        assert!(!page.contains("-0 ") && !page.contains("-0\n"), "{page}");
+    }
 }

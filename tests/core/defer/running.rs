@@ -5,6 +5,7 @@ use weirgate::unstable::Micros;
 
 use super::cloud::{BREAKS_OFF, Cloud, Run, job};
 use super::policy;
+use crate::status::{OPERATORS, operator};
 use crate::world::{MINUTE, MS, SECOND, call, every};
 
 fn most_at_once(runs: &[Run], until: Micros) -> usize {
@@ -151,4 +152,15 @@ fn a_crowd_at_its_tenants_limits_holds_up_no_tenant_behind_it() {
     cloud.drain();
     let labels: Vec<_> = cloud.runs().iter().map(|run| run.label).collect();
     assert_eq!((labels.len(), labels[..220].iter().sum::<u64>()), (420, 20));
+}
+
+#[test]
+fn a_runner_that_serves_no_caller_is_not_counted_as_a_worker() {
+    let mut cloud = Cloud::in_outage(&(policy("", "") + OPERATORS), 1, 1);
+    cloud.defer([job(1)]);
+    // The copy on the main thread then becomes the runner.
+    (0..2).for_each(|place| cloud.first().stall(place, 10 * SECOND));
+    cloud.drain();
+    cloud.ask_all((0..2).map(|worker| call("interactive").on(worker)));
+    assert_eq!(cloud.first().route(&operator(), "GET", "status", "").1["workers"], 2);
 }
