@@ -12,8 +12,10 @@ pub mod name;
 pub mod pace;
 mod probe;
 pub mod record;
+mod retries;
 pub mod scout;
 mod survey;
+mod turns;
 pub mod verdict;
 pub mod visit;
 

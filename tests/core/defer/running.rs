@@ -5,6 +5,7 @@ use weirgate::unstable::Micros;
 
 use super::cloud::{BREAKS_OFF, Cloud, Run, job};
 use super::policy;
+use crate::status::{OPERATORS, operator};
 use crate::world::{MINUTE, MS, SECOND, call, every};
 
 fn most_at_once(runs: &[Run], until: Micros) -> usize {
@@ -138,4 +139,28 @@ fn a_cancelled_job_never_starts_and_a_running_one_keeps_no_answer() {
     assert!(urls.iter().map(|url| cloud.read(url)).all(|it| it["status"] == "cancelled" && it["response"].is_null()));
     assert_eq!((cloud.runs().len(), cloud.runs()[0].label), (1, 1));
     cloud.living().for_each(|world| world.finish());
+}
+
+#[test]
+fn a_crowd_at_its_tenants_limits_holds_up_no_tenant_behind_it() {
+    let slow: Vec<&str> = (0..200).map(|number| &*format!("slow-{number}").leak()).collect();
+    let limits: String = slow.iter().map(|name| format!("\n  {name}: {{requests_per_minute: 1}}")).collect();
+    let mut cloud = Cloud::in_outage(&(policy("", "") + "\ntenants:" + &limits), 1, 1);
+    cloud.defer(slow.iter().flat_map(|name| [job(0).of(name), job(0).of(name)]));
+    cloud.defer((0..20).map(|_| job(1).of("unlimited")));
+    cloud.set().job_takes = 10 * MS;
+    cloud.drain();
+    let labels: Vec<_> = cloud.runs().iter().map(|run| run.label).collect();
+    assert_eq!((labels.len(), labels[..220].iter().sum::<u64>()), (420, 20));
+}
+
+#[test]
+fn a_runner_that_serves_no_caller_is_not_counted_as_a_worker() {
+    let mut cloud = Cloud::in_outage(&(policy("", "") + OPERATORS), 1, 1);
+    cloud.defer([job(1)]);
+    // The copy on the main thread then becomes the runner.
+    (0..2).for_each(|place| cloud.first().stall(place, 10 * SECOND));
+    cloud.drain();
+    cloud.ask_all((0..2).map(|worker| call("interactive").on(worker)));
+    assert_eq!(cloud.first().route(&operator(), "GET", "status", "").1["workers"], 2);
 }
