@@ -7,7 +7,6 @@ use crate::clock::{DAY, Micros};
 use crate::health::{Outcome, Stage};
 use crate::id::Id;
 use crate::journal::Corrupt;
-
 use crate::policy::{Policy, Pool};
 
 /// Longer than any cooldown, and than any rate takes to fill up again.

@@ -14,6 +14,11 @@ pub enum Feature {
     Files,
 }
 
+impl Feature {
+    pub const ALL: [Feature; 6] =
+        [Self::Tools, Self::HostedTools, Self::JsonSchema, Self::Images, Self::Audio, Self::Files];
+}
+
 /// An API, or a cloud's own paths for one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]

@@ -7,7 +7,7 @@ use humantime::format_duration;
 use serde::Serialize;
 use serde_json::{Value, json};
 use weirgate::Policy;
-use weirgate::unstable::outline::{Class, Fallback, Model, Outline, Reduce};
+use weirgate::unstable::outline::{Class, Fallback, Feature, Model, Outline, Reduce};
 use weirgate::unstable::{Fate, Question, State};
 
 use super::words::{self, list, section, word};
@@ -20,7 +20,8 @@ use crate::words::paragraph;
 const COLUMNS: [(&str, &str); 5] =
     [("full", "Full"), ("contain", "Slow"), ("reduce", "Slower"), ("reroute", "Slowest"), ("open", "Failing")];
 const LEGEND: &str = "Full: every slot is taken. Slow, slower and slowest: the stages contain, reduce and reroute, which \
-    a pool climbs while it stays slow; a dash means that its speed is not watched. Failing: its breaker is open. A request \
+    a pool climbs while it stays slow; a dash means that its speed is not watched. Failing: its breaker is open, and a request \
+    that is tried there all the same is refused once the pool serves nothing at all. A request \
     moves only to a model that supports what it uses, is trusted with its data and fits its budget.";
 
 /// Requests that the policy treats alike.
@@ -43,6 +44,8 @@ pub fn describe(outline: &Outline, document: &Value) -> Result<(String, Value)> 
     let table = word_table(&header, rows.iter().map(|row| cells(outline, &rows, row)));
     let mut text = format!("What happens to a request when its model's pool is in trouble\n\n{table}\n\n");
     text += &(paragraph(LEGEND, "") + "\n\n");
+    text +=
+        &section("Calls that the table does not hold for", outline.models.iter().filter_map(|it| lacks(outline, it)));
     let observed: Vec<_> = outline.classes.iter().filter(|it| it.is_observed).map(|it| it.name.as_str()).collect();
     text += &section("Not enforced", (!observed.is_empty()).then(|| words::only_observed(&observed)));
     for (at, class) in outline.classes.iter().enumerate() {
@@ -133,7 +136,9 @@ fn actions(
         question.states = vec![(pool.name.clone(), state)];
         let is_reached = pool.slowdown.is_some() || !state.needs_slowdown();
         let explanation = is_reached.then(|| ask(policy, &question)).transpose()?;
-        actions.insert(state.name(), explanation.map(|explanation| action(&explanation.fate)));
+        let in_state =
+            |action: String| if state.name() == "open" && action == "served" { "tried".into() } else { action };
+        actions.insert(state.name(), explanation.map(|explanation| in_state(action(&explanation.fate))));
     }
     Ok(actions)
 }
@@ -204,6 +209,22 @@ fn fallbacks(fallbacks: &[Fallback]) -> Vec<String> {
     approved.chain(fallbacks.is_empty().then(|| "It never goes to another model.".into())).collect()
 }
 
+fn is_fallback(outline: &Outline, model: &Model) -> bool {
+    let is_it = |name: &str| outline.model(name).is_some_and(|other| std::ptr::eq(other, model));
+    outline.classes.iter().flat_map(|class| &class.fallbacks).any(|fallback| is_it(&fallback.to))
+}
+
+fn lacks(outline: &Outline, model: &Model) -> Option<String> {
+    let missing: Vec<_> = Feature::ALL.iter().filter(|it| !model.supports.contains(it)).map(word).collect();
+    (is_fallback(outline, model) && !missing.is_empty()).then(|| {
+        format!(
+            "A call does not go to {} if it uses what its `supports` lacks: {}.",
+            model.name.as_str(),
+            list(&missing)
+        )
+    })
+}
+
 fn model(outline: &Outline, model: &Model) -> String {
     let pool = &outline.pools[model.pool];
     let data = if pool.trusted_for.is_empty() {
@@ -213,8 +234,7 @@ fn model(outline: &Outline, model: &Model) -> String {
     };
     let mut text =
         format!("{}: in the pool {}, which {data} data.", model_name(outline, model.name.as_str()), pool.name);
-    let is_it = |name: &str| outline.model(name).is_some_and(|other| std::ptr::eq(other, model));
-    if outline.classes.iter().flat_map(|class| &class.fallbacks).any(|fallback| is_it(&fallback.to)) {
+    if is_fallback(outline, model) {
         let takes: Vec<_> = ["text".into()].into_iter().chain(model.supports.iter().map(word)).collect();
         text += &format!(" As a fallback it takes {}", list(&takes));
         text.extend(model.context.map(|tokens| format!(", up to {tokens} tokens")));

@@ -123,10 +123,12 @@ impl Request {
         ];
         let stated =
             stated.into_iter().filter_map(|(name, value)| Some((format!("x-weirgate-{name}"), value.clone()?)));
-        let is_packed = self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-encoding"));
+        let is_binary = self.headers.iter().any(|(name, value)| {
+            name.eq_ignore_ascii_case("content-encoding") || value.starts_with("multipart/form-data")
+        });
         let read = |path: &PathBuf| {
             let body = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            if !is_packed {
+            if !is_binary {
                 text::require_utf8(&body).with_context(|| path.display().to_string())?;
             }
             anyhow::Ok(body)

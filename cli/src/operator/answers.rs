@@ -65,6 +65,8 @@ pub struct Policy {
 pub struct Pool {
     pub name: String,
     pub stage: String,
+    /// What is wrong with the pool's account.
+    pub fault: Option<String>,
     pub active: u64,
     pub limit: Option<u64>,
     pub max_active: Option<u64>,

@@ -52,12 +52,13 @@ pub fn action(granted: &Granted) -> String {
 fn pool(pool: &Pool, now: Timestamp) -> impl Iterator<Item = [String; 5]> {
     let oldest = |millis: Option<u64>| millis.filter(|ms| *ms > 0).map(|ms| time(Duration::from_millis(ms)));
     let scarce = pool.scarce_since.map(|since| format!(", scarce for {}", span(since, now)));
+    let fault = pool.fault.as_ref().map(|fault| format!(" ({fault})")).unwrap_or_default();
     let total = [
         pool.name.clone(),
         pool.limit.map_or(pool.active.to_string(), |limit| format!("{} of {limit}", pool.active)),
         pool.classes.iter().map(|class| u128::from(class.queued)).sum::<u128>().to_string(),
         String::new(),
-        format!("{}{}{}", pool.stage, scarce.unwrap_or_default(), lowering(pool).unwrap_or_default()),
+        format!("{}{fault}{}{}", pool.stage, scarce.unwrap_or_default(), lowering(pool).unwrap_or_default()),
     ];
     let class = move |class: &Class| {
         let marks = [class.paused.then_some("paused"), (class.mode == "observe").then_some("observed")];

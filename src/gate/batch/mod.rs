@@ -27,7 +27,7 @@ use crate::clock::Micros;
 use crate::host::Host;
 
 /// Part of every key. Raise it with any change to the encoding of letters or notices.
-const TOPIC: &str = "batch-1";
+const TOPIC: &str = "batch-2";
 /// What one worker holds for batches, as their gatherer and again for its own requests. Others go alone.
 const MAX_HELD_BYTES: usize = 32 << 20;
 /// Each letter costs a copy of the whole mailbox.

@@ -43,6 +43,7 @@ impl<H: Host> Gate<H> {
         let mut pass = jobs.backlog.begin_pass(now);
         for class in 0..self.policy.classes.len() {
             while jobs.visits.len() < most + MAX_LOOKS
+                && self.memory.has_room(jobs.bucket.terms.max_job_bytes as usize)
                 && let Some(lane) = jobs.backlog.next_lane(&mut pass, &self.policy.classes[class].name)
             {
                 match self.pool_with_room(jobs, &lane) {
