@@ -238,7 +238,9 @@ classes:
   interactive: {cache: {semantic: {model: embedder, similarity: 0.9, timeout: 10s}}}
   background: {cache: {semantic: {model: embedder, timeout: 100ms}}}
 """
-MEANINGS = {PROMPT: [1, 0], "a secret prompt": [0.96, 0.28], "a public prompt": [0.8, 0.6]}
+# Their words agree, so the embedding decides.
+NEAR, FAR = f"{PROMPT}.", f"{PROMPT}!"
+MEANINGS = {PROMPT: [1, 0], NEAR: [0.96, 0.28], FAR: [0.8, 0.6]}
 
 
 def embed(request):
@@ -259,10 +261,10 @@ def test_a_question_that_means_the_same_is_a_hit_unless_the_embedder_is_slow_or_
         request = api(stream=True).with_fields(**unstored)
         first = gate.call(request)
         gate.wait_until_idle()
-        near = gate.call(saying(request, "a secret prompt"))
+        near = gate.call(saying(request, NEAR))
         assert (near.actions, near.body) == ({"cached"}, first.body)
         assert float(near.headers["x-weirgate-similarity"]) == pytest.approx(0.96, abs=0.002)
-        assert gate.call(saying(request, "a public prompt")).actions == {"served"}
+        assert gate.call(saying(request, FAR)).actions == {"served"}
     assert gate.call(chat(stream=True).with_fields(temperature=0)).actions == {"served"}
 
     seen = lab.spare.last
@@ -274,3 +276,22 @@ def test_a_question_that_means_the_same_is_a_hit_unless_the_embedder_is_slow_or_
         lab.spare.script = script
         assert gate.call(chat(class_="background").with_fields(seed=seed)).actions == {"served"}
     assert gate.metric("cache_lookups_total", outcome="no_embedding") == 3
+
+
+def test_a_question_whose_words_differ_misses_however_near_its_embedding_is(lab):
+    gate = lab.start(SEMANTIC, env={"KEY": "sk-embedder"})
+    lab.spare.script = play(*document(200, b'{"data": [{"embedding": [1, 0]}]}'))
+
+    def ask(text):
+        reply = gate.call(saying(chat(), text))
+        gate.wait_until_idle()
+        return reply.actions, reply.headers.get("x-weirgate-similarity")
+
+    for first, near_miss in [
+        ("How long does it take to cycle 40 miles?", "How long does it take to cycle 45 miles?"),
+        ("Which flights go from Oslo to Rome?", "Which flights go from Rome to Oslo?"),
+        ("List the prices, and include tax.", "List the prices, and don't include tax."),
+    ]:
+        assert [ask(first), ask(near_miss)] == [({"served"}, None)] * 2, near_miss
+        assert ask(f"hi, {first.lower()} thanks") == ({"cached"}, "1.000"), first
+    assert len(lab.main.seen) == 6

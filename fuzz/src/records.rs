@@ -33,7 +33,7 @@ const STORY: [(usize, &str, &str); 9] = [
     (
         20,
         "POST /v1/chat/completions\nx-weirgate-class: similar",
-        r#"{"model":"big","messages":[{"role":"user","content":"Hey"}]}"#,
+        r#"{"model":"big","messages":[{"role":"user","content":"hi"}]}"#,
     ),
     (
         21,

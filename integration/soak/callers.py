@@ -32,7 +32,8 @@ def keep_calling(gate: Gate, seed: int, stop: threading.Event) -> Counter[str]:
 def _request(random: Random) -> tuple[Request, bool]:
     tenant = random.choice(["paying", f"tenant{random.randrange(20)}"])
     api, stream = random.choice(STREAMING_APIS), random.random() < 0.6
-    question = [{"role": "user", "content": f"Question {random.randrange(6)}"}]
+    text = f"Question {random.randrange(6)}{random.choice(['', '.'])}"
+    question = [{"role": "user", "content": text}]
     match random.choice(["plain", "plain", "rough", "faq", "embedding", "job"]):
         case "plain":
             class_ = random.choice(["critical", "interactive", "interactive"])

@@ -1,25 +1,28 @@
 //! Replies that all workers share. Each class has a cache of its own, in a fixed set of shared keys.
 //!
 //! The replies stand on a `shelf`, oldest first. The `index` finds one by its `key`, or says who is fetching it,
-//! and `vectors` finds one by its meaning. Every change is one swap, so a worker may die between any two.
+//! and `vectors` finds one by its meaning, among those whose question has the same `gist`. Every change is one swap,
+//! so a worker may die between any two.
 
 pub mod directives;
 pub mod eligibility;
+mod gist;
 mod index;
 pub mod key;
 mod shelf;
 mod vectors;
 
+pub use self::gist::{Capitals, Gist};
 pub use self::index::Lead;
 pub use self::shelf::{Entry, MAX_ENTRY_BYTES};
-pub use self::vectors::Vector;
+pub use self::vectors::{Meaning, Vector};
 use crate::books::Books;
 use crate::cell::Cell;
 use crate::host::Host;
 use crate::id::Id;
 
 /// Part of every key. Raise it with any change to what is stored: builds with different formats then keep apart.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// One class's cache.
 pub struct Store<'a, H> {

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::key::Key;
-use super::{Cell, Store, Vector};
+use super::{Cell, Meaning, Store};
 use crate::clock::Micros;
 use crate::host::Host;
 
@@ -76,17 +76,17 @@ impl<'a, H: Host> Store<'a, H> {
         entry.filter(|_| label.is_some_and(|label| label.number == number))
     }
 
-    /// Stores it, and erases the oldest until all fit within `limit`. `meaning` is its context and its vector.
-    pub fn put(&self, entry: &Entry, meaning: Option<(Key, &Vector)>, limit: u64) {
-        let size = entry.body.len() + entry.media_type.len() + meaning.map_or(0, |(_, vector)| vector.bytes());
-        let (bytes, context) = (size as u64 + OVERHEAD_BYTES, meaning.map(|(context, _)| context));
+    /// Stores it, and erases the oldest until all fit within `limit`.
+    pub fn put(&self, entry: &Entry, meaning: Option<Meaning>, limit: u64) {
+        let size = entry.body.len() + entry.media_type.len() + meaning.map_or(0, |it| it.vector.bytes());
+        let (bytes, context) = (size as u64 + OVERHEAD_BYTES, meaning.map(|it| it.context));
         let Some(number) = self.shelve(Label { number: 0, bytes, expires: entry.expires, context }, entry, limit)
         else {
             return;
         };
         self.index(entry.key, number);
-        if let Some((context, vector)) = meaning {
-            self.file_vector(context, entry.key, number, vector);
+        if let Some(meaning) = meaning {
+            self.file_vector(meaning, entry.key, number);
         }
     }
 

@@ -1,15 +1,16 @@
-//! The meanings of stored questions, filed under their context: all of a request but its question.
+//! The meanings of stored questions, filed under their context: all of a request, with only the gist of its
+//! question.
 
 use serde::{Deserialize, Serialize};
 
 use super::key::Key;
-use super::{Cell, Entry, Store};
+use super::{Capitals, Cell, Entry, Store};
 use crate::host::Host;
 
 const PAGES: u64 = 256;
 /// A look-up copies and compares one page. This is about 1,200 vectors of 384 numbers, or 330 of 1,536.
 const PAGE_BYTES: usize = 512 * 1024;
-const ROW_BYTES: usize = 56;
+const ROW_BYTES: usize = 67;
 const MAX_DIMENSIONS: usize = 8192;
 /// How many of the nearest are fetched, in case some have expired.
 const CANDIDATES: usize = 4;
@@ -46,9 +47,18 @@ fn product(left: &[u8], right: &[u8]) -> i32 {
     left.iter().zip(right).map(|(left, right)| i32::from(*left as i8) * i32::from(*right as i8)).sum()
 }
 
+/// What a question is filed and found by.
+#[derive(Clone, Copy)]
+pub struct Meaning<'a> {
+    pub context: Key,
+    pub capitals: Capitals,
+    pub vector: &'a Vector,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Row {
     context: Key,
+    capitals: Capitals,
     /// The start of its entry's key.
     key: u64,
     number: u64,
@@ -62,8 +72,10 @@ impl<'a, H: Host> Store<'a, H> {
     }
 
     /// The entries in this context that are at least so similar, from the nearest on. They may have expired.
-    pub fn nearest(&self, context: Key, vector: &Vector, least: f64) -> impl Iterator<Item = (Entry, f64)> {
-        let rows = self.vector_page(context).read::<Vec<Row>>().0.into_iter().filter(|row| row.context == context);
+    pub fn nearest(&self, meaning: Meaning, least: f64) -> impl Iterator<Item = (Entry, f64)> {
+        let Meaning { context, capitals, vector } = meaning;
+        let rows = self.vector_page(context).read::<Vec<Row>>().0.into_iter();
+        let rows = rows.filter(|row| row.context == context && row.capitals.agree_with(capitals));
         let scored = rows.filter_map(|row| Some((row.vector.cosine(vector)?, row.key, row.number)));
         let mut near: Vec<_> = scored.filter(|(cosine, ..)| *cosine >= least).collect();
         near.sort_by(|left, right| right.0.total_cmp(&left.0));
@@ -72,11 +84,11 @@ impl<'a, H: Host> Store<'a, H> {
         })
     }
 
-    pub(super) fn file_vector(&self, context: Key, key: Key, number: u64, vector: &Vector) {
+    pub(super) fn file_vector(&self, Meaning { context, capitals, vector }: Meaning, key: Key, number: u64) {
         let oldest = self.oldest();
         self.vector_page(context).edit(|rows: &mut Vec<Row>| {
             rows.retain(|row| row.key != key.start());
-            rows.insert(0, Row { context, key: key.start(), number, vector: vector.clone() });
+            rows.insert(0, Row { context, capitals, key: key.start(), number, vector: vector.clone() });
             let mut bytes = 0;
             rows.retain(|row| {
                 bytes += row.vector.bytes();

@@ -1,4 +1,5 @@
-//! The semantic cache: an errand embeds a request's question, and the reply to one that means the same is replayed.
+//! The semantic cache: an errand embeds a request's question, and the reply to a near one with the same gist is
+//! replayed.
 
 use serde::Deserialize;
 use serde_json::json;
@@ -9,7 +10,7 @@ use super::reading::Head;
 use super::{Gate, Stage, Step};
 use crate::books::RequestId;
 use crate::cache::key::{Draft, Key};
-use crate::cache::{Entry, Store, Vector};
+use crate::cache::{Capitals, Entry, Gist, Meaning, Store, Vector};
 use crate::classify::Profile;
 use crate::clock::MILLISECOND;
 use crate::headers::Headers;
@@ -25,9 +26,10 @@ const MAX_ESCAPED_BYTES: usize = 6 * MAX_QUESTION_BYTES;
 
 /// The last user turn of a request.
 pub(super) struct Question {
-    /// The key of all the rest.
-    pub context: Key,
-    pub vector: Option<Vector>,
+    /// The key of its gist and all the rest.
+    context: Key,
+    capitals: Capitals,
+    vector: Option<Vector>,
     /// The headers and the body of the call to the embedder, until that is made.
     request: Option<(Headers, Vec<u8>)>,
 }
@@ -49,6 +51,7 @@ impl Question {
         (strings.iter().map(|string| string.len()).sum::<usize>() <= MAX_ESCAPED_BYTES).then_some(())?;
         let texts = strings.iter().map(|string| serde_json::from_str(string).ok()).collect::<Option<Vec<String>>>()?;
         let text = Some(texts.join("\n")).filter(|text| !text.trim().is_empty() && text.len() <= MAX_QUESTION_BYTES)?;
+        let Gist { words, capitals } = Gist::of(&text)?;
 
         let embedder = &policy.models[policy.model(&terms.model)?];
         let name = embedder.upstream_name.as_ref().unwrap_or(&terms.model);
@@ -56,10 +59,16 @@ impl Question {
         let callers = keys::carriers(&head.headers).into_iter().chain([":authority"]);
         let headers = own.into_iter().chain(callers.filter_map(|name| Some((name, head.headers.text(name)?))));
         Some(Question {
-            context: draft.clone().with_model(&policy.pools[embedder.pool], name).finish(wording, &strings),
+            context: draft.clone().with_model(&policy.pools[embedder.pool], name).with(words).finish(wording, &strings),
+            capitals,
             vector: None,
             request: Some((headers.collect(), json!({"model": terms.model, "input": text}).to_string().into_bytes())),
         })
+    }
+
+    /// `late_vector` is for a request that did not wait for its own.
+    pub fn meaning<'a>(&'a self, late_vector: Option<&'a Vector>) -> Option<Meaning<'a>> {
+        Some(Meaning { context: self.context, capitals: self.capitals, vector: self.vector.as_ref().or(late_vector)? })
     }
 }
 
@@ -114,7 +123,7 @@ impl<H: Host> Gate<H> {
         let (lookup, key, terms) = call.cached_as(&self.policy)?;
         let (question, store) = (lookup.question.as_ref()?, Store::of(&self.books, call.class(&self.policy).id));
         let (entry, similarity) = store
-            .nearest(question.context, question.vector.as_ref()?, terms.semantic.as_ref()?.similarity)
+            .nearest(question.meaning(None)?, terms.semantic.as_ref()?.similarity)
             .find(|(entry, _)| lookup.accepts(entry, terms, self.books.now()))?;
         let entry = Entry { key, similarity: Some(similarity), ..entry };
         store.put(&entry, None, terms.max_bytes);

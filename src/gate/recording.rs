@@ -120,8 +120,7 @@ impl<H: Host> Gate<H> {
         };
         let now = self.books.now();
         let entry = Entry { stored: now, expires: entry.expires.min(now + terms.ttl), body, ..entry };
-        let meaning =
-            lookup.question.as_ref().and_then(|it| Some((it.context, it.vector.as_ref().or(vector.as_ref())?)));
+        let meaning = lookup.question.as_ref().and_then(|it| it.meaning(vector.as_ref()));
         if now < entry.expires {
             Store::of(&self.books, call.class(&self.policy).id).put(&entry, meaning, terms.max_bytes);
         }

@@ -228,8 +228,8 @@ fn an_observed_class_reports_its_hits_and_keeps_no_reply() {
 #[test]
 fn the_stored_encoding_changes_only_with_its_format_number() {
     let world = super::semantic::world_with("");
-    world.ask(asking("0").on(0));
-    world.send_all(every(MS, 2, asking("90").at(world.now()).on(0)));
+    world.ask(asking("Who?").on(0));
+    world.send_all(every(MS, 2, asking("Why?").at(world.now()).on(0)));
     world.run_for(SECOND / 2);
     let data = world.shared_data().borrow();
     let mut stored: Vec<_> = data.iter().filter_map(|(key, it)| Some((key.split_once("/cache/")?.1, &it.0))).collect();
@@ -237,7 +237,7 @@ fn the_stored_encoding_changes_only_with_its_format_number() {
     let hash = stored.iter().fold(Sha256::new(), |hash, (key, value)| hash.chain_update(key).chain_update(value));
     assert_eq!(
         (&stored[0].0[..2], stored.len(), &hex::encode(hash.finalize())[..16]),
-        ("1/", 6, "ad9a710b82398a6e"),
+        ("2/", 6, "ad9a710b82398a6e"),
         "if the cache's values are now encoded differently, raise FORMAT in src/cache/mod.rs; then update this test"
     );
 }

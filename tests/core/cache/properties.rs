@@ -5,8 +5,8 @@ use std::cell::Cell;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::semantic::embed;
-use super::{asking, world_with};
+use super::semantic::{angle_of, at_angle, embed};
+use super::world_with;
 use crate::simulation::failing_seed;
 use crate::world::{Answer, Call, Chaos, Ending, MS, Record, SECOND, World, call, fetched};
 
@@ -117,7 +117,7 @@ fn any_change_that_matters_misses_and_no_other_does() {
         assert_eq!((repeat.action(), repeat.header("x-weirgate-similarity")), ("cached", None));
         let other = changed(original, &mut random);
         assert_eq!(world.ask(other.clone()).action(), "served", "{other:?}");
-        same.fields["messages"][2]["content"] = "reworded".into();
+        same.fields["messages"][2]["content"] = "Last.".into();
         let is_compared = same.path != "/v1/responses";
         assert_eq!(world.ask(same).header("x-weirgate-similarity"), is_compared.then_some("1.000"));
     });
@@ -141,7 +141,9 @@ classes:
 
 /// Its `output` is its number. Questions are 90 degrees apart, or one.
 fn storm_call(number: u64, random: &mut Rng) -> Call {
-    let mut it = asking(90 * random.u8(..3) + random.u8(..2)).of(random.choice(["a", "b"]).unwrap()).tokens(1, number);
+    let mut it = at_angle((90 * random.u8(..3) + random.u8(..2)).into())
+        .of(random.choice(["a", "b"]).unwrap())
+        .tokens(1, number);
     it = it.at(random.u64(..100) * 100 * MS).lasting(random.u64(1..10) * 100 * MS - MS).on(random.usize(..8));
     it.hangs_up_after = (random.u8(..6) == 0).then(|| random.u64(..10) * 100 * MS);
     let rare = [
@@ -155,8 +157,8 @@ fn storm_call(number: u64, random: &mut Rng) -> Call {
 
 fn check_replay(it: &Record, origin: &Record) {
     let has = |it: &Record, value: &str| it.call.headers.iter().any(|(_, other)| other == value);
-    let angle = |it: &Record| it.call.fields["messages"][0]["content"].as_str().unwrap().parse::<u8>().unwrap();
-    let allowed = u8::from(it.header("x-weirgate-similarity").is_some());
+    let angle = |it: &Record| angle_of(&it.call.fields["messages"][0]["content"]);
+    let allowed = usize::from(it.header("x-weirgate-similarity").is_some());
     let is_right = origin.call.tenant == it.call.tenant
         && angle(origin).abs_diff(angle(it)) <= allowed
         && (origin.is_whole, origin.action(), &origin.body) == (true, "served", &it.body)
