@@ -3,11 +3,12 @@
 A real embedding model runs on llama.cpp. Each threshold is a class of one real Envoy.
 """
 
+import json
 import sys
-from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.request import Request, urlopen
 
 import yaml
 from harness.apis import chat
@@ -16,13 +17,19 @@ from harness.gate import Gate
 from harness.lab import Lab
 from harness.llama import EMBEDDER, llama_server
 
-QUESTIONS = Path(__file__).parent / "small_model/questions.yaml"
+SETS = sorted(Path(__file__).parent.glob("small_model/questions*.yaml"))
 PARAPHRASES = ["retyped", "light", "free"]
-NEAR_MISSES = ["number", "name", "negation", "order"]
+COLUMNS = ["hits", *PARAPHRASES, "false hits"]
 DEFAULT = "default"
-THRESHOLDS = ["0.8", "0.9", "0.95", "0.97", "0.98", "0.99", "0.995", DEFAULT]
-# The default may let through this share of the near misses.
-MOST_FALSE_HITS = 0.1
+THRESHOLDS = ["0.5", "0.8", "0.9", "0.95", "0.97", "0.99", DEFAULT]
+
+
+class Pair(NamedTuple):
+    """`first` is stored, and `second` follows. A kind that is no paraphrase is a near miss."""
+
+    kind: str
+    first: str
+    second: str
 
 
 def policy(url: str) -> str:
@@ -43,62 +50,82 @@ def policy(url: str) -> str:
     )
 
 
-def pairs() -> list[tuple[str, str, str]]:
-    """Each has its kind, the question that is stored, and the one that follows."""
+def pairs(path: Path) -> list[Pair]:
     found = []
-    for group in yaml.safe_load(QUESTIONS.read_text()):
-        others = dict(zip(PARAPHRASES, group["same"], strict=True))
-        others |= {kind: group[kind] for kind in NEAR_MISSES if kind in group}
-        found += [(kind, group["ask"], text) for kind, text in others.items()]
+    for group in yaml.safe_load(path.read_text(encoding="utf-8")):
+        first, same = group.pop("ask"), group.pop("same")
+        others = dict(zip(PARAPHRASES, same, strict=True)) | group
+        found += [Pair(kind, first, second) for kind, second in others.items()]
     return found
 
 
-def ask(gate: Gate, threshold: str, texts: list[str]) -> list[Reply]:
-    """The seed gives each pair a context of its own, so that no other question can match."""
-    requests = (
-        chat(class_=threshold).with_fields(seed=seed, messages=[{"role": "user", "content": text}])
+def cosine(url: str, pair: Pair) -> float:
+    """Asks the embedder itself, whose vectors have a length of one."""
+    body = json.dumps({"input": [pair.first, pair.second]}).encode()
+    request = Request(f"{url}/v1/embeddings", body, {"content-type": "application/json"})
+    with urlopen(request, timeout=60) as reply:
+        first, second = (item["embedding"] for item in json.load(reply)["data"])
+    return float(sum(left * right for left, right in zip(first, second, strict=True)))
+
+
+def ask(gate: Gate, threshold: str, name: str, texts: list[str]) -> list[Reply]:
+    """The seed and the user give each pair a context of its own, where nothing else can match."""
+    request = chat(class_=threshold).with_fields(user=name)
+    replies = gate.call_all(
+        request.with_fields(seed=seed, messages=[{"role": "user", "content": text}])
         for seed, text in enumerate(texts)
     )
-    replies = gate.call_all(requests)
     gate.hang_up_all()
     gate.wait_until_idle()
     assert all(reply.status == 200 for reply in replies)
     return replies
 
 
+def hits_at(gate: Gate, threshold: str, name: str, asked: list[Pair]) -> list[Pair]:
+    ask(gate, threshold, name, [pair.first for pair in asked])
+    replies = ask(gate, threshold, name, [pair.second for pair in asked])
+    return [pair for pair, reply in zip(asked, replies, strict=True) if "cached" in reply.actions]
+
+
+def tally(hits: list[Pair]) -> list[int]:
+    """In the order of COLUMNS."""
+    right = [sum(pair.kind == kind for pair in hits) for kind in PARAPHRASES]
+    return [sum(right), *right, len(hits) - sum(right)]
+
+
+def show(*cells: object) -> None:
+    print(*(f"{cell!s:>10}" for cell in cells))
+
+
+def measure(gate: Gate, url: str, path: Path) -> bool:
+    """Prints one set's table. It passes if the default has hits, and no threshold a false one."""
+    asked = pairs(path)
+    cosines = {pair: cosine(url, pair) for pair in asked}
+    print(f"\n{path.name}: Weirgate, then the cosine alone")
+    show("similarity", *COLUMNS, *COLUMNS)
+    show("pairs", *tally(asked), *tally(asked))
+    hits = {threshold: hits_at(gate, threshold, path.name, asked) for threshold in THRESHOLDS}
+    for threshold in THRESHOLDS[:-1]:
+        near = [pair for pair in asked if cosines[pair] >= float(threshold)]
+        show(threshold, *tally(hits[threshold]), *tally(near))
+    show(DEFAULT, *tally(hits[DEFAULT]))
+
+    false_hits = {pair for found in hits.values() for pair in found if pair.kind not in PARAPHRASES}
+    for pair in sorted(false_hits):
+        print(f"False hit at {cosines[pair]:.3f}: {pair}")
+    return bool(hits[DEFAULT]) and not false_hits
+
+
 def main() -> int:
-    kinds, firsts, seconds = (list(column) for column in zip(*pairs(), strict=True))
-    totals = Counter(kinds)
-    columns = {"hits": PARAPHRASES, **{kind: [kind] for kind in PARAPHRASES}}
-    columns |= {"false hits": NEAR_MISSES, **{kind: [kind] for kind in NEAR_MISSES}}
-
-    def show(title: str, counts: Counter[str]) -> None:
-        sums = (sum(counts[kind] for kind in summed) for summed in columns.values())
-        print(f"{title:<10}", *(f"{count:>10}" for count in sums))
-
-    print("similarity", *(f"{name:>10}" for name in columns))
-    show("pairs", totals)
     with (
         TemporaryDirectory() as folder,
         llama_server(2, Path(folder, "llama.log"), EMBEDDER) as url,
         Lab(Path(folder)) as lab,
     ):
         gate = lab.start(policy(url))
-        for threshold in THRESHOLDS:
-            ask(gate, threshold, firsts)
-            replies = zip(kinds, seconds, ask(gate, threshold, seconds), strict=True)
-            hits = [
-                (kind, text, reply) for kind, text, reply in replies if "cached" in reply.actions
-            ]
-            show(threshold, Counter(kind for kind, _, _ in hits))
+        passed = [measure(gate, url, path) for path in SETS]
         assert gate.metric("cache_lookups_total", outcome="no_embedding") == 0
-
-    print("\nFalse hits at the default:")
-    false_hits = [hit for hit in hits if hit[0] in NEAR_MISSES]
-    for kind, text, reply in false_hits:
-        print(f"  {reply.headers['x-weirgate-similarity']}  {kind:<8}  {text}")
-    allowed = MOST_FALSE_HITS * sum(totals[kind] for kind in NEAR_MISSES)
-    return 0 if len(false_hits) <= allowed and len(false_hits) < len(hits) else 1
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":
