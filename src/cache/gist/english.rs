@@ -1,17 +1,15 @@
 //! The few ways of putting an English question that are known to leave its answer alone.
 //!
-//! Articles, tenses, prepositions and synonyms are not among them: "what is the time" is not "what is time".
+//! Nearly all are ways to open or close it. Further in, a word may be the very thing that is asked about. Articles,
+//! tenses and synonyms are not among them: "what is the time" is not "what is time".
 
-use super::has_capital;
+use super::is_capitalised;
 
 /// The starts of words that make the other words the subject, with or without quotation marks.
 const WORDING: &str =
-    "spell gramma punctuat capitali proofread pronounc translat rhym repeat word letter character sentence phrase";
+    "spell gramma punctuat capitali proofread correct pronounc translat repeat word letter character sentence phrase";
 const QUESTION_WORDS: &str = "how what when where which who whose why";
 const AUXILIARIES: &str = "am are can could did does is should was were will would";
-/// After "can you", these ask for something. Another verb may ask whether it is possible.
-const REQUESTS: &str = "compare convert describe explain find give help list name recommend show suggest summarise \
-                        summarize tell write";
 /// A comma before one of these only marks a pause. Any other may part the items of a list.
 const LINKS: &str = "and but for if in including that when with without";
 /// Beside one of these, a comma may say how far it reaches.
@@ -20,15 +18,13 @@ const LOGIC: &str = "cannot except never no nor not only or unless";
 const COUNTS: &str = "two three four five six seven eight nine ten eleven twelve";
 const GREETINGS: [&str; 8] = ["hi ,", "hi !", "hello ,", "hello !", "hey ,", "please ,", "please", "kindly"];
 const CLOSINGS: [&str; 3] = [" please", " thanks", " thank you"];
-const OPENINGS: [(&str, &str); 4] =
-    [("how can i", "how do i"), ("how to", "how do i"), ("could i", "can i"), ("summarize", "summarise")];
-const CONTRACTIONS: [(&str, &str); 6] = [
-    ("can't", "cannot"),
-    ("won't", "will not"),
-    ("i'm", "i am"),
-    ("what's", "what is"),
-    ("where's", "where is"),
-    ("how's", "how is"),
+const CONTRACTIONS: [(&str, &str); 4] =
+    [("what's", "what is"), ("where's", "where is"), ("how's", "how is"), ("i'm", "i am")];
+const OPENINGS: [(&str, &str); 4] = [
+    ("how can i", "how do i"),
+    ("how to", "how do i"),
+    ("what will happen if", "what happens if"),
+    ("summarize", "summarise"),
 ];
 
 pub fn is_about_wording(question: &str) -> bool {
@@ -44,30 +40,23 @@ pub fn before_closing(text: &str) -> Option<&str> {
 }
 
 /// Puts each harmless wording in one form. Returns whether the last sentence is a question even without its mark.
-pub fn simplify(words: &mut Vec<String>) -> bool {
+pub fn simplify(words: &mut Vec<String>, question: &str) -> bool {
     lower_first(words);
-    *words = words.iter().flat_map(|word| in_full(word).split(' ').map(String::from).collect::<Vec<_>>()).collect();
     for greeting in GREETINGS {
         replace_start(words, greeting, "");
     }
-    let is_asked = words.rsplit(|word| is_in(". ? !", word)).next().is_some_and(starts_a_question);
-    simplify_opening(words);
-    // In another language, these words may mean something else.
-    if is_asked || is_at(words, 0, REQUESTS) {
-        write_counts_as_digits(words);
+    for (short, full) in CONTRACTIONS {
+        replace_start(words, short, full);
     }
-    if !words.iter().any(|word| is_in(LOGIC, word)) {
+    lower_pronouns(words);
+    let is_asked = words.rsplit(|word| is_in(". ? !", word)).next().is_some_and(starts_a_question);
+    drop_politeness(words, question.contains(", please"));
+    simplify_question(words);
+    simplify_order(words);
+    if !words.iter().any(|word| is_in(LOGIC, word) || word.ends_with("n't")) {
         drop_pauses(words);
     }
     is_asked
-}
-
-fn in_full(word: &str) -> String {
-    let word = if word == "I" || word.starts_with("I'") { word.to_ascii_lowercase() } else { word.to_owned() };
-    match CONTRACTIONS.iter().find(|(short, _)| *short == word) {
-        Some((_, full)) => (*full).to_owned(),
-        None => word.replace("n't", " not"),
-    }
 }
 
 fn starts_a_question(words: &[String]) -> bool {
@@ -77,14 +66,22 @@ fn starts_a_question(words: &[String]) -> bool {
         || is_at(words, 0, "do have may") && is_at(words, 1, "i we you they")
 }
 
-fn simplify_opening(words: &mut Vec<String>) {
-    let is_polite = is_at(words, 2, "please");
-    if is_at(words, 0, "can could would") && is_at(words, 1, "you") && (is_polite || is_at(words, 2, REQUESTS)) {
-        words.drain(..2 + usize::from(is_polite));
+/// Unless it is plainly a request, "can you" may ask what is possible, and "could I" what was.
+fn drop_politeness(words: &mut Vec<String>, says_please: bool) {
+    let is_request = says_please
+        || is_at(words, 2, "please")
+        || is_at(words, 2, "tell") && is_at(words, 3, "me")
+        || is_at(words, 2, "explain") && (is_at(words, 3, QUESTION_WORDS) || is_at(words, 3, "the"));
+    if is_request && is_at(words, 0, "can could would") && is_at(words, 1, "you") {
+        words.drain(..2);
+        replace_start(words, "please", "");
     }
-    if is_at(words, 0, "find give show tell write") && is_at(words, 1, "me") && is_at(words, 2, "a an") {
-        words.remove(1);
+    if says_please {
+        replace_start(words, "could i", "can i");
     }
+}
+
+fn simplify_question(words: &mut Vec<String>) {
     // "Which is a mammal" picks one, and "what is a mammal" defines it.
     if !is_at(words, 1, AUXILIARIES) && !is_at(words, 1, "do has have of") {
         replace_start(words, "which", "what");
@@ -94,12 +91,22 @@ fn simplify_opening(words: &mut Vec<String>) {
     }
 }
 
-fn write_counts_as_digits(words: &mut [String]) {
-    // The last word counts nothing.
-    for word in words.iter_mut().rev().skip(1) {
-        if let Some(at) = COUNTS.split(' ').position(|count| count == word) {
-            *word = (at + 2).to_string();
+fn simplify_order(words: &mut Vec<String>) {
+    if is_at(words, 0, "find give show tell write") && is_at(words, 1, "me") && is_at(words, 2, "a an") {
+        words.remove(1);
+    }
+    if is_at(words, 0, "give list name recommend suggest") {
+        let at = 1 + usize::from(is_at(words, 1, "me"));
+        if let Some([word, _, ..]) = words.get_mut(at..)
+            && let Some(place) = COUNTS.split(' ').position(|count| count == word)
+        {
+            *word = (place + 2).to_string();
         }
+    }
+    if is_at(words, 0, "convert")
+        && let Some(word) = words.iter_mut().find(|word| is_in("to into", word))
+    {
+        *word = "to".into();
     }
 }
 
@@ -121,8 +128,18 @@ fn replace_start(words: &mut Vec<String>, start: &str, with: &str) {
 
 /// A sentence starts with a capital whatever its first word is.
 fn lower_first(words: &mut [String]) {
-    if let Some(first) = words.first_mut().filter(|first| first.get(1..).is_some_and(|rest| !has_capital(rest))) {
+    if let Some(first) = words.first_mut().filter(|it| is_capitalised(it) || is_in("am do hi i if is my we", it)) {
         first.make_ascii_lowercase();
+    }
+}
+
+/// After other words, I may be a numeral or a current, and i a root.
+fn lower_pronouns(words: &mut [String]) {
+    for at in 1..words.len() {
+        let is_subject = is_at(words, at - 1, "am because can could did do have if may should that when will would .");
+        if let Some(word) = words.get_mut(at).filter(|word| is_subject && is_in("i i'm i've", word)) {
+            word.make_ascii_lowercase();
+        }
     }
 }
 

@@ -35,7 +35,7 @@ impl Gist {
         }
         let (body, mark) = split_ending(question);
         let (mut words, literal) = split_prose(body);
-        let is_asked = english::simplify(&mut words);
+        let is_asked = english::simplify(&mut words, question);
         let mark = match mark {
             "." => "",
             // On a statement or an order, it asks whether that is so.
@@ -46,7 +46,7 @@ impl Gist {
         };
         let uses_capitals = question.split([' ', '\'', '’']).any(|word| word != "I" && has_capital(word));
         let capitals = Capitals(uses_capitals.then(|| SipHasher13::new().hash(words.join(" ").as_bytes())));
-        for word in words.iter_mut().filter(|word| is_long_word(word) && is_name_or_acronym(word)) {
+        for word in words.iter_mut().filter(|word| is_capitalised(word)) {
             word.make_ascii_lowercase();
         }
         Some(Gist { words: [&words.join(" "), literal, mark].join("\n"), capitals })
@@ -80,19 +80,11 @@ fn split_prose(text: &str) -> (Vec<String>, &str) {
         if !is_word(word) {
             break;
         }
-        let (amount, unit) = split_unit(word);
-        let parts = [amount, unit, &piece[word.len()..]];
+        let parts = [word, &piece[word.len()..]];
         words.extend(parts.into_iter().filter(|part| !part.is_empty()).map(|part| part.replace('’', "'")));
         rest = after.trim_start_matches(' ');
     }
     (words, rest)
-}
-
-/// 400mg is 400 mg, but one letter makes a name, as in 5s.
-fn split_unit(word: &str) -> (&str, &str) {
-    let unit = word.trim_start_matches(|it: char| it.is_ascii_digit());
-    let is_unit = unit.len() > 1 && unit.bytes().all(|it| it.is_ascii_alphabetic());
-    word.split_at(if is_unit { word.len() - unit.len() } else { word.len() })
 }
 
 /// Letters and digits, with hyphens or apostrophes between them; or a number such as 1,024.5.
@@ -108,9 +100,9 @@ fn is_long_word(word: &str) -> bool {
     word.chars().count() > 2 && !word.bytes().any(|it| it.is_ascii_digit())
 }
 
-/// Berlin and SSH are, and MWh and userId are not.
-fn is_name_or_acronym(word: &str) -> bool {
-    !word.get(1..).is_some_and(has_capital) || !word.bytes().any(|it| it.is_ascii_lowercase())
+/// Berlin is. In PATH, MWh and userId the capitals are part of the name.
+fn is_capitalised(word: &str) -> bool {
+    is_long_word(word) && !word.get(1..).is_some_and(has_capital)
 }
 
 fn has_capital(text: &str) -> bool {

@@ -21,16 +21,18 @@ fn typing_and_courtesy_are_harmless() {
         true,
         &[
             ("How far is Oslo from Rome?", "  how far is  oslo from rome "),
-            ("How do I set up SSH?", "how to set up ssh"),
+            ("How do I set up SSH?", "how to set up SSH"),
             ("How can I pay? Thanks!", "Hi, how do I pay?"),
             ("Can you explain tides, please?", "Explain tides."),
             ("Could you please close my account?", "Please close my account!"),
-            ("Could I pay by card?", "Can I pay by card ?"),
+            ("Could I pay by card, please?", "Can I pay by card ?"),
             ("Which bus goes there?", "What bus goes there?"),
-            ("What’s wrong if I don't sleep?", "What is wrong if I do not sleep?"),
+            ("What’s wrong if I don't sleep?", "What is wrong if i don't sleep?"),
             ("I'm late. Can I still board?", "i am late. can i still board"),
-            ("Find me a room for two nights, with a bath.", "Find a room for 2 nights with a bath"),
-            ("Is 400mg safe?", "Is 400 mg safe?"),
+            ("Find me a room for 2 nights, with a bath.", "Find a room for 2 nights with a bath"),
+            ("Give me three ideas.", "Give me 3 ideas."),
+            ("Convert 5 miles into feet.", "Convert 5 miles to feet."),
+            ("Can you tell me the way?", "Tell me the way."),
             ("What does `ls -R` do?", "what does `ls -R` do"),
             ("Wie spät ist es in Wien?", "wie spät ist es in wien?"),
             ("東京の天気は？", "東京の天気は？ "),
@@ -61,14 +63,16 @@ fn a_harmless_word_counts_where_it_has_a_meaning() {
     assert_all(
         false,
         &[
-            ("Can you speak French?", "Speak French."),
+            ("Can you write French?", "Write French."),
+            ("Could I swim then?", "Can I swim then?"),
+            ("Convert to YAML what is typed into it.", "Convert to YAML what is typed to it."),
             ("Which is a mammal?", "What is a mammal?"),
             ("Make me an admin.", "Make an admin."),
             ("How do you say please?", "How do you say thanks?"),
             ("Yes, please.", "Yes, thanks."),
             ("Ile kosztuje ten bilet?", "Ile kosztuje 10 bilet?"),
             ("How long is five?", "How long is 5?"),
-            ("How many words are in I don't know?", "How many words are in I do not know?"),
+            ("Is the grammar of come, and see right?", "Is the grammar of come and see right?"),
         ],
     );
 }
@@ -82,6 +86,9 @@ fn capitals_count_unless_one_writer_uses_none() {
             ("Rename data to Data.", "Rename Data to data."),
             ("is 5 mW much", "is 5 mw much"),
             ("is 5 MWh much", "is 5 mwh much"),
+            ("print PATH", "print path"),
+            ("What is I squared?", "What is i squared?"),
+            ("Mg in a tonne", "mg in a tonne"),
             ("who can help US", "who can help us"),
             ("is code X1F valid", "is code x1f valid"),
         ],
@@ -100,6 +107,7 @@ fn punctuation_counts_where_it_can_change_the_answer() {
             ("Explain git add .", "Explain git add"),
             ("What is a.*?", "What is a.*"),
             ("Is 1,500 much?", "Is 1.500 much?"),
+            ("Why is 10px wrong?", "Why is 10 px wrong?"),
             ("Is -5 odd?", "Is 5 odd?"),
             ("Invite Mary, Ann and Bob.", "Invite Mary Ann and Bob."),
             ("Don't stop, and call me.", "Don't stop and call me."),
@@ -132,7 +140,10 @@ fn no_near_miss_of_the_benchmark_agrees() {
         #[serde(flatten)]
         near_misses: BTreeMap<String, String>,
     }
-    for (set, near_misses, paraphrases) in [(include_str!("../../../integration/small_model/questions.yaml"), 82, 28)] {
+    for (set, near_misses, paraphrases) in [
+        (include_str!("../../../integration/small_model/questions.yaml"), 82, 28),
+        (include_str!("../../../integration/small_model/questions_2.yaml"), 97, 25),
+    ] {
         let groups: Vec<Group> = serde_saphyr::from_str(set).unwrap();
         let pairs: Vec<_> =
             groups.iter().flat_map(|it| it.near_misses.values().map(|miss| (&*it.ask, &**miss))).collect();
