@@ -130,6 +130,20 @@ fn nothing_is_harmless_in_code_or_in_a_quotation() {
     );
 }
 
+/// The manual names these as limits.
+#[test]
+fn a_question_that_can_be_read_in_two_ways_is_left_to_the_embedding() {
+    assert_all(
+        true,
+        &[
+            ("tell me about turkey", "Tell me about Turkey."),
+            ("why is user undefined", "Why is User undefined?"),
+            ("Polish recipes", "polish recipes"),
+            ("Pay those who came, and left.", "Pay those who came and left."),
+        ],
+    );
+}
+
 /// So no model and no `similarity` can make one of them hit.
 #[test]
 fn no_near_miss_of_the_benchmark_agrees() {
@@ -143,6 +157,7 @@ fn no_near_miss_of_the_benchmark_agrees() {
     for (set, near_misses, paraphrases) in [
         (include_str!("../../../integration/small_model/questions.yaml"), 82, 28),
         (include_str!("../../../integration/small_model/questions_2.yaml"), 97, 25),
+        (include_str!("../../../integration/small_model/questions_3.yaml"), 96, 34),
     ] {
         let groups: Vec<Group> = serde_saphyr::from_str(set).unwrap();
         let pairs: Vec<_> =
