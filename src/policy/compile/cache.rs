@@ -6,7 +6,7 @@ use crate::policy::abilities::Protocol;
 use crate::policy::{Cache, Model, Semantic, Workloads, document as written};
 
 /// Chosen from the figures in docs/benchmarks.md.
-const SIMILARITY: f64 = 0.99;
+const SIMILARITY: f64 = 0.9;
 const LEAST_BYTES: u64 = 1024;
 
 pub fn cache(path: &str, written: written::Cache, models: &[Model]) -> Result<Cache> {

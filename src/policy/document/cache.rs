@@ -24,11 +24,11 @@ pub struct Cache {
 
 #[derive(Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, expecting = "a map such as {model: embedder, similarity: 0.99}")]
+#[serde(deny_unknown_fields, expecting = "a map such as {model: embedder, similarity: 0.9}")]
 pub struct Semantic {
     /// A model of this policy that speaks OpenAI's Embeddings API.
     pub model: Text,
-    /// The least cosine that counts as the same question. Default: 0.99.
+    /// The least cosine that counts as the same question. Default: 0.9.
     pub similarity: Option<Similarity>,
     /// After this long without an embedding, the request goes on as a miss. Default: 500ms.
     pub timeout: Option<Span>,
