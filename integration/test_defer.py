@@ -325,3 +325,29 @@ def test_500_jobs_drain_while_envoys_are_killed_and_the_store_restarts(lab, poli
         f"drained in {time.monotonic() - recovered:.0f} s, {left_at_restart} left at the restart,",
         f"{len(repeated)} run again, {len(results('interactive'))} interactive calls served",
     )
+
+
+def test_large_waiters_of_many_classes_and_pools_do_not_outgrow_a_workers_memory(lab, policy):
+    classes = ["critical", "interactive", "background"]
+    crowded = policy()
+    crowded["pools"]["spare"] = dict(crowded["pools"]["main"])
+    crowded["models"] = {"big": {"pool": "main"}, "small": {"pool": "spare"}}
+    crowded["classes"] = {name: {"defer": {}, "max_wait": "15s"} for name in classes}
+    crowded["tenants"] = {"*": {"classes": classes}}
+    gate = lab.start(yaml.safe_dump(crowded), workers=1, env=ENV, new_process=True)
+    wait_for(lambda: gate.metric("store_up"), 1, "the store's check", RESTART_PATIENCE)
+    lab.main.script = lab.spare.script = held()
+    for model in crowded["models"]:
+        gate.send(chat(model=model))
+
+    large = [
+        chat(model=model, class_=name).with_headers({"prefer": "respond-async"})
+        for name in classes
+        for model in crowded["models"]
+    ]
+    large = [request.with_fields(user="x" * 4_000_000) for request in large]
+    statuses = {reply.status for reply in gate.call_all(large * 50)}
+
+    assert 202 in statuses
+    assert statuses <= {202, 429, 503}
+    gate.kill()

@@ -40,9 +40,10 @@ def test_the_urls_path_goes_before_the_requests(lab, prefix):
         assert lab.main.last.headers["host"] == f"127.0.0.1:{lab.main.port}"
 
 
-def test_a_base_url_that_ends_in_v1_does_not_double_it(lab):
-    start(lab, lab.main.url + "/openai/v1").call(chat())
-    assert lab.main.last.path == "/openai/v1/chat/completions"
+@pytest.mark.parametrize("base", ["/openai/v1", "/api/paas/v4"])
+def test_a_base_url_that_ends_in_a_version_replaces_the_callers(lab, base):
+    start(lab, lab.main.url + base).call(chat())
+    assert lab.main.last.path == f"{base}/chat/completions"
 
 
 def test_https_sends_the_pools_name_as_sni_and_host(lab, authority, trust):

@@ -84,7 +84,8 @@ pub fn grant(
     if asked.is_none() {
         cap = cap.filter(|_| body.can_be_capped()).map(|cap| cap.min(room.unwrap_or(cap)));
     }
-    let usual_place = Rules::of(route.pool(policy).provider, ask.endpoint).cap_place(name);
+    let is_lowered = asked.is_some() && cap < asked;
+    let usual_place = Rules::of(route.pool(policy).provider, ask.endpoint).cap_place(name, is_lowered);
     let cap_place = rule.field.map_or(usual_place, |field| CapPlace { field, is_only: true });
     let must_move = (is_priced || limit.is_some()) && body.needs_cap_field(cap_place);
     let written = cap.filter(|cap| must_move || asked.is_none_or(|asked| *cap < asked));

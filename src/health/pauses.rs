@@ -132,7 +132,7 @@ impl Pauses {
 
     pub fn succeed(&mut self, source: Source, started: Micros, now: Micros) {
         self.last_success = Some((source.key, now));
-        self.account_fault.take_if(|fault| started > fault.since);
+        self.account_fault.take_if(|fault| started >= fault.since);
         for scope in [source.alone(), source.with_other_tenants()] {
             // A fleet would bring back a pause that was removed.
             self.all.entry(scope).and_modify(|it| it.is_lifted |= started > it.since);

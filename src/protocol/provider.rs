@@ -122,8 +122,13 @@ impl Rules {
     }
 
     /// OpenAI's own models reject `max_tokens` if they reason, whichever proxy stands before them.
-    pub fn cap_place(&self, model: &str) -> CapPlace {
-        if openai_generation(model).is_some() { NEW } else { self.cap }
+    /// A cap that the gate has lowered is its own promise, so it does not stay where a server might ignore it.
+    pub fn cap_place(&self, model: &str, is_lowered: bool) -> CapPlace {
+        match self.cap {
+            _ if openai_generation(model).is_some() => NEW,
+            OLD if is_lowered => ONLY_OLD,
+            usual => usual,
+        }
     }
 }
 
@@ -175,7 +180,7 @@ mod tests {
             (Some(Provider::Compatible), plain, "mistral-large", ONLY_OLD),
         ] {
             let endpoint = Endpoint::of(&Headers::from_iter([(":method", "POST"), (":path", path)]));
-            assert_eq!(Rules::of(provider, &endpoint).cap_place(model), place, "{provider:?} {model}");
+            assert_eq!(Rules::of(provider, &endpoint).cap_place(model, false), place, "{provider:?} {model}");
         }
     }
 }

@@ -423,3 +423,14 @@ fn with_a_cache_each_input_is_sent_once_and_its_own_vector_is_kept() {
         assert_eq!(serde_json::from_str::<Value>(&it.body).unwrap()["data"][0]["embedding"], it.call.fields["input"]);
     }
 }
+
+#[test]
+fn headers_that_say_only_how_a_request_travelled_do_not_split_a_batch() {
+    for header in ["b3", "cf-ray", "forwarded", "x-real-ip", "x-amzn-trace-id", "sentry-trace", "x-cloud-trace-context"]
+    {
+        let world = world("max_active: 4", "batch: {max_wait: 50ms}", 10 * MS);
+        world.send_all(numbered(40, MS).zip(0..).map(|(call, at)| call.with(header, at)));
+        world.finish();
+        assert_eq!(sizes(&world), [40], "{header}");
+    }
+}

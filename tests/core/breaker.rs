@@ -1,6 +1,6 @@
 //! A failing pool is shut, left for its fallback, and returned to by probes and a ramp.
 
-use crate::world::{Answer, Call, MINUTE, MS, SECOND, World, assert_within, call, every, find};
+use crate::world::{Answer, Call, Ending, MINUTE, MS, SECOND, World, assert_within, call, every, find};
 
 const POLICY: &str = "pools:
   main: {max_active: 32, breaker: {min_samples: 4, failure_rate: 50%, window: 10s, cooldown: 15s, probes: 2, ramp: 20s}}
@@ -17,12 +17,8 @@ fn stage(world: &World) -> u64 {
     world.metric("pool_stage", &[("pool", "main")])
 }
 
-fn answer_with(world: &World, answer: Answer) {
-    world.set_provider(move |visit| if visit.pool == "main" { answer.clone() } else { Answer::ok() });
-}
-
 fn ask_times(world: &World, times: usize, answer: Answer) {
-    answer_with(world, answer);
+    world.set_main(answer);
     (0..times).for_each(|_| _ = world.ask(call("only").lasting(MS)));
 }
 
@@ -30,7 +26,7 @@ fn ask_times(world: &World, times: usize, answer: Answer) {
 fn opened() -> World {
     let world = World::new(POLICY);
     ask_times(&world, 4, Answer::error(503));
-    answer_with(&world, Answer::ok());
+    world.set_main(Answer::ok());
     world
 }
 
@@ -57,7 +53,7 @@ fn each_kind_of_failure_opens_it_at_min_samples() {
 #[test]
 fn a_pool_that_stays_silent_to_the_deadline_opens_it() {
     let world = World::new(POLICY);
-    answer_with(&world, Answer { first_output: 10 * MINUTE, ..Answer::ok() });
+    world.set_main(Answer { first_output: 10 * MINUTE, ..Answer::ok() });
     world.send_all(every(MS, 4, call("only")));
     world.run_until(MINUTE);
     assert_eq!(stage(&world), OPEN);
@@ -87,7 +83,7 @@ fn bad_requests_tiny_deadlines_and_hang_ups_never_open_it() {
         (call("only").lasting(10 * MINUTE), Answer::ok()),
     ]) {
         let world = World::new(POLICY);
-        answer_with(&world, answer.clone());
+        world.set_main(answer.clone());
         world.send_all(every(100 * MS, 12, it));
         while world.count(|it| it.ended.is_none()) > 0 {
             assert_eq!(stage(&world), NORMAL, "{answer:?}");
@@ -111,7 +107,7 @@ fn while_it_is_open_approved_work_is_rerouted_and_the_rest_told_when_to_return()
 #[test]
 fn waiters_move_when_it_opens() {
     let world = World::new(&POLICY.replace("max_active: 32", "max_active: 1"));
-    answer_with(&world, ending(Ending::Reset));
+    world.set_main(ending(Ending::Reset));
     world.send_all(every(MS, 4, call("only")));
     let [moved, refused] = [approved(), call("only")].map(|it| world.send(it.at(10 * MS)));
     world.run_until(6 * SECOND);
@@ -207,7 +203,7 @@ fn long_calls_that_time_out_beside_good_ones_do_not_open_it() {
 #[test]
 fn a_probe_that_streams_well_passes_before_it_ends() {
     let world = opened();
-    answer_with(&world, Answer { output_gap: Some(SECOND), ..Answer::ok() });
+    world.set_main(Answer { output_gap: Some(SECOND), ..Answer::ok() });
     world.send_all(every(MS, 2, call("only").at(16 * SECOND).lasting(50 * SECOND)));
     world.run_until(20 * SECOND);
     assert_eq!(stage(&world), PROBING);

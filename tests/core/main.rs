@@ -1,19 +1,27 @@
 //! The real core, on several workers and a fake clock.
 
 mod adaptive;
+mod any_api;
 mod batch;
+mod blame;
 mod breaker;
 mod budgets;
 mod cache;
+mod caps;
+mod charges;
 mod defer;
 mod fairness;
 mod fleet;
 mod forecast;
+mod healthy_work;
 mod idempotency;
 mod incidents;
+mod isolation;
 mod journal;
 mod ladder;
+mod last_resort;
 mod matrix;
+mod messages;
 mod observe;
 mod overrides;
 mod policy;

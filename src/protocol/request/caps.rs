@@ -23,6 +23,7 @@ pub(super) struct ChatField {
     /// Set if the field is there, even as `null`.
     pub is_present: bool,
     pub is_given: bool,
+    /// `None` also for a name that is spelled with escapes.
     pub key: Option<Place>,
 }
 
@@ -63,10 +64,13 @@ impl Caps {
             return too_high().map(|(place, _)| place.put(limit)).collect();
         };
         let (own, other) = (&fields[place.field as usize], &fields[place.field.other() as usize]);
-        let written = match other.key.as_ref().filter(|_| other.is_given && !own.is_present) {
-            Some(key) => key.put(place.field.name()),
-            None => own.value.put(limit),
+        // The two names change places, since some servers reject a body that gives both.
+        let written = match other.key.as_ref().filter(|_| other.is_given && own.is_present == own.key.is_some()) {
+            Some(key) => {
+                [Some(key.put(place.field.name())), own.key.as_ref().map(|key| key.put(place.field.other().name()))]
+            }
+            None => [Some(own.value.put(limit)), None],
         };
-        too_high().map(|(place, _)| place.put(limit)).chain([written]).collect()
+        too_high().map(|(place, _)| place.put(limit)).chain(written.into_iter().flatten()).collect()
     }
 }

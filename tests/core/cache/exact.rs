@@ -237,7 +237,7 @@ fn the_stored_encoding_changes_only_with_its_format_number() {
     let hash = stored.iter().fold(Sha256::new(), |hash, (key, value)| hash.chain_update(key).chain_update(value));
     assert_eq!(
         (&stored[0].0[..2], stored.len(), &hex::encode(hash.finalize())[..16]),
-        ("2/", 6, "c42cc03b139bd0c2"),
+        ("2/", 6, "63f2058f96b6c640"),
         "if the cache's values are now encoded differently, raise FORMAT in src/cache/mod.rs; then update this test"
     );
 }
@@ -256,5 +256,23 @@ fn a_ring_with_impossible_numbers_stops_no_request() {
         drop(data);
         assert!((0..3).all(|question| world.ask(asking(question)).is_whole), "{ring:?}");
         world.finish();
+    }
+}
+
+#[test]
+fn an_answer_that_the_provider_broke_off_is_neither_kept_nor_a_success() {
+    let chat = |reason| json!({"choices": [{"message": {"content": "word"}, "finish_reason": reason}]});
+    let gemini = |reason| json!({"candidates": [{"content": {"parts": [{"text": "word"}]}, "finishReason": reason}]});
+    for (path, reply, outcome, is_kept) in [
+        ("/v1/chat/completions", chat("stop"), "success", true),
+        ("/v1/chat/completions", chat("insufficient_system_resource"), "failure", false),
+        ("/v1/chat/completions", chat("content_filter"), "success", false),
+        ("/v1beta/models/big:generateContent", gemini("STOP"), "success", true),
+        ("/v1beta/models/big:generateContent", gemini("MALFORMED_FUNCTION_CALL"), "failure", false),
+    ] {
+        let (world, request) = (world_with(""), asking("q").plain().to(path));
+        world.set_main(Answer::saying(&reply));
+        assert_eq!(world.ask(request.clone()).noted("outcome"), outcome, "{reply}");
+        assert_eq!(world.ask(request).is_cached(), is_kept, "{reply}");
     }
 }

@@ -131,3 +131,16 @@ fn with_lost_and_late_calls_no_job_is_lost_and_only_a_kill_repeats_one() {
         cloud.living().for_each(|world| world.finish());
     }
 }
+
+#[test]
+fn jobs_wait_while_the_pools_own_key_is_rejected() {
+    for status in [401, 403, 404] {
+        let mut cloud = Cloud::in_outage(&policy("", ""), 1, 1);
+        let urls = cloud.defer((0..40).map(job));
+        cloud.set().provider_status = status;
+        cloud.run_until(|cloud| cloud.get().runs.iter().any(|run| run.status == status));
+        cloud.run_for(2 * SECOND);
+        cloud.drain();
+        assert!(urls.iter().all(|url| cloud.read(url)["status"] == "done"), "{status}");
+    }
+}

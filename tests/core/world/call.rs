@@ -73,6 +73,14 @@ impl Call {
         Call { input, output, ..self }
     }
 
+    pub fn to(self, path: &'static str) -> Call {
+        Call { path, ..self }
+    }
+
+    pub fn naming(self, model: &str) -> Call {
+        Call { model: model.into(), ..self }
+    }
+
     pub fn plain(self) -> Call {
         Call { streams: false, ..self }
     }
@@ -117,6 +125,10 @@ pub struct Answer {
     /// Set if more output follows the first, this far apart.
     pub output_gap: Option<Micros>,
     pub ending: Ending,
+    /// If there are any, they are the whole body, each with its time from the headers on.
+    pub pieces: Vec<(Micros, String)>,
+    /// It takes the request, and sends not even headers.
+    pub is_mute: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -138,7 +150,21 @@ impl Answer {
             has_output: true,
             output_gap: None,
             ending: Ending::Whole,
+            pieces: Vec::new(),
+            is_mute: false,
         }
+    }
+
+    pub fn mute() -> Answer {
+        Answer { is_mute: true, ..Answer::ok() }
+    }
+
+    pub fn in_pieces(pieces: impl IntoIterator<Item = (Micros, impl ToString)>) -> Answer {
+        Answer { pieces: pieces.into_iter().map(|(at, text)| (at, text.to_string())).collect(), ..Answer::ok() }
+    }
+
+    pub fn saying(body: impl ToString) -> Answer {
+        Answer::in_pieces([(0, body)])
     }
 
     pub fn after(first_output: Micros) -> Answer {
@@ -164,6 +190,10 @@ impl Answer {
     }
 }
 
+pub fn event(data: Value) -> String {
+    format!("data: {data}\n\n")
+}
+
 #[derive(Clone, Debug)]
 pub struct Record {
     pub call: Call,
@@ -178,6 +208,8 @@ pub struct Record {
     pub removed_headers: Vec<String>,
     pub sent_cap: Option<u64>,
     pub sent: Option<Micros>,
+    /// When the caller got the reply's headers.
+    pub answered: Option<Micros>,
     pub first_output: Option<Micros>,
     pub ended: Option<Micros>,
     pub status: u16,
@@ -205,6 +237,7 @@ impl Record {
             removed_headers: Vec::new(),
             sent_cap: None,
             sent: None,
+            answered: None,
             first_output: None,
             ended: None,
             status: 0,

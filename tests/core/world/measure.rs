@@ -36,6 +36,11 @@ impl Record {
     pub fn refusal(&self) -> (u16, &str) {
         (self.status, self.reason().unwrap_or("none"))
     }
+
+    /// A field of its decision record.
+    pub fn noted(&self, field: &str) -> &serde_json::Value {
+        &self.decisions[0][field]
+    }
 }
 
 #[track_caller]

@@ -14,7 +14,7 @@ use serde_json::Value;
 use weirgate::Policy;
 use weirgate::unstable::{Action, FetchId, Fetched, Micros, RequestId};
 
-pub use self::call::{Answer, Call, Ending, Record, call, find};
+pub use self::call::{Answer, Call, Ending, Record, call, event, find};
 use self::fetch::Clusters;
 pub use self::fetch::fetched;
 pub use self::measure::assert_within;
@@ -55,6 +55,7 @@ enum Event {
     Headers(RequestId, Answer),
     Output(RequestId, Option<Micros>),
     Finish(RequestId, Ending),
+    Piece { id: RequestId, text: String, is_last: bool },
     HangUp { call: usize, unless_served: bool },
     Fetched(FetchId, Fetched),
     Wake,
@@ -221,6 +222,11 @@ impl World {
 
     pub fn set_provider(&self, provider: impl FnMut(Visit) -> Answer + 'static) {
         *self.inner.provider.borrow_mut() = Box::new(provider);
+    }
+
+    /// The pool `main` answers so, and any other is well.
+    pub fn set_main(&self, answer: Answer) {
+        self.set_provider(move |visit| if visit.pool == "main" { answer.clone() } else { Answer::ok() });
     }
 
     /// A call whose time has passed is sent now. Returns its number.

@@ -126,6 +126,12 @@ impl Worker {
                 }
             }
             Event::Finish(id, ending) if self.is_open(id) => self.finish_reply(world, gate, id, ending),
+            Event::Piece { id, text, is_last } if self.is_open(id) => {
+                if self.pass(world, gate, id, &text, is_last) && is_last {
+                    record(world, call_of(id)).is_whole = true;
+                    self.end(world, gate, id, "via_upstream");
+                }
+            }
             Event::HangUp { call, unless_served } if !(unless_served && record(world, call).first_output.is_some()) => {
                 let id = self.open.borrow().get(&call).map(|open| open.id);
                 id.into_iter().for_each(|id| self.end(world, gate, id, "downstream_remote_disconnect"));
@@ -202,10 +208,12 @@ impl Worker {
                 let active = in_flight.entry(pool.clone()).or_default();
                 let visit = Visit { now: world.now.get(), pool: &pool, active: *active, record: &it };
                 let answer = world.provider.borrow_mut()(visit);
-                let is_plain = !it.call.streams && answer.status == 200;
+                let is_plain = !it.call.streams && answer.status == 200 && answer.pieces.is_empty();
                 let delay = MS + if is_plain { answer.first_output + it.call.lasts } else { 0 };
                 (*active, it.pool, it.is_at_pool) = (*active + 1, Some(pool), true);
-                world.schedule(delay, self.at, Event::Headers(id, answer));
+                if !answer.is_mute {
+                    world.schedule(delay, self.at, Event::Headers(id, answer));
+                }
             }
             Action::Release(edit) => {
                 let (status, text) = self.attempt(id).held.take().unwrap();
@@ -239,7 +247,7 @@ impl Worker {
         }
         let mut it = record(world, call_of(id));
         assert_eq!(it.status, 0, "call {} was answered twice", call_of(id));
-        (it.status, it.headers) = (status, headers);
+        (it.status, it.headers, it.answered) = (status, headers, Some(world.now.get()));
         true
     }
 
@@ -260,6 +268,12 @@ impl Worker {
             Some(ReplyStart::Hold) => self.attempt(id).held = Some((answer.status, String::new())),
             None => assert!(self.begin(world, gate, id, answer.status, Vec::new())),
             other => panic!("the provider's reply was not passed on: {other:?}"),
+        }
+        if let Some(last) = answer.pieces.len().checked_sub(1) {
+            for (at, (delay, text)) in answer.pieces.into_iter().enumerate() {
+                world.schedule(delay, self.at, Event::Piece { id, text, is_last: at == last });
+            }
+            return;
         }
         if !is_stream {
             return self.finish_plain(world, gate, id, answer.ending);
