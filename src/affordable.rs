@@ -16,6 +16,8 @@ const LEAST_CHOSEN_CAP: u64 = 1024;
 const LEAST_OPEN_CAP: u64 = 16;
 /// While other requests hold some of a budget, an added cap takes at most this part of the rest, down to `SAFE_CAP`.
 const PART_BESIDE_OTHERS: f64 = 1.0 / 8.0;
+/// The same while none does, so that the next request need not wait.
+const PART_ALONE: f64 = 3.0 / 4.0;
 
 /// For a request that has no cap.
 #[derive(Clone, Copy)]
@@ -44,8 +46,12 @@ pub fn cap<B: Iterator<Item = Funding>>(
     let (body, max_cost) = (ask.body, ask.profile.max_cost);
     let cost = |cap: u64| worst.with(cap * body.choices);
     let is_chosen = body.cap().is_some();
-    let least =
-        if is_chosen { LEAST_CHOSEN_CAP } else { LEAST_OPEN_CAP }.max(body.lowest_cap()).min(cap.unwrap_or(u64::MAX));
+    let least = match cap {
+        None if !body.can_be_capped() => open.longest,
+        _ if is_chosen => LEAST_CHOSEN_CAP,
+        _ => LEAST_OPEN_CAP,
+    };
+    let least = least.max(body.lowest_cap()).min(cap.unwrap_or(u64::MAX));
     check_whole(ask, cost(cap.filter(|_| is_chosen).unwrap_or(least)), budgets())?;
     if let Some(budget) = budgets().filter(|budget| cost(least) > budget.unspent).max_by_key(|budget| budget.turns_at) {
         let turns_at = clock::timestamp(u64::from(budget.turns_at) * (HOUR / MILLISECOND)).replace(":00.000Z", "Z");
@@ -67,8 +73,8 @@ pub fn cap<B: Iterator<Item = Funding>>(
     if affordable == u64::MAX / body.choices || affordable >= open.longest && budgets().all(is_covered) {
         return Ok(None);
     }
-    let shares =
-        budgets().filter(|it| it.held > Money::ZERO).map(|it| (it.unspent - it.held).scaled(PART_BESIDE_OTHERS));
+    let part = |it: &Funding| if it.held > Money::ZERO { PART_BESIDE_OTHERS } else { PART_ALONE };
+    let shares = budgets().map(|it| (it.unspent - it.held).scaled(part(&it)));
     let share = shares.map(|share| buys(share).max(SAFE_CAP)).min().unwrap_or(u64::MAX);
     Ok(Some(affordable.min(share).min(open.highest_added).min(open.longest)))
 }

@@ -20,7 +20,6 @@ const FIRST_GUESS: u64 = 512;
 const LONGEST_ANSWER: u64 = 131_072;
 /// A prompt may have this much more tokens than its bytes suggest, and an added cap still fits the context.
 const PROMPT_MARGIN: f64 = 4.0 / 3.0;
-const LEAST_FITTED_CAP: u64 = 16;
 
 pub fn narrow(tokens: u64) -> u32 {
     u32::try_from(tokens).unwrap_or(u32::MAX)
@@ -46,6 +45,12 @@ pub struct Grant {
     pub worst_output: Option<u64>,
 }
 
+/// The highest cap to add beside a prompt. Its size is only an estimate, which must not leave the answer nothing.
+fn room(context: u64, prompt: u64) -> u64 {
+    let with_margin = context.saturating_sub((prompt as f64 * PROMPT_MARGIN) as u64);
+    with_margin.max(context.saturating_sub(prompt) / 2).max(SAFE_CAP.min(context.div_ceil(8)))
+}
+
 /// Fills in the claim's tokens and price, with its output below `ceiling`.
 pub fn grant(
     ask: Ask,
@@ -63,9 +68,7 @@ pub fn grant(
     let is_priced = has_budget || profile.max_cost.is_some();
     let rule = if is_priced || limit.is_some() { ledger.cap_rule(claim) } else { CapRule::default() };
     let name = route.upstream_name(policy).unwrap_or(&route.name);
-    let room = model.abilities.context.map(|context| {
-        context.saturating_sub((body.prompt.tokens() as f64 * PROMPT_MARGIN) as u64).max(LEAST_FITTED_CAP)
-    });
+    let room = model.abilities.context.map(|context| room(context, body.prompt.tokens()));
     let mut worst_output = None;
     if is_priced {
         let tariff = model.price.as_ref();
@@ -133,6 +136,12 @@ pub fn charge(expected: Tokens, seen: Option<&Seen>, is_whole: bool) -> (Usage, 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_prompt_leaves_room_for_an_answer() {
+        let rooms = [30_000, 100_000, 140_000].map(|prompt| room(128_000, prompt));
+        assert_eq!(rooms, [88_000, 14_000, 4096]);
+    }
 
     #[test]
     fn an_estimate_never_passes_the_cap() {

@@ -89,8 +89,8 @@ impl Ledger {
         } else {
             (queue.waiting_bytes + u64::from(claim.bytes) > queue.terms.max_queued_bytes).then_some(Bulk::Bytes)
         };
-        let is_another = |id: &TicketId| self.tickets.get(id).is_some_and(|it| it.claim.source() != claim.source());
-        let aside = || queue.newest_aside().filter(|id| is_another(id) && pool.withheld(claim, now.at).is_none());
+        let yields = |id: &TicketId| self.tickets.get(id).is_some_and(|it| pool.aside.yields_to(&it.claim, claim));
+        let aside = || queue.newest_aside().find(yields).filter(|_| pool.withheld(claim, now.at).is_none());
         match full_of.map(|bulk| queue.lanes.crowder(claim, bulk).or_else(aside).filter(|_| !is_too_large)) {
             Some(None) => refuse(Reason::QueueFull, "The queue for this class is full."),
             _ if !may_queue => {

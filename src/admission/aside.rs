@@ -11,7 +11,14 @@ use crate::health::{Scope, Source};
 use crate::id::Id;
 
 /// A pause can be lifted, and a report replaced, so a waiter is looked at again this soon at the latest.
-pub const LONGEST_ASIDE: Micros = SECOND;
+const LONGEST_ASIDE: Micros = SECOND;
+/// All come back together, so a long queue is set aside for longer. The work per second then has a bound.
+const ASIDE_PER_WAITER: Micros = 100;
+
+/// When a waiter in a queue of this length comes back, if it could go on at `until`.
+pub fn comes_back(until: Micros, waiting: u32, now: Micros) -> Micros {
+    until.max(now + Micros::from(waiting) * ASIDE_PER_WAITER).min(now + LONGEST_ASIDE)
+}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Aside {
@@ -36,6 +43,14 @@ impl Aside {
         if self.sources.iter().all(BTreeMap::is_empty) {
             self.savings.clear();
         }
+    }
+
+    /// Whether a waiter that is set aside should give up its place in a full queue.
+    pub fn yields_to(&self, waiter: &Claim, newcomer: &Claim) -> bool {
+        let [.., tenants] = &self.sources;
+        let share = |claim: &Claim| tenants.get(&claim.tenant).copied().unwrap_or(0);
+        waiter.source() != newcomer.source()
+            && (waiter.tenant == newcomer.tenant || share(waiter) > share(newcomer) + 1)
     }
 
     /// Whether anyone could go on while all within `scope` wait. If not, nobody needs to be set aside.

@@ -74,8 +74,9 @@ impl Queue {
         self.aside_by_time.first().copied()
     }
 
-    pub fn newest_aside(&self) -> Option<TicketId> {
-        self.aside.last_key_value().map(|(ticket, _)| *ticket)
+    /// The last few to arrive of those that are set aside.
+    pub fn newest_aside(&self) -> impl Iterator<Item = TicketId> {
+        self.aside.keys().rev().take(64).copied()
     }
 
     /// Does nothing for a waiter that is in its lane.

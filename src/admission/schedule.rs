@@ -2,7 +2,7 @@
 
 use super::Ledger;
 use super::accounts::{LaneId, Restraint};
-use super::aside::LONGEST_ASIDE;
+use super::aside;
 use super::demand::Demand;
 use super::fact::{Claim, Dismissal, Fact, Moment, TicketId};
 use super::lease::resource;
@@ -105,9 +105,10 @@ impl Ledger {
     }
 
     fn set_aside(&mut self, ticket: TicketId, until: Micros, saving: Option<Scope>, now: Micros) -> Option<()> {
-        let (claim, until) = (&self.tickets.get(&ticket)?.claim, until.min(now + LONGEST_ASIDE));
+        let claim = &self.tickets.get(&ticket)?.claim;
         let pool = self.pools.get_mut(&claim.pool)?;
         let queue = pool.queue_mut(claim.class)?;
+        let until = aside::comes_back(until, queue.waiting(), now);
         queue.set_aside(claim, ticket, until);
         let priority = queue.terms.priority;
         pool.aside.save(saving?, priority, until, now);

@@ -14,7 +14,7 @@ use super::scarcity::Scarcity;
 use super::{Ledger, Member, State};
 use crate::clock::Micros;
 use crate::health::pauses::Pauses;
-use crate::health::{Applicant, Availability, Phase, Stage};
+use crate::health::{Applicant, Availability, Phase, Source, Stage};
 use crate::id::Id;
 use crate::money::Money;
 use crate::policy::control::Payer;
@@ -106,6 +106,11 @@ impl Ledger {
 
     pub fn phase(&self, pool: Id, now: Micros) -> Phase {
         self.pools.get(&pool).map_or(Phase::Normal, |pool| pool.health.phase(&pool.terms, now))
+    }
+
+    /// Set while the breaker is open or probing for this source: when its cooldown ends.
+    pub fn tripped_until(&self, pool: Id, source: Source) -> Option<Micros> {
+        self.pools.get(&pool)?.health.tripped_until(source)
     }
 
     pub fn stage(&self, pool: Id, now: Micros) -> Stage {

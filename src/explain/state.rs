@@ -116,9 +116,9 @@ impl Past<'_> {
         Ok(ticket)
     }
 
-    /// The pool fails everyone once it has failed two callers with nothing in common.
+    /// The pool fails everyone once it has failed a second caller twice.
     fn fail(&mut self, pool: &Pool) -> Result<(), Corrupt> {
-        for name in [Id::NONE, Id::OVERFLOW] {
+        for name in [Id::NONE, Id::OVERFLOW, Id::OVERFLOW] {
             let (ticket, failure) = (
                 self.start_as(pool, Entry::Resumes, name)?,
                 Settlement { outcome: Outcome::Failure, ..Settlement::UNSENT },

@@ -18,6 +18,7 @@ impl<H: Host> Gate<H> {
     /// Whether the gate answers it. With one entry for every name, the provider's own list is the right one.
     pub(super) fn lists_models(&self, head: &Head) -> bool {
         head.headers.get(":method") == Some(b"GET")
+            && head.endpoint.api.is_none()
             && head.endpoint.model_list().is_some()
             && self.policy.models.iter().any(|model| model.name.as_str() != "*")
             && self.policy.other_requests != Some(OtherRequests::Deny)

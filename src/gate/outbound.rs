@@ -14,7 +14,7 @@ use crate::decision::Decision;
 use crate::health::Phase;
 use crate::host::Host;
 use crate::policy::{Identity, Policy};
-use crate::protocol::endpoint::Endpoint;
+use crate::protocol::endpoint::{Endpoint, METHOD_OVERRIDES};
 use crate::protocol::keys;
 use crate::protocol::provider::Rules;
 use crate::protocol::request::{Body, BodyEdit, Changes};
@@ -50,16 +50,21 @@ pub(super) struct Departure {
     /// The headers that hold one of the policy's `api_keys`, and whether the query does.
     gate_key_holders: Vec<&'static str>,
     has_gate_key_in_query: bool,
+    /// It was admitted as a call, so no server may take it for a read or a deletion with the pool's key.
+    must_become_post: bool,
     accepts_encodings: bool,
 }
 
 impl Departure {
     /// A request that `is_observed` loses only Weirgate's own headers.
     pub fn of(policy: &Policy, head: &Head, is_observed: bool) -> Departure {
-        let (headers, has_gate_keys) = (&head.headers, matches!(policy.identity, Identity::ApiKeys(_)));
+        let (headers, has_gate_keys) = (&head.headers, !is_observed && matches!(policy.identity, Identity::ApiKeys(_)));
+        let is_call = !is_observed && head.endpoint.api.is_some() && !head.endpoint.manages;
         let is_identity = |name: &[u8]| matches!(&policy.identity, Identity::Header(own) if own.as_bytes() == name);
         let is_control = |name: &&[u8]| {
-            name.starts_with(b"x-weirgate-") || !is_observed && (ROUTER_CONTROLS.contains(name) || is_identity(name))
+            name.starts_with(b"x-weirgate-")
+                || !is_observed && (ROUTER_CONTROLS.contains(name) || is_identity(name))
+                || is_call && METHOD_OVERRIDES.iter().any(|other| other.as_bytes() == *name)
         };
         let controls = headers.iter().map(|(name, _)| name).filter(is_control);
         Departure {
@@ -71,6 +76,7 @@ impl Departure {
                 Vec::new()
             },
             has_gate_key_in_query: has_gate_keys && head.endpoint.keys().any(|key| policy.is_gate_key(&key)),
+            must_become_post: is_call && headers.get(":method") != Some(b"POST"),
             accepts_encodings: !is_observed && headers.get("accept-encoding").is_some(),
         }
     }
@@ -105,6 +111,9 @@ impl<H: Host> Gate<H> {
         let (key, pool) = (self.keys[pool].as_ref().filter(|_| rule.lends_pools), &self.policy.pools[pool]);
         let mut headers = HeaderEdit { remove: departure.controls.clone(), set: Vec::with_capacity(8) };
         headers.set(CLUSTER, &pool.cluster);
+        if departure.must_become_post {
+            headers.set(":method", "POST");
+        }
         let drops_key = key.is_some() || rule.drops_callers;
         let dropped = match drops_key {
             true => &departure.key_carriers[..],
@@ -175,7 +184,8 @@ impl<H: Host> Gate<H> {
             last_byte: now,
             would,
             hides_usage: asks_for_usage,
-            is_probe: matches!(ledger.phase(pool.id, now), Phase::Probing | Phase::Open { .. }),
+            is_probe: matches!(ledger.phase(pool.id, now), Phase::Probing | Phase::Open { .. })
+                || self.books.claim(id).is_some_and(|claim| ledger.tripped_until(pool.id, claim.source()).is_some()),
             overdue_at: is_timed.then(|| self.books.claim(id).map(patience)).flatten(),
             ..Flight::default()
         });

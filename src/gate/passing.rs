@@ -54,13 +54,16 @@ impl<H: Host> Gate<H> {
         let edit = body.edit(&Changes { model, ..Changes::default() });
         let mut headers = self.headers_for(route.model(&self.policy).pool, &head.endpoint, &departure, model, rule);
         headers.fit_length(body, &edit);
+        let unpacked = unpacked.filter(|_| !self.waves_through(head) || !edit.is_empty());
         let body = unpacked.map(|unpacked| unpacked.replace(&edit, &mut headers)).unwrap_or(edit);
         Ok(Step::finish(Action::Forward { headers, body }, Some(record)))
     }
 
     pub(super) fn pass_other(&mut self, head: &Head) -> Result<Step, Refusal> {
         let profile = self.classify(head, None)?;
-        let is_listing = head.headers.get(":method") == Some(b"GET") && head.endpoint.model_list().is_some();
+        let is_listing = head.headers.get(":method") == Some(b"GET")
+            && head.endpoint.api.is_none()
+            && head.endpoint.model_list().is_some();
         let lends_pools = self.lends_to_other(head, &profile, is_listing)?;
         let departure = Departure::of(&self.policy, head, self.waves_through(head));
         // A guess must not get the caller's key, and observing may not remove it.

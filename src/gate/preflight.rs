@@ -57,7 +57,11 @@ impl<H: Host> Gate<H> {
         let (origin, mut willing) = (head.headers.text("origin").unwrap_or_default(), Vec::new());
         for (pool, reply) in replies.iter().filter(|(_, reply)| reply.status().is_some_and(|status| status < 500)) {
             let consent = Consent::in_reply(origin, &reply.headers);
-            browsers::remember(&self.books, origin, self.policy.pools[*pool].id, consent);
+            // It may only lack this path, which is perhaps another vendor's.
+            let id = self.policy.pools[*pool].id;
+            if consent != Consent::Denied || browsers::recall(&self.books, origin, Some(id)).is_none() {
+                browsers::remember(&self.books, origin, id, consent);
+            }
             willing.extend((consent != Consent::Denied).then_some(*pool));
         }
         let pools = self.pools_for_preflight();

@@ -22,7 +22,7 @@ use crate::clock::{self, Micros};
 use crate::decision::Decision;
 use crate::headers::Headers;
 use crate::host::Host;
-use crate::policy::Mode;
+use crate::policy::{Mode, OtherRequests};
 use crate::protocol::endpoint::Endpoint;
 use crate::protocol::request::Body;
 use crate::protocol::tier::Service;
@@ -237,9 +237,11 @@ impl<H: Host> Gate<H> {
             body.require_model();
         }
         let model = head.endpoint.model().or(body.model.as_deref()).unwrap_or_default();
-        // Google's newer APIs name a model as a resource.
         let is_resource = api == Api::Other && head.endpoint.vendor == Vendor::Google;
-        let model = model.strip_prefix("models/").filter(|_| is_resource).unwrap_or(model);
+        // Google's other APIs name a model as a resource, such as `publishers/google/models/NAME`.
+        let start = model.rfind("models/").filter(|_| is_resource).map_or(0, |at| at + "models/".len());
+        let (resource, model) = model.split_at(start);
+        let resource = resource.to_owned();
         let placed = head.objection.take().map_or(Ok(()), Err).and_then(|()| {
             let mut profile = match &head.profile {
                 Some(profile) if classify::is_plain_text(model) => profile.clone(),
@@ -260,7 +262,9 @@ impl<H: Host> Gate<H> {
             Ok(placed) => placed,
             Err(refusal) => return Break(self.refuse_head(&head, Some(model), refusal)),
         };
-        if head.endpoint.only_counts || head.endpoint.manages {
+        body.model_prefix = resource;
+        let is_doubted = head.endpoint.is_unfamiliar && self.policy.other_requests == Some(OtherRequests::Deny);
+        if head.endpoint.only_counts || head.endpoint.manages || is_doubted {
             head.profile = Some(profile.clone());
             let passed = self.pass_to_model(&head, (&profile, &primary), (&body, unpacked.as_deref()));
             return Break(passed.unwrap_or_else(|it| self.refuse_head(&head, Some(&primary.name), it)));

@@ -8,12 +8,15 @@ use super::outage::Outage;
 use super::suspects::Suspects;
 use super::{Outcome, Sample, Scope, Source};
 use crate::clock::Micros;
+use crate::id::Id;
 use crate::policy::terms::BreakerTerms;
 
 /// The window slides in this many steps.
 const SLICES: usize = 10;
 /// Each silent call costs its caller many seconds, so a pool that stays a last resort is left after so few.
 const SILENT_IN_A_ROW: u32 = 2;
+/// If those for whom it opened stay away for this many cooldowns, it closes for the sake of the others.
+const UNPROBED_COOLDOWNS: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
@@ -54,6 +57,8 @@ pub struct Breaker {
     silent_in_a_row: u32,
     /// For whom the state holds.
     scope: Scope,
+    /// The tenant of the latest success since it last opened.
+    served: Option<Id>,
     suspects: Suspects,
     pub outage: Outage,
 }
@@ -65,6 +70,13 @@ impl Breaker {
 
     pub fn phase_for(&self, terms: &BreakerTerms, source: Source, now: Micros) -> Phase {
         if self.scope.covers(source) { self.phase(terms, now) } else { Phase::Normal }
+    }
+
+    pub fn tripped_until(&self, source: Source) -> Option<Micros> {
+        match self.state {
+            State::Tripped { until, .. } if self.scope.covers(source) => Some(until),
+            _ => None,
+        }
     }
 
     /// The phase of the pool as a whole. It is normal while the pool serves others well.
@@ -123,6 +135,11 @@ impl Breaker {
             Failure | Overloaded | RateLimited | Silent if !is_excused => Some(true),
             _ => None,
         };
+        if matches!(self.state, State::Tripped { until, probes_out: 0, .. } if now > until + UNPROBED_COOLDOWNS * terms.cooldown)
+            && !self.scope.covers(sample.source)
+        {
+            *self = Breaker::default();
+        }
         let (is_closed, is_heeded) = (self.phase(terms, now) == Phase::Normal, self.heeds(terms, sample.source, now));
         self.outage.end(sample.started, has_failed.filter(|_| is_heeded), now);
         if let Some(has_failed) = has_failed {
@@ -134,9 +151,12 @@ impl Breaker {
         if sample.started < self.since || !is_heeded {
             return;
         }
+        if has_failed == Some(false) && !is_closed {
+            self.served = Some(sample.source.tenant);
+        }
         match (&mut self.state, has_failed) {
             (State::Tripped { .. }, _) if !sample.is_probe => {}
-            (State::Tripped { .. }, Some(true)) => self.trip(terms, now),
+            (State::Tripped { .. }, Some(true)) => self.trip(terms, sample.source, is_closed, now),
             (State::Tripped { probes_out, probes_passed, .. }, _) => {
                 *probes_out = probes_out.saturating_sub(1);
                 *probes_passed += u32::from(has_failed.is_some());
@@ -155,14 +175,14 @@ impl Breaker {
                 let is_in_a_row =
                     self.failures_in_a_row >= terms.min_samples || self.silent_in_a_row >= SILENT_IN_A_ROW;
                 if has_failed && (self.is_failing(terms, now) || terms.is_last_resort && is_in_a_row) {
-                    self.trip(terms, now);
+                    self.trip(terms, sample.source, is_closed, now);
                 }
             }
             (_, None) => {}
         }
     }
 
-    /// Call for each failure. The scope only grows until the pool is normal again.
+    /// Call for each failure. Until the pool is normal again, only `trip` narrows the scope.
     fn widen(&mut self, terms: &BreakerTerms, sample: &Sample, is_closed: bool, now: Micros) {
         let mut scope = self.suspects.scope(terms, now).parts();
         if !is_closed {
@@ -174,10 +194,19 @@ impl Breaker {
             Outcome::RateLimited => self.scope.key,
             _ => Scope::of(scope).key,
         };
-        self.scope = Scope { key, ..Scope::of(scope) };
+        let scope = Scope { key, ..Scope::of(scope) };
+        // The run of failures so far was not that of those who are new to it.
+        if std::mem::replace(&mut self.scope, scope).tenant != scope.tenant && !is_closed {
+            self.outage = Outage::default();
+        }
     }
 
-    fn trip(&mut self, terms: &BreakerTerms, now: Micros) {
+    fn trip(&mut self, terms: &BreakerTerms, failed: Source, was_closed: bool, now: Micros) {
+        // The pool is back for another tenant, so this one's failures are its own.
+        if self.served.take().is_some_and(|tenant| tenant != failed.tenant) && !was_closed {
+            self.scope.tenant = Some(failed.tenant);
+            self.suspects.name_tenant(failed.tenant);
+        }
         self.state = State::Tripped { until: now + terms.cooldown, probes_out: 0, probes_passed: 0 };
         self.since = now;
     }

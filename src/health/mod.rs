@@ -124,6 +124,10 @@ impl Health {
         }
     }
 
+    pub fn tripped_until(&self, source: Source) -> Option<Micros> {
+        self.breaker.tripped_until(source)
+    }
+
     pub fn stage(&self, terms: &PoolTerms, now: Micros) -> Stage {
         match (self.phase(terms, now), self.ladder.stage()) {
             (Phase::Open { .. }, _) => Stage::Open,
@@ -203,7 +207,7 @@ impl Health {
     pub fn pass_probe(&mut self, terms: &PoolTerms, source: Source, started: Micros, is_probe: bool, now: Micros) {
         let outcome = Outcome::Success;
         let sample = Sample { source, outcome, started, is_probe, first_output: None, others: 0, has_waiters: false };
-        self.pauses.succeed(source, started, now);
+        self.pauses.succeed(source, started);
         if is_probe {
             self.breaker.end(&terms.breaker, &sample, false, now);
         }
@@ -231,7 +235,7 @@ impl Health {
     pub fn end(&mut self, terms: &PoolTerms, sample: &Sample, is_overdue: bool, now: Micros) {
         if sample.outcome == Outcome::Success {
             self.last_success = self.last_success.max(sample.started);
-            self.pauses.succeed(sample.source, sample.started, now);
+            self.pauses.succeed(sample.source, sample.started);
         }
         // While the limit can still fall, a 429 only says where it lies.
         let is_absorbed = self.adaptive.learn(terms, sample, now) && !sample.is_probe;

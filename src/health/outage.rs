@@ -34,6 +34,7 @@ struct Call {
 pub struct Outage {
     /// Those that started after the latest success, and have failed or are still running.
     calls: VecDeque<Call>,
+    last_start: Micros,
     earlier_run: u32,
     succeeded_at: Micros,
     failed_at: Option<Micros>,
@@ -43,10 +44,13 @@ pub struct Outage {
 
 impl Outage {
     pub fn start(&mut self, now: Micros) {
-        if !self.calls.is_empty() || self.failed_at.is_some_and(|at| now < at + WATCHED_FOR) {
-            if self.calls.len() >= MAX_CALLS {
-                self.calls.pop_front();
-            }
+        self.last_start = now;
+        if self.calls.len() >= MAX_CALLS {
+            // One that is still running has yet to tell.
+            self.calls.pop_front_if(|call| call.has_failed);
+        }
+        let is_watched = !self.calls.is_empty() || self.failed_at.is_some_and(|at| now < at + WATCHED_FOR);
+        if is_watched && self.calls.len() < MAX_CALLS {
             self.calls.push_back(Call { started: now, has_failed: false });
         }
     }
@@ -56,14 +60,19 @@ impl Outage {
         if has_failed == Some(true) {
             (self.failed_at, self.time_to_fail) = (Some(now), now.saturating_sub(started));
         }
-        let Some(at) = self.calls.iter().position(|call| call.started == started && !call.has_failed) else { return };
-        match has_failed {
-            Some(true) => self.calls[at].has_failed = true,
-            Some(false) => {
-                (self.earlier_run, self.succeeded_at) = (self.judge(at + 1, now).0, now);
-                self.calls.drain(..=at);
+        let listed = self.calls.iter().position(|call| call.started == started && !call.has_failed);
+        match (has_failed, listed) {
+            (Some(false), _) => {
+                let count =
+                    listed.map_or_else(|| self.calls.partition_point(|call| call.started < started), |at| at + 1);
+                if count > 0 {
+                    (self.earlier_run, self.succeeded_at) = (self.judge(count, now).0, now);
+                    self.calls.drain(..count);
+                }
             }
-            None => _ = self.calls.remove(at),
+            (Some(true), Some(at)) => self.calls[at].has_failed = true,
+            (None, Some(at)) => _ = self.calls.remove(at),
+            (_, None) => {}
         }
     }
 
@@ -90,7 +99,7 @@ impl Outage {
     /// During an outage, when a call with this luck (from 0 to 1) may try. `None` if it may now.
     pub fn next_try(&self, luck: f32, longest_gap: Micros, now: Micros) -> Option<Micros> {
         let one_in = (self.judge(MAX_CALLS, now).1? + 2).min(FEWEST_TRIES);
-        let due = self.calls.back()?.started + (Micros::from(one_in) * GAP_STEP).min(longest_gap);
+        let due = self.last_start + (Micros::from(one_in) * GAP_STEP).min(longest_gap);
         (now < due && luck * one_in as f32 >= 1.0).then_some(due)
     }
 }

@@ -8,14 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Scope, Source};
 use crate::clock::{MINUTE, Micros, SECOND};
-use crate::id::Id;
 
 /// A pause that no later request has confirmed lets a new one try after this long.
 const DOUBTED_AFTER: Micros = 10 * SECOND;
 /// After this long, a reply no longer confirms another.
 const REMEMBERED_FOR: Micros = 10 * MINUTE;
-/// A pool is not shown as open for one caller's key if it has served another this lately.
-const OTHER_KEYS_COUNT_FOR: Micros = MINUTE;
+/// A pool is not shown as open for one key or tenant if it has served another this lately.
+const OTHERS_COUNT_FOR: Micros = MINUTE;
 const MAX_PAUSES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,11 +37,13 @@ pub struct Report {
 pub struct Pause {
     pub cause: Cause,
     pub until: Micros,
+    /// When the first reply came, and the latest.
     since: Micros,
+    reported: Micros,
     is_binding: bool,
     /// A request that started after the first reply was told the same.
     is_confirmed: bool,
-    /// Such a request has succeeded.
+    /// One that started after the latest has succeeded.
     is_lifted: bool,
 }
 
@@ -51,8 +52,8 @@ pub struct Pauses {
     all: BTreeMap<Scope, Pause>,
     /// The latest that is about the account itself, until a request succeeds.
     account_fault: Option<Pause>,
-    /// The key of the latest success, and its time.
-    last_success: Option<(Id, Micros)>,
+    /// The latest success, with its start.
+    last_success: Option<(Source, Micros)>,
 }
 
 impl Pause {
@@ -87,21 +88,29 @@ impl Pauses {
         let mut own = Pause { is_binding: is_explicit, ..Self::fresh(cause, now + span, now) };
         if let Some(earlier) = self.all.get(&source.alone()).filter(is_same) {
             let is_confirmed = earlier.is_confirmed || started > earlier.since;
-            own = Pause { until: own.until.max(earlier.until), is_binding: true, is_confirmed, ..*earlier };
+            own = Pause {
+                until: own.until.max(earlier.until),
+                reported: now,
+                is_binding: true,
+                is_confirmed,
+                ..*earlier
+            };
         }
         let shared = source.with_other_tenants();
         let of_account = self.all.range(shared..).take_while(|(scope, _)| Scope { tenant: None, ..**scope } == shared);
         let others = of_account.filter(|(scope, _)| scope.tenant.is_some_and(|tenant| tenant != source.tenant));
+        let served = self.last_success.filter(|(_, started)| now < started + OTHERS_COUNT_FOR);
+        let is_outdated = |it: &Pause| served.is_some_and(|(of, started)| shared.covers(of) && started > it.reported);
         // The first few tell as well as all of them would.
-        let others_until = others.map(|(_, it)| it).take(64).filter(is_same).map(|it| it.until).max();
-        if let Some(until) = others_until.map(|until| until.min(own.until)).filter(|until| now < *until) {
-            self.put(shared, Pause { is_confirmed: true, ..Self::fresh(cause, until, now) }, now);
+        let agreeing = others.map(|(_, it)| it).take(64).filter(is_same).filter(|it| !is_outdated(it));
+        let agreed = agreeing.map(|it| it.until.min(own.until)).max().filter(|until| now < *until);
+        if let Some(until) = agreed {
+            self.put(shared, Pause { is_confirmed: is_explicit, ..Self::fresh(cause, until, now) }, now);
             own.is_binding = true;
         }
         self.put(source.alone(), own, now);
-        let serves_other_keys =
-            self.last_success.is_some_and(|(key, at)| key != source.key && now < at + OTHER_KEYS_COUNT_FOR);
-        if cause != Cause::RetryAfter && own.is_binding && !serves_other_keys {
+        let is_other = |of: Source| of.key != source.key || agreed.is_none() && of.tenant != source.tenant;
+        if cause != Cause::RetryAfter && own.is_binding && !served.is_some_and(|(of, _)| is_other(of)) {
             self.account_fault = Some(own);
         }
     }
@@ -113,7 +122,7 @@ impl Pauses {
     }
 
     fn fresh(cause: Cause, until: Micros, now: Micros) -> Pause {
-        Pause { cause, until, since: now, is_binding: true, is_confirmed: false, is_lifted: false }
+        Pause { cause, until, since: now, reported: now, is_binding: true, is_confirmed: false, is_lifted: false }
     }
 
     /// Of two pauses, the one that ends later holds.
@@ -130,12 +139,12 @@ impl Pauses {
         }
     }
 
-    pub fn succeed(&mut self, source: Source, started: Micros, now: Micros) {
-        self.last_success = Some((source.key, now));
+    pub fn succeed(&mut self, source: Source, started: Micros) {
+        self.last_success = self.last_success.filter(|(_, other)| *other > started).or(Some((source, started)));
         self.account_fault.take_if(|fault| started >= fault.since);
         for scope in [source.alone(), source.with_other_tenants()] {
             // A fleet would bring back a pause that was removed.
-            self.all.entry(scope).and_modify(|it| it.is_lifted |= started > it.since);
+            self.all.entry(scope).and_modify(|it| it.is_lifted |= started > it.reported);
         }
     }
 

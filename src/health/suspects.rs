@@ -15,6 +15,8 @@ use crate::policy::terms::BreakerTerms;
 const MAX_LEAD: u32 = 3;
 /// What is left of one call after a little more than the breaker's window.
 const RECENT: f64 = 0.1;
+/// One failure of another's may be chance.
+const SEVERAL: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Suspect {
@@ -24,6 +26,9 @@ struct Suspect {
     /// The others' calls since it became the suspect, fading.
     successes: f64,
     failures: f64,
+    /// Their failures since their last success, and whose the latest was.
+    in_a_row: u32,
+    latest_other: Option<Id>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -48,14 +53,18 @@ impl Suspects {
             let is_own = suspect.id == Some(id);
             if !has_failed {
                 suspect.successes += f64::from(!is_own);
+                suspect.in_a_row *= u32::from(is_own);
             } else if is_own {
                 suspect.lead = MAX_LEAD.min(suspect.lead + 1);
             } else if is_closed && (suspect.lead == 0 || !follows_failure) {
-                let failures = f64::from(follows_failure && suspect.id.is_some());
-                *suspect = Suspect { id: Some(id), lead: 1, successes: 0.0, failures };
+                let of_third = suspect.in_a_row > 0 && suspect.latest_other != Some(id);
+                let in_a_row = if follows_failure && suspect.id.is_some() { 1 + u32::from(of_third) } else { 0 };
+                let (failures, latest_other) = (in_a_row.into(), suspect.id);
+                *suspect = Suspect { id: Some(id), lead: 1, successes: 0.0, failures, in_a_row, latest_other };
             } else {
                 suspect.lead = suspect.lead.saturating_sub(1);
                 suspect.failures += 1.0;
+                (suspect.in_a_row, suspect.latest_other) = (suspect.in_a_row.saturating_add(1), Some(id));
             }
         }
         if has_failed {
@@ -63,10 +72,17 @@ impl Suspects {
         }
     }
 
+    /// Forgets what other tenants' calls have shown.
+    pub fn name_tenant(&mut self, id: Id) {
+        let [.., tenant] = &mut self.each;
+        *tenant = Suspect { id: Some(id), lead: MAX_LEAD, ..Suspect::default() };
+    }
+
     /// Whom the pool is failing.
     pub fn scope(&self, terms: &BreakerTerms, now: Micros) -> Scope {
-        Scope::of(self.faded(terms, now).map(|Suspect { id, successes, failures, .. }| {
-            id.filter(|_| failures < RECENT || failures / (failures + successes) < terms.failure_rate)
+        Scope::of(self.faded(terms, now).map(|Suspect { id, successes, failures, in_a_row, .. }| {
+            let are_several = failures >= SEVERAL || f64::from(in_a_row) >= SEVERAL && failures >= RECENT;
+            id.filter(|_| !are_several || failures / (failures + successes) < terms.failure_rate)
         }))
     }
 

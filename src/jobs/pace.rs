@@ -30,10 +30,6 @@ impl Pace {
         now >= self.paused_until && self.running < self.window()
     }
 
-    pub fn pause(&mut self, until: Micros) {
-        self.paused_until = until;
-    }
-
     pub fn start(&mut self, now: Micros) {
         if self.running == 0 && now >= self.ended_at + FORGOTTEN_AFTER {
             (self.doublings, self.successes, self.changed_at) = (0, 0, now);

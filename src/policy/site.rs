@@ -1,6 +1,8 @@
 //! What a URL means for the requests that are sent to it.
 
 use http::Uri;
+
+use crate::protocol::other_paths::is_version;
 use serde::Serialize;
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -10,11 +12,6 @@ pub struct Site {
     base_path: String,
     /// The starts of a request's path that `base_path` replaces. The first that matches is used.
     prefixes: Vec<String>,
-}
-
-/// Such as `v4` or `v1beta`.
-fn is_version(segment: &str) -> bool {
-    segment.strip_prefix('v').is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()))
 }
 
 impl Site {

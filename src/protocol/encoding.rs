@@ -10,6 +10,8 @@ use crate::refusal::{Reason, Refusal};
 
 /// Clients write one. Each costs the set-up of a decoder.
 const MAX_ZSTD_FRAMES: usize = 1024;
+/// The most that RFC 9659 allows in HTTP. A decoder fills its window before it gives a byte.
+const MAX_ZSTD_WINDOW: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Coding {
@@ -48,8 +50,9 @@ impl Coding {
             Coding::Deflate => append(&mut ZlibDecoder::new(packed)),
             Coding::Zstd => (1..)
                 .find_map(|frames| {
-                    let length =
-                        StreamingDecoder::new(&mut packed).map_err(io::Error::other).and_then(|mut it| append(&mut it));
+                    let length = StreamingDecoder::new_with_max_window_size(&mut packed, MAX_ZSTD_WINDOW)
+                        .map_err(io::Error::other)
+                        .and_then(|mut it| append(&mut it));
                     match length {
                         Ok(length) if length <= limit && !packed.is_empty() => {
                             (frames >= MAX_ZSTD_FRAMES).then(|| Err(io::ErrorKind::InvalidData.into()))

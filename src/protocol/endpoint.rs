@@ -6,44 +6,13 @@ use std::ops::Range;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 
 use super::model_list::Shape;
-use super::{Api, Vendor};
+use super::{Api, Vendor, other_paths};
 use crate::headers::Headers;
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'@');
 const PATH: &AsciiSet = &SEGMENT.remove(b'/').remove(b':');
 /// Some servers take a request's method from a header.
-const METHODS: [&str; 4] = [":method", "x-http-method-override", "x-http-method", "x-method-override"];
-
-/// A path with one of these parts stores what it is sent, which may be far larger than a call.
-const STORES: [&str; 4] = ["batches", "files", "upload", "uploads"];
-/// One with any of these manages the account or the server. It may name a model, but is no call to it.
-const MANAGES: [&str; 25] = [
-    "admin",
-    "assistants",
-    "batchpredictionjobs",
-    "cachedcontents",
-    "cancel",
-    "containers",
-    "conversations",
-    "copy",
-    "create",
-    "delete",
-    "evals",
-    "fine-tunes",
-    "fine_tuning",
-    "key",
-    "keys",
-    "organization",
-    "organizations",
-    "pull",
-    "push",
-    "realtime",
-    "show",
-    "threads",
-    "tunedmodels",
-    "tuningjobs",
-    "vector_stores",
-];
+pub const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 
 /// A cloud that serves another vendor's API under its own paths and keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +31,8 @@ pub struct Endpoint {
     pub only_counts: bool,
     /// It is no call, even if it names a model.
     pub manages: bool,
+    /// Only its body can suggest that it is a call.
+    pub is_unfamiliar: bool,
     /// The path asks for a stream.
     pub streams: bool,
     /// Decoded and tidied as a lenient server would, so that no spelling slips past a rule.
@@ -88,11 +59,18 @@ impl Endpoint {
             }
             false => lower.starts_with("/openai/").then_some(Cloud::Azure),
         };
-        let is_post =
-            METHODS.iter().flat_map(|name| headers.all(name)).any(|method| method.eq_ignore_ascii_case(b"POST"));
+        let is_post = [":method"]
+            .iter()
+            .chain(&METHOD_OVERRIDES)
+            .flat_map(|name| headers.all(name))
+            .any(|method| method.eq_ignore_ascii_case(b"POST"));
         // A gRPC body may never end.
-        let is_grpc = || headers.get("content-type").is_some_and(|kind| kind.starts_with(b"application/grpc"));
-        let call = is_post.then(|| recognise(&lower).or_else(|| general(&lower).filter(|_| !is_grpc()))).flatten();
+        let is_grpc = || {
+            headers.get("content-type").is_some_and(|kind| kind.starts_with(b"application/grpc"))
+                && lower.split('/').nth(1).is_some_and(|service| service.contains('.'))
+        };
+        let call =
+            is_post.then(|| recognise(&lower).or_else(|| other_paths::read(&lower).filter(|_| !is_grpc()))).flatten();
         let api = call.as_ref().map(|call| call.api);
         Endpoint {
             api,
@@ -100,6 +78,7 @@ impl Endpoint {
             cloud,
             only_counts: call.as_ref().is_some_and(|call| call.kind == Kind::Count),
             manages: call.as_ref().is_some_and(|call| call.kind == Kind::Manage),
+            is_unfamiliar: call.as_ref().is_some_and(|call| call.kind == Kind::Unfamiliar),
             streams: call.as_ref().is_some_and(|call| call.kind == Kind::Stream),
             model_at: call.and_then(|call| call.model_at),
             path,
@@ -190,17 +169,18 @@ fn tidy(raw: &str) -> String {
 }
 
 #[derive(PartialEq)]
-enum Kind {
+pub(super) enum Kind {
     Plain,
     Stream,
     Count,
     Manage,
+    Unfamiliar,
 }
 
-struct Call {
-    api: Api,
-    kind: Kind,
-    model_at: Option<Range<usize>>,
+pub(super) struct Call {
+    pub api: Api,
+    pub kind: Kind,
+    pub model_at: Option<Range<usize>>,
 }
 
 /// Matches the end of the path, so that an API may be mounted under any prefix.
@@ -240,36 +220,6 @@ fn recognise(path: &str) -> Option<Call> {
         _ => return None,
     };
     Some(Call { api, kind, model_at: Some(start.len() - model.len()..start.len()) })
-}
-
-/// For a path that is not known. Clouds name the model after one of a few words.
-fn general(path: &str) -> Option<Call> {
-    let after = |word: &str| Some(path.find(word)? + word.len());
-    let by_name = ["/deployments/", "/engines/", "/model/"].into_iter().find_map(after);
-    let by_name = by_name.and_then(|start| {
-        Some(
-            start
-                ..start
-                    + path
-                        .get(start..)?
-                        .rfind('/')
-                        .filter(|_| path.contains("/model/"))
-                        .or(path.get(start..)?.find('/'))?,
-        )
-    });
-    let model_at = by_name.or_else(|| Some(after("/models/")?..path.rfind(':')?).filter(|at| !at.is_empty()));
-    // What comes before the model or the API's version is the operator's own prefix.
-    let start =
-        model_at.as_ref().map(|at| at.end).or_else(|| path.rfind("/v1").filter(|at| path.len() > at + "/v1".len()));
-    let parts = || path.get(start.unwrap_or(0)..).unwrap_or_default().split(['/', ':']);
-    let kind = match parts().next_back() {
-        _ if parts().any(|part| STORES.contains(&part)) => return None,
-        _ if parts().any(|part| MANAGES.contains(&part)) => Kind::Manage,
-        Some("batchgeneratecontent" | "asyncbatchembedcontent") => Kind::Manage,
-        Some("tokenize" | "detokenize" | "count_tokens" | "count-tokens" | "computetokens") => Kind::Count,
-        _ => Kind::Plain,
-    };
-    Some(Call { api: Api::Other, kind, model_at })
 }
 
 fn guess_vendor(path: &str, cloud: Option<Cloud>, headers: &Headers) -> Vendor {
@@ -328,10 +278,18 @@ mod tests {
 
     #[test]
     fn look_alikes_are_not_calls() {
-        for path in ["/v1/messages/batches", "/v1/files", "/upload/v1beta/files"] {
+        for path in ["/v1/messages/batches", "/v1/files", "/upload/v1beta/files", "/api/blobs/sha256:0"] {
             assert_eq!(post(path).api, None, "{path}");
         }
-        for path in ["/v1/threads/t/messages", "/v1/responses/r/cancel", "/v1/fine_tuning/jobs", "/api/pull"] {
+        for path in [
+            "/v1/threads/t/messages",
+            "/v1/responses/r/cancel",
+            "/v1/fine_tuning/jobs",
+            "/api/pull",
+            "/sleep",
+            "/user/new",
+            "/v1/load_lora_adapter",
+        ] {
             assert!(post(path).manages, "{path}");
         }
         assert!(post("/v1/messages/count_tokens").only_counts && post("/tokenize").only_counts);
@@ -346,9 +304,8 @@ mod tests {
             ("/v1beta/models/imagen-4:predict", Some("imagen-4")),
             ("/model/us.claude-v1%3A0/converse", Some("us.claude-v1:0")),
             ("/model/arn:aws:profile%2Fp/invoke", Some("arn:aws:profile/p")),
-            ("", None),
-            (":", None),
-            ("/a:b/models/é", None),
+            ("/invocations", None),
+            ("/v1/a:b/models/é", None),
         ] {
             let it = post(path);
             assert_eq!((it.api, it.model(), it.manages), (Some(Api::Other), model, false), "{path}");

@@ -8,6 +8,7 @@ pub mod errors;
 pub mod incidental;
 pub mod keys;
 pub mod model_list;
+pub mod other_paths;
 pub mod provider;
 pub mod reply;
 pub mod request;

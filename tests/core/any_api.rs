@@ -82,3 +82,45 @@ fn a_key_goes_where_its_provider_wants_it() {
         assert!(find(&it.sent_headers, header).is_some_and(|key| key.ends_with("key-of-KEY")), "{it:?}");
     }
 }
+
+#[test]
+fn a_model_in_its_body_does_not_get_a_servers_controls_the_pools_key() {
+    for (rest, path, is_sent) in [
+        ("", "/sleep", true),
+        ("", "/user/new", true),
+        ("", "/v1/load_lora_adapter", true),
+        ("other_requests: deny", "/v3/new/next-year", false),
+    ] {
+        let it = world(rest).ask(ask(path));
+        assert_eq!((it.sent.is_some(), find(&it.sent_headers, "authorization")), (is_sent, None), "{path}");
+    }
+    assert!(world("other_requests: deny").ask(ask("/v1/rerank")).is_whole);
+}
+
+#[test]
+fn what_is_admitted_as_a_call_is_sent_as_nothing_else() {
+    for (method, said, path) in [
+        ("DELETE", "POST", "/v1/responses/resp_1"),
+        ("POST", "DELETE", "/v1/responses/resp_1"),
+        ("GET", "POST", "/v1/chat/completions"),
+        ("GET", "POST", "/v1beta/models/llama:generateContent"),
+    ] {
+        let it = world("").ask(Call { method, ..ask(path).with("x-http-method-override", said) });
+        assert_eq!((find(&it.sent_headers, ":method").unwrap_or(method), it.noted("attempts")), ("POST", &json!(1)));
+        assert!(it.removed_headers.iter().any(|name| name == "x-http-method-override"), "{path}");
+    }
+}
+
+#[test]
+fn a_call_that_cannot_be_capped_needs_its_whole_worst_case() {
+    let world = world("tenants: {anyone: {budget: {amount: 1000, per: day}}}");
+    let open = Call { cap: None, ..ask("/v1beta/interactions") };
+    assert_eq!(world.ask(open).refusal(), (429, "budget_exhausted"));
+}
+
+#[test]
+fn googles_name_for_a_model_as_a_resource_is_understood_and_kept() {
+    let world = World::new("pools: {main: {max_active: 1}}\nmodels: {flash: {upstream_name: gemini-flash}}");
+    let it = world.ask(call("only").plain().to("/v1beta/cachedContents").naming("publishers/google/models/flash"));
+    assert_eq!(it.sent_body["model"], "publishers/google/models/gemini-flash");
+}

@@ -204,3 +204,40 @@ fn a_pause_is_followed_however_its_headers_are_spelled() {
         assert_within(world.ask(ask()).sent.unwrap(), 8 * SECOND..8200 * MS);
     }
 }
+
+#[test]
+fn one_stray_failure_does_not_make_a_tenants_trouble_everyones() {
+    for stray_at in [0, 3 * SECOND] {
+        let world = world("breaker: {min_samples: 10},", "");
+        world.set_provider(|visit| if visit.record.call.tenant == "new" { Answer::ok() } else { Answer::error(500) });
+        world.send(ask().of("unlucky").at(stray_at));
+        world.send_all(every(10 * MS, 400, ask().of("bad").at(SECOND)));
+        assert!(world.ask(ask().of("new").at(4 * SECOND)).is_whole);
+    }
+}
+
+#[test]
+fn one_tenants_failures_do_not_keep_a_pool_shut_after_an_outage() {
+    let world = world("breaker: {min_samples: 10},", "");
+    world.set_provider(|visit| match visit.now < 20 * SECOND || visit.record.call.tenant == "bad" {
+        true => Answer::error(500),
+        false => Answer::ok(),
+    });
+    world.send_all(every(230 * MS, 1500, ask().of("bad")));
+    world.send_all(every(310 * MS, 1000, ask().lasting(MS)));
+    world.finish();
+    assert_eq!(world.count(|it| it.call.tenant != "bad" && it.call.at > 3 * MINUTE && !it.is_whole), 0);
+}
+
+#[test]
+fn a_flood_that_waits_for_the_providers_rate_does_not_take_anothers_place() {
+    let world = world("", "max_queue: 50, max_wait: 5m");
+    let spent = Answer::ok().with("x-ratelimit-limit-requests", 60).with("x-ratelimit-remaining-requests", 0);
+    world.set_main(spent.with("x-ratelimit-reset-requests", "60s"));
+    world.send_all(["loud", "quiet"].map(|tenant| ask().of(tenant)));
+    world.send_all(every(MS, 49, ask().of("loud").at(100 * MS)));
+    let quiet = world.send(ask().of("quiet").at(200 * MS));
+    world.send_all(every(MS, 200, ask().of("loud").at(300 * MS)));
+    world.finish();
+    assert!(world.record(quiet).is_whole);
+}

@@ -74,7 +74,7 @@ fn money_that_is_spent_is_a_final_refusal() {
 fn a_request_with_no_cap_is_capped_to_what_can_be_paid_and_told_so() {
     for world in worlds(5000, "day") {
         let open = call("only").tokens(20, 9000);
-        for (it, cap) in [(open.clone().with("x-weirgate-max-cost", 300), 300), (open, 4700)] {
+        for (it, cap) in [(open.clone().with("x-weirgate-max-cost", 300), 300), (open.clone(), 4096), (open, 604)] {
             let it = world.ask(it);
             assert_eq!((it.sent_cap, it.header("x-weirgate-action")), (Some(cap), Some("capped")));
         }

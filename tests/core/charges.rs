@@ -135,3 +135,9 @@ fn an_error_in_place_of_an_answer_costs_nothing() {
     world.set_main(Answer::in_pieces([(MS, "\n"), (SECOND, r#"{"error":{"code":502}}"#)]));
     assert_eq!(world.ask(chat()).noted("cost"), 0.0);
 }
+
+#[test]
+fn bedrocks_own_counts_are_read() {
+    let usage = json!({"inputTokens": 14, "outputTokens": 27, "totalTokens": 41, "cacheReadInputTokenCount": 0});
+    assert_eq!(tokens(&answered(PRICE, chat().to("/model/big/converse"), json!({"usage": usage}))), [14, 27]);
+}

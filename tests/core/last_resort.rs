@@ -61,3 +61,12 @@ fn a_breaker_with_numbers_of_its_own_shuts_the_pool_unless_it_says_otherwise() {
         assert_eq!(world.count(|it| it.sent.is_none()) > 0, is_shut);
     }
 }
+
+#[test]
+fn an_outage_is_found_also_where_hundreds_of_calls_fail_slowly() {
+    let world = World::new(&POLICY.replace("200", "600"));
+    world.set_main(Answer { first_output: 5 * SECOND, ..Answer::empty(crate::world::Ending::Close) });
+    let calls = world.send_all(every(15 * MS, 6000, call("interactive")));
+    world.finish();
+    assert!(world.count(|it| it.sent.is_some()) < calls.len() / 5);
+}

@@ -84,15 +84,12 @@ impl<H: Host> Gate<H> {
 
     /// Where a job of this lane would go, if that leaves enough for callers, and how long its tenant would wait
     /// there. One that this policy cannot run is left to Envoys that have another, until it expires.
-    fn pool_with_room(&self, jobs: &mut Jobs, (class, kind): &LaneKey) -> Option<(Id, Micros)> {
+    fn pool_with_room(&self, jobs: &Jobs, (class, kind): &LaneKey) -> Option<(Id, Micros)> {
         let (policy, ledger, now) = (&self.policy, self.books.ledger(), self.books.moment());
         let (profile, caller) = (self.job_profile(class, kind, None)?, deferral::caller(policy, &kind.tenant));
         let primary = route::primary(policy, &profile, &kind.model).ok()?;
         primary.pool(policy).credential.as_ref()?;
         let home = primary.pool(policy).id;
-        if let Phase::Open { until, .. } = ledger.phase(home, now.at) {
-            jobs.paces.entry(home).or_default().pause(until + CALLERS_PROBE_FIRST);
-        }
         let choice = Choice {
             policy,
             ledger,
@@ -112,7 +109,9 @@ impl<H: Host> Gate<H> {
             choice.make(|route| Ok((bare_claim(policy, ledger, &caller, &profile, route, now.at), ()))).ok()?;
         let (pool, pace) = (claim.pool, jobs.paces.get(&claim.pool));
         let reduces = |pool| ledger.force(pool, Stage::Reduce, now.at) > 0.0;
-        if reduces(pool) || reduces(home) || pace.is_some_and(|pace| !pace.has_room(now.at)) {
+        let is_for_callers =
+            ledger.tripped_until(pool, claim.source()).is_some_and(|until| now.at < until + CALLERS_PROBE_FIRST);
+        if is_for_callers || reduces(pool) || reduces(home) || pace.is_some_and(|pace| !pace.has_room(now.at)) {
             return None;
         }
         let slots = jobs.visits.iter().filter_map(|visit| visit.slot.as_ref()).filter(|slot| slot.pool == pool);

@@ -44,7 +44,7 @@ fn a_long_pause_is_tested_after_ten_seconds_and_then_confirmed_or_lifted() {
         assert_eq!([at(10) - 1, at(10)].map(|now| end_for(&pauses, ANYONE, now)), [Some(at(600)), None]);
         match is_told_again {
             true => pauses.report(ANYONE, for_seconds(600), at(10), at(11)),
-            false => pauses.succeed(ANYONE, at(10), at(11)),
+            false => pauses.succeed(ANYONE, at(10)),
         }
         assert_eq!(pauses.holding(ANYONE, START, at(12)).map(|(_, pause)| pause.until), end);
     }
@@ -58,4 +58,22 @@ fn a_reply_that_may_be_about_its_request_binds_only_when_it_is_repeated() {
         end_for(&pauses, ANYONE, now)
     });
     assert_eq!(ends, [None, Some(at(61))]);
+}
+
+#[test]
+fn a_success_lifts_no_pause_that_was_asked_for_after_its_start() {
+    let mut pauses = Pauses::default();
+    pauses.report(ANYONE, for_seconds(1), START, START);
+    pauses.report(ANYONE, for_seconds(60), at(2), at(3));
+    pauses.succeed(ANYONE, at(2));
+    assert_eq!(end_for(&pauses, ANYONE, at(5)), Some(at(63)));
+}
+
+#[test]
+fn two_tenants_replies_do_not_agree_if_a_request_succeeded_between_them() {
+    let mut pauses = Pauses::default();
+    pauses.report(of("a"), for_seconds(60), START, START);
+    pauses.succeed(of("c"), at(10));
+    pauses.report(of("b"), for_seconds(60), at(30), at(30));
+    assert_eq!(end_for(&pauses, of("c"), at(30)), None);
 }

@@ -44,15 +44,16 @@ impl Reported {
     pub fn read(&mut self, vendor: Option<Vendor>, json: &[u8]) {
         let has = |name: &str| memmem::find(json, name.as_bytes()).is_some();
         let (extras, earlier) = (&mut self.extras, self.latest.unwrap_or_default());
-        let usage = match vendor.unwrap_or_else(|| match (has("TokenCount\""), has("\"cache_read_input_tokens")) {
-            (true, _) => Vendor::Google,
-            (_, true) => Vendor::Anthropic,
-            _ => Vendor::OpenAi,
-        }) {
-            Vendor::OpenAi => serde_json::from_slice::<OpenAi>(json).ok().and_then(|it| it.usage(extras)),
-            Vendor::Anthropic => serde_json::from_slice(json).ok().and_then(|it| self.anthropic.merge(it, extras)),
-            Vendor::Google => serde_json::from_slice::<Gemini>(json).ok().and_then(|it| it.usage(extras)),
-        };
+        let usage =
+            match vendor.unwrap_or_else(|| match (has("\"promptTokenCount\""), has("\"cache_read_input_tokens")) {
+                (true, _) => Vendor::Google,
+                (_, true) => Vendor::Anthropic,
+                _ => Vendor::OpenAi,
+            }) {
+                Vendor::OpenAi => serde_json::from_slice::<OpenAi>(json).ok().and_then(|it| it.usage(extras)),
+                Vendor::Anthropic => serde_json::from_slice(json).ok().and_then(|it| self.anthropic.merge(it, extras)),
+                Vendor::Google => serde_json::from_slice::<Gemini>(json).ok().and_then(|it| it.usage(extras)),
+            };
         // Servers write zero for a count that an event does not give.
         self.latest = usage.map(|usage| {
             let input = if usage.total() > usage.output { usage } else { earlier };

@@ -32,8 +32,9 @@ pub fn read(boundary: &str, bytes: &[u8]) -> Result<Body, Refusal> {
         let part = start.replace(end + delimiter.len()).and_then(|start| bytes.get(start..end)).unwrap_or_default();
         let Some(gap) = memmem::find(part, b"\r\n\r\n") else { continue };
         let (head, content) = (String::from_utf8_lossy(&part[..gap]), &part[gap + 4..]);
-        let named = |name| head.lines().find_map(|line| parameter(line, name));
-        if named("name").is_some_and(|name| name.eq_ignore_ascii_case("model")) {
+        // Servers differ on which of several names counts, so any that says `model` does.
+        let named = |name| head.split([';', '\r', '\n']).filter_map(move |pair| parameter(pair, name));
+        if named("name").any(|name| name.eq_ignore_ascii_case("model")) {
             let name = str::from_utf8(content)
                 .ok()
                 .filter(|name| name.len() <= MAX_MODEL_BYTES && !name.contains(char::is_control));
@@ -41,7 +42,7 @@ pub fn read(boundary: &str, bytes: &[u8]) -> Result<Body, Refusal> {
             body.model =
                 Some(name.ok_or(Refusal::invalid("The form's `model` must be one short line, given once."))?.into());
             body.model_places.push(Place::at(end - content.len()..end));
-        } else if named("filename").is_some() {
+        } else if named("filename").next().is_some() {
             body.prompt.add_long_media(content);
             body.needs.add_any_media();
         } else {
@@ -75,6 +76,9 @@ mod tests {
 
     #[test]
     fn two_models_are_refused() {
-        assert!(read("b", &form(&[("name=model", b"a"), (r#"name="model""#, b"b")])).is_err());
+        for second in [r#"name="model""#, "name=z; name=model", "name=z\r\nContent-Disposition: form-data; name=model"]
+        {
+            assert!(read("b", &form(&[("name=model", b"a"), (second, b"b")])).is_err(), "{second}");
+        }
     }
 }

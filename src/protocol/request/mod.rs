@@ -37,6 +37,8 @@ const MAX_MODEL_BYTES: usize = 512;
 pub struct Body {
     pub api: Api,
     is_form: bool,
+    /// What goes before a new name for the model.
+    pub model_prefix: String,
     pub length: usize,
     pub model: Option<String>,
     pub streams: bool,
@@ -77,6 +79,7 @@ impl Body {
         Body {
             api,
             is_form: false,
+            model_prefix: String::new(),
             length: bytes.len(),
             model: None,
             streams: false,
@@ -140,8 +143,8 @@ impl Body {
         scan::scan(Api::Other, bytes).or_else(|refusal| {
             // A more lenient server could find a model where the gate cannot.
             let start = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
-            let may_name_model =
-                start.starts_with(b"{") && bytes.windows(7).any(|it| it.eq_ignore_ascii_case(b"\"model\""));
+            let may_name_model = start.starts_with(b"{")
+                && bytes.windows(7).any(|it| it.eq_ignore_ascii_case(b"\"model\"") || it.starts_with(b"\\u00"));
             let mut body =
                 Body { caps: Caps { is_unlimited: true, ..Caps::default() }, ..Body::new(Api::Other, bytes) };
             body.prompt.add_long_media(bytes);
@@ -157,7 +160,8 @@ impl Body {
     pub fn edit(&self, changes: &Changes) -> BodyEdit {
         let mut splices = Vec::new();
         if let Some(model) = changes.model {
-            let prefix = if matches!(self.api, Api::Gemini | Api::GeminiEmbeddings) { "models/" } else { "" };
+            let prefix =
+                if matches!(self.api, Api::Gemini | Api::GeminiEmbeddings) { "models/" } else { &self.model_prefix };
             let name = if self.is_form {
                 model.into()
             } else {
