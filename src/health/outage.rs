@@ -19,7 +19,7 @@ const LONGEST_EARLIER_RUN: u32 = 64;
 const FEWEST_TRIES: u32 = 32;
 /// Each also adds this to the time after which any call may try.
 const GAP_STEP: Micros = 500 * MILLISECOND;
-/// Holds the longest run that can matter.
+/// Holds the longest run that can matter. A later call is not listed, but its success still ends the run.
 const MAX_CALLS: usize = 256;
 /// A healthy pool keeps no list: calls are listed only for this long after a failure.
 const WATCHED_FOR: Micros = MINUTE;
@@ -45,10 +45,6 @@ pub struct Outage {
 impl Outage {
     pub fn start(&mut self, now: Micros) {
         self.last_start = now;
-        if self.calls.len() >= MAX_CALLS {
-            // One that is still running has yet to tell.
-            self.calls.pop_front_if(|call| call.has_failed);
-        }
         let is_watched = !self.calls.is_empty() || self.failed_at.is_some_and(|at| now < at + WATCHED_FOR);
         if is_watched && self.calls.len() < MAX_CALLS {
             self.calls.push_back(Call { started: now, has_failed: false });
