@@ -41,8 +41,8 @@ MALFORMED = {
     "two-gemini-caps": gemini().with_body(
         b'{"generationConfig":{"maxOutputTokens":1,"maxOutputTokens":9999}}'
     ),
-    "compressed": chat()
-    .with_body(gzip.compress(chat().body))
+    "cut-gzip": chat()
+    .with_body(gzip.compress(chat().body)[:-12])
     .with_headers({"content-encoding": "gzip"}),
     "unknown-class": chat(class_="platinum"),
     "bad-timeout": chat(timeout="soon"),

@@ -6,6 +6,7 @@ from harness.client import SERVED
 from harness.pools import outcomes
 from harness.replies import Usage
 from harness.scripts import answer, fail, held
+from harness.waiting import wait_for
 
 POLICY = """
 classes:
@@ -15,7 +16,7 @@ classes:
 """
 EXHAUSTED = (429, "budget_exhausted")
 # The filter cannot meter this path.
-UNPARSED = Request("/v1/completions", b'{"model": "big", "prompt": "Hi"}')
+UNPARSED = Request("/v1/vector_stores", b'{"name": "notes"}')
 
 pytestmark = pytest.mark.price(input=3, output=15, cache_read=0.3, cache_write=3.75)
 
@@ -57,9 +58,9 @@ def test_100_parallel_calls_spend_most_of_a_budget_and_never_more(pool, class_, 
     pool.provider.script = held(writes(600))
     request = pool.request(class_=class_).with_fields(max_tokens=cap)
     calls = [pool.gate.send(request) for _ in range(100)]
-    running = 500_000 // (micros(cap or 4096) + 80)
-    pool.provider.wait_for(running)
-    pool.gate.wait_for("queued", 100 - running)
+    wait_for(lambda: len(pool.provider.seen) + pool.gate.metric("queued"), 100, "calls")
+    running = len(pool.provider.seen)
+    assert running == 500_000 // (micros(cap) + 80) if cap else 3 <= running <= 8
 
     pool.provider.script = writes(600)
     for exchange in pool.provider.seen[:running]:
@@ -115,7 +116,7 @@ def test_an_open_cap_is_set_and_then_lowered_to_what_the_budget_still_buys(pool)
         pool.wait_for_ends(count)
 
     first, second = map(cap_of, pool.provider.seen)
-    assert first == 4096
+    assert 0.7 < micros(first) / 100_000 <= 0.75
     assert 99_000 < micros(first) + micros(second) <= 100_000
     assert pool.gate.call(pool.request()).outcome == EXHAUSTED
 

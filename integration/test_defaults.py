@@ -11,6 +11,8 @@ from harness.scripts import EVENT_STREAM, HOLD, Pause, before_output, document, 
 POLICY = "classes: {interactive: {}}"
 BUDGET = {"amount": 1000, "per": "day"}
 
+pytestmark = pytest.mark.price(input=3, output=15, cache_write=3.75)
+
 
 def saying(**fields):
     return play(*document(200, json.dumps(fields).encode()))
@@ -22,7 +24,6 @@ def test_a_built_in_deadline_leaves_an_hour(pool):
 
 
 @pytest.mark.tenant(budget=BUDGET)
-@pytest.mark.price(input=3, output=15)
 def test_a_budget_that_covers_the_answer_leaves_the_body_alone(pool):
     request = pool.request()
     assert pool.gate.call(request).actions == {"served"}
@@ -55,7 +56,6 @@ def test_pings_reach_the_caller_before_a_load_balancer_would_drop_it(pool):
     assert call.result().body == pool.provider.last.sent
 
 
-@pytest.mark.price(input=3, output=15, cache_write=3.75)
 def test_hidden_reasoning_long_cache_writes_and_tiers_are_charged(pool):
     reasoning = {"prompt_tokens": 40, "completion_tokens": 60, "total_tokens": 1000}
     writing = {"input_tokens": 0, "cache_creation_input_tokens": 100_000}

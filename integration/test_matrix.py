@@ -100,7 +100,8 @@ def shared(tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("matrix")) as lab:
         gate = lab.start(POLICY.replace("SPARE", lab.spare.url).replace("MAIN", lab.main.url))
         lab.main.script = fail(500)
-        gate.call_all([chat(), chat()])
+        for tenant in ["red", "red", "blue", "blue"]:
+            gate.call(chat(tenant=tenant, model=tenant))
         gate.wait_for("pool_stage", 4, pool="main")
         yield lab, gate
 

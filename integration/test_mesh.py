@@ -152,7 +152,7 @@ def test_new_manifests_change_the_policy_and_cut_no_stream(lab, tmp_path, model)
 
     def cap():
         assert gate.call(chat()).outcome == SERVED
-        return lab.main.last.json["max_completion_tokens"]
+        return lab.main.last.json["max_tokens"]
 
     mesh.update(policy(lab, retries=True, cap=50))
     wait_for(lambda: {cap() for _ in range(8)}, {50}, "the cap")

@@ -110,7 +110,7 @@ def test_every_ending_leaves_one_record_and_no_secret(lab, hops):
         ("served", "served", None): served,
         ("malformed", "refused", "invalid_request"): 1,
         ("mistyped", "refused", "invalid_request"): 1,
-        ("lister", "passed", None): 1,
+        ("lister", "answered", None): 1,
         ("asker", "answered", None): 1,
         ("leaver", "served", None): 1,
         ("impatient", "abandoned", None): 1,

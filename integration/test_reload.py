@@ -152,7 +152,7 @@ def test_a_policy_can_be_written_by_hand_in_envoys_yaml(lab, form):
     gate = lab.start(limit(1), edit=with_configuration(form(policy)))
     assert gate.call(chat()).outcome == SERVED
     assert lab.main.last.headers["x-weirgate-priority"] == "9"
-    assert lab.main.last.json["max_completion_tokens"] == 300
+    assert lab.main.last.json["max_tokens"] == 300
 
 
 @both_forms

@@ -80,7 +80,7 @@ def capped(lab, tokens):
 def wait_for_cap(lab, gate, tokens):
     def cap():
         assert gate.call(chat()).outcome == SERVED
-        return lab.main.last.json["max_completion_tokens"]
+        return lab.main.last.json["max_tokens"]
 
     # Workers take the new policy a moment after Envoy has accepted it.
     wait_for(lambda: {cap() for _ in range(8)}, {tokens}, "the cap")
@@ -126,7 +126,7 @@ def test_fifty_reloads_under_load_cut_no_stream_exceed_no_limit_and_lose_no_spen
             for number in range(1, 51):
                 assert save(gate, file, version(number)).startswith("Reloaded")
                 cap = 100 + number
-                wait_for(lambda: lab.main.last.json["max_completion_tokens"], cap, "the cap")
+                wait_for(lambda: lab.main.last.json["max_tokens"], cap, "the cap")
         finally:
             done.set()
     lab.main.release_all()
@@ -176,7 +176,7 @@ def test_a_change_that_needs_more_than_the_filter_is_refused_whole(lab, serve, f
         ({"pools": {"main": spare}}, "pools.main has a new `url`"),
         ({"pools": {"main": main, "b": spare}, "models": {"big": {"pool": "b"}}}, "pools.b"),
         ({"pools": {"main": main | {"credential": {"env": "KEY"}}}}, "pools.main.credential"),
-        ({"classes": {"interactive": {"deadline": "1h"}}}, "`deadline`"),
+        ({"classes": {"interactive": {"deadline": "2h"}}}, "`deadline`"),
         ({"classes": {"interactive": {"retry": {}}}}, "`retry`"),
         ({"max_body_bytes": "64MiB"}, "`max_body_bytes`"),
         ({"name": "other"}, "`name`"),
@@ -192,7 +192,7 @@ def test_what_was_there_at_the_start_may_go_and_come_back(lab, serve, file):
     full = lab.policy("""
         pools: {main: {max_active: 4}, spare: {max_active: 4, credential: {env: KEY}}}
         models: {big: {pool: main}, small: {pool: spare}}
-        classes: {interactive: {retry: {}, deadline: 10m, max_output_tokens: 100}}
+        classes: {interactive: {retry: {}, deadline: 2h, max_output_tokens: 100}}
     """)
     gate = serve(full)
     assert save(gate, file, capped(lab, 200)).startswith("Reloaded")

@@ -95,7 +95,7 @@ ONE_HOP_TRAPS = [
     (FIRST + ROUTE + "retry_policy", {"retry_on": "5xx"}, "warning", "remove it"),
     (FIRST + HOST + "retry_policy", {"retry_on": "reset"}, "warning", "remove it"),
     (FIRST + ROUTE + "cluster", "mian", "error", "no cluster `mian`"),
-    (FIRST + ROUTE + "idle_timeout", "30s", "warning", "above 1800s"),
+    (FIRST + ROUTE + "idle_timeout", "30s", "warning", "above 3600s"),
     (FIRST + MANAGER + "stream_idle_timeout", None, "warning", "5m (the default)"),
     (FIRST + "per_connection_buffer_limit_bytes", None, "warning", "1048576 bytes"),
     (

@@ -93,4 +93,4 @@ def test_a_websocket_is_refused_even_where_envoy_allows_them(lab):
     upgrade = {"connection": "Upgrade", "upgrade": "WebSocket"}
     for method, path in [("GET", "/v1/realtime?model=big"), ("POST", "/v1/responses")]:
         request = Request(path, headers=upgrade, method=method)
-        assert (gate.call(request).outcome, lab.main.seen) == (DENIED, [])
+        assert (gate.call(request).outcome, lab.main.seen) == ((426, "websocket_unsupported"), [])
