@@ -130,7 +130,7 @@ async fn run(command: Command) -> Result<bool> {
             let file = gateway.load_for_plain_listener()?;
             serve(&gateway.policy, &file, gateway.ports, &gateway.module, &gateway.log, workers).await?;
         }
-        Command::Schema => writeln!(io::stdout(), "{:#}", weirgate::schema())?,
+        Command::Schema => writeln!(io::stdout(), "{:#}", weirgate_core::policy::schema())?,
         Command::Completions { shell } => {
             // The generator panics if its reader goes away.
             let mut script = Vec::new();

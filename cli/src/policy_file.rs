@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
-use weirgate::Policy;
+use weirgate_core::policy::Policy;
 
 use crate::yaml;
 
@@ -44,8 +44,9 @@ impl PolicyFile {
 
     /// Each key that names an environment variable, with that name.
     pub fn secrets(&self) -> impl Iterator<Item = (String, &str)> {
-        let pools = self.policy.upstreams();
-        let of_pools = pools.filter_map(|it| Some((format!("pools.{}.credential.env", it.pool), it.credential_env?)));
+        let pools = self.policy.pools.iter();
+        let of_pools =
+            pools.filter_map(|it| Some((format!("pools.{}.credential.env", it.name), &*it.credential.as_ref()?.env)));
         let mut of_services: Vec<_> = self.policy.services().flat_map(|service| &service.secrets).collect();
         of_services.dedup_by_key(|secret| secret.key);
         of_pools.chain(of_services.into_iter().map(|secret| (secret.key.to_owned(), secret.variable.as_str())))

@@ -10,7 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
-use weirgate::unstable::AuditEvent;
+use weirgate_core::telemetry::audit::Event as AuditEvent;
 
 use crate::envoy::{Reloadable, admin_page};
 use crate::policy_file::PolicyFile;
@@ -47,7 +47,7 @@ pub async fn follow(path: &Path, first: &PolicyFile, config: &mut Reloadable, ad
             anyhow::Ok(())
         };
         if let Err(error) = outcome.await {
-            audit_rejection(first.policy().name().unwrap_or("weirgate"), &error);
+            audit_rejection(first.policy().name.as_deref().unwrap_or("weirgate"), &error);
             say(&format!("error: {error:#}\nThe old policy keeps serving."));
         }
         is_first_look = false;

@@ -9,9 +9,6 @@ mod rig;
 mod trace;
 
 #[allow(dead_code, reason = "the fleet's tests use the rest")]
-#[path = "../../tests/core/fleet/envoy.rs"]
-mod envoy;
-#[allow(dead_code, reason = "the fleet's tests use the rest")]
 #[path = "../../tests/core/fleet/etcd.rs"]
 mod etcd;
 

@@ -1,12 +1,11 @@
 //! A policy, as the command reads it and as the filter does. One that is accepted must also work.
 
-use std::rc::Rc;
-
-use weirgate::Policy;
 use weirgate_cli::policy_file::PolicyFile;
+use weirgate_core::policy::Policy;
+use weirgate_core::time::{Duration, MINUTE, SECOND};
 
 use crate::message::Message;
-use crate::rig::Rig;
+use crate::rig::{Rig, new_host};
 
 const REQUEST: &[u8] = b"POST /v1/chat/completions\n\n{\"model\":\"big\",\"messages\":[],\"stream\":true}";
 const STATUS: &[u8] = b"GET /weirgate/v1/status\nauthorization: Bearer secret";
@@ -17,16 +16,16 @@ pub fn run(input: &[u8]) -> bool {
     });
     let Some(policy) = from_file.or_else(|| Policy::from_configuration(input).ok()) else { return false };
 
-    let mut rig = Rig::new(&policy, Rc::default(), 1);
+    let mut rig = Rig::new(&policy, new_host(), 1);
     for id in 1..=3 {
         rig.send(id, &Message::of(REQUEST));
     }
-    for pause in [0, 1_000_000, 60_000_000] {
+    for pause in [Duration::ZERO, SECOND, MINUTE] {
         rig.poll_after(pause);
     }
     rig.send(4, &Message::of(STATUS));
     for id in 1..=4 {
-        rig.end(id);
+        rig.hang_up(id);
     }
     true
 }

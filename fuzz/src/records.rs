@@ -2,21 +2,21 @@
 //!
 //! Two workers play one story with a fleet, a cache, a batch and a job. The input says what is damaged on the way.
 
-use std::rc::Rc;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Value, json};
-use weirgate::unstable::{Action, Fetch, Fetched, Headers, Host, MemoryBucket, RequestId};
+use weirgate::sim::{Head, MemoryHost};
 use weirgate_cli::policy_file::PolicyFile;
+use weirgate_core::host::{Fetch, Fetched, Host, Origin};
+use weirgate_core::time::Duration;
+use weirgate_jobs::MemoryBucket;
 
-use crate::envoy::{Envoy, Machine};
 use crate::etcd::Etcd;
 use crate::message::Message;
-use crate::rig::{Rig, usual_policy};
+use crate::rig::{Rig, new_host, usual_policy};
 
 const STEPS: usize = 64;
-const STEP: u64 = 100_000;
+const STEP: Duration = Duration::from_millis(100);
 const ANSWER: &str = r#"{"choices":[{"finish_reason":"stop"}],"usage":{"prompt_tokens":3,"completion_tokens":2}}"#;
 const VECTOR: &str = r#"{"index":0,"embedding":[0.5,1]}"#;
 const CHAT: &str = r#"{"model":"big","messages":[{"role":"user","content":"Hi"}]}"#;
@@ -93,8 +93,8 @@ impl Damage<'_> {
         is_changed
     }
 
-    fn touch_shared(&mut self, machine: &Machine) {
-        let mut store = machine.store.borrow_mut();
+    fn touch_shared(&mut self, host: &MemoryHost) {
+        let mut store = host.shared.borrow_mut();
         let mut entries: Vec<_> = store.iter_mut().collect();
         entries.sort();
         for (_, (value, version)) in entries {
@@ -122,14 +122,15 @@ struct Outside<'a> {
     damage: Damage<'a>,
 }
 
-fn ok() -> Headers {
-    [(":status", "200"), ("content-type", "application/json")].into_iter().collect()
+fn ok(body: Vec<u8>) -> Fetched {
+    let headers = [(":status", "200"), ("content-type", "application/json")].into_iter().collect();
+    Fetched { headers, body, origin: Origin::Upstream }
 }
 
 impl Outside<'_> {
     fn answer(&mut self, call: &Fetch, unix_ms: u64) -> Fetched {
         if call.cluster.contains("etcd") {
-            return Fetched { headers: ok(), body: self.damage.touch_etcd(&self.etcd.transact(&call.body)) };
+            return ok(self.damage.touch_etcd(&self.etcd.transact(&call.body)));
         }
         if call.cluster.contains("store") {
             let headers = call.headers.iter().map(|(name, value)| (name.as_bytes(), value)).collect();
@@ -144,42 +145,36 @@ impl Outside<'_> {
             format!(r#"{{"data":[{}],"usage":{{"prompt_tokens":2}}}}"#, vectors.collect::<Vec<_>>().join(","));
         let mut body = if input.is_null() { ANSWER.into() } else { vectors.into_bytes() };
         self.damage.touch(Source::Provider, &mut body);
-        Fetched { headers: ok(), body }
+        ok(body)
     }
 }
 
 pub fn run(input: &[u8]) -> bool {
-    let machine = Rc::new(Machine::default());
-    let mut workers = POLICY.with(|file| [1, 2].map(|seed| Rig::new(file.policy(), machine.clone(), seed)));
+    let host = new_host();
+    let mut workers = POLICY.with(|file| [1, 2].map(|seed| Rig::new(file.policy(), host.clone(), seed)));
     let damage = Damage { input, seen: [0; SOURCES] };
     let mut outside = Outside { etcd: Etcd::default(), bucket: MemoryBucket::default(), damage };
-    let mut told = String::new();
+    let head = Head { status: 200, headers: vec![("content-type".into(), "application/json".into())] };
 
     for step in 0..STEPS {
-        machine.time.set(machine.time.get() + STEP);
+        host.time.update(|now| now + STEP);
         for (turn, worker) in workers.iter_mut().enumerate() {
-            let mut actions = Vec::new();
-            for (id, (_, head, body)) in STORY.iter().enumerate().filter(|(id, it)| it.0 == step && id % 2 == turn) {
-                let (id, request) = (id as RequestId, format!("{head}\n\n{body}"));
-                actions.extend(worker.send(id, &Message::of(request.as_bytes())).map(|action| (id, action)));
+            for (call, (_, head, body)) in STORY.iter().enumerate().filter(|(at, it)| it.0 == step && at % 2 == turn) {
+                worker.send(call, &Message::of(format!("{head}\n\n{body}").as_bytes()));
             }
-            actions.extend(worker.poll_after(0));
-            for (id, call) in machine.outbox.take() {
-                worker.gate.on_fetched(id, outside.answer(&call, Envoy(machine.clone()).unix_ms()));
-            }
-            for (id, action) in actions {
-                match action {
-                    Action::Forward { .. } => _ = worker.reply(id, &ok(), ANSWER.as_bytes(), usize::MAX),
-                    Action::Reply(reply) => told += &format!("{reply:?}"),
-                    Action::Release(_) | Action::Flush(_) | Action::Reset => {}
-                }
-                worker.end(id);
+            worker.poll_after(Duration::ZERO);
+            (0..STORY.len()).for_each(|call| worker.reply(call, head.clone(), ANSWER.as_bytes(), usize::MAX));
+            for (id, call) in host.outbox.take() {
+                worker.proxy.gate.on_fetched(id, outside.answer(&call, host.unix_ms()));
             }
         }
-        outside.damage.touch_shared(&machine);
+        outside.damage.touch_shared(&host);
     }
-    for id in 0..STORY.len() {
-        workers[id % 2].end(id as RequestId);
+    let mut told = String::new();
+    for call in 0..STORY.len() {
+        workers[call % 2].hang_up(call);
+        let exchange = workers[call % 2].calls.of(call);
+        told += &format!("{:?} {}", exchange.head, String::from_utf8_lossy(&exchange.body));
     }
     ["cached", "x-weirgate-similarity", "batched", "deferred", "done"].iter().all(|sign| told.contains(sign))
 }

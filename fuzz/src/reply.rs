@@ -5,7 +5,9 @@
 use serde_json::Value;
 
 use crate::message::Message;
-use crate::rig::Rig;
+use crate::rig::{Exchange, Rig};
+use weirgate::sim::Head;
+use weirgate_core::time::Duration;
 
 const REQUESTS: [(&str, &str); 10] = [
     ("/v1/chat/completions", r#"{"model":"big","messages":[]}"#),
@@ -31,19 +33,24 @@ pub fn run(input: &[u8]) -> bool {
     let pick = |byte: u8, count: usize| usize::from(byte.wrapping_sub(b'0')) % count;
     let ((path, body), class) = (REQUESTS[pick(request, REQUESTS.len())], CLASSES[pick(class, CLASSES.len())]);
     let request = format!("POST {path}\nx-weirgate-{class}\n\n{body}");
-    let status = String::from_iter([hundreds, tens, ones].map(char::from));
-    let headers = reply.headers_after(&[(":status", &status)]);
+    let status = [hundreds, tens, ones].into_iter().fold(0, |status, digit| status * 10 + u16::from(digit - b'0'));
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    let headers = reply.headers_after(&[]);
+    let head = Head { status, headers: headers.iter().map(|(name, value)| (text(name).into(), text(value))).collect() };
 
     let play = |piece_size: usize| -> (Vec<u8>, Value) {
         let (request, mut rig) = (Message::of(request.as_bytes()), Rig::usual());
-        rig.send(1, &request).expect("an idle gate starts a request");
-        let passed = rig.reply(1, &headers, reply.body, piece_size);
-        let record = rig.end(1).expect("a request has a record");
+        rig.send(1, &request);
+        assert!(rig.calls.of(1).sent.is_some(), "an idle gate starts a request");
+        rig.reply(1, head.clone(), reply.body, piece_size);
+        rig.hang_up(1);
+        let Exchange { body: passed, record, .. } = std::mem::take(rig.calls.of(1));
+        let record = record.expect("a request has a record");
         // It meets whatever the reply has left: a kept answer, a pause, or the provider's limits.
         rig.send(2, &request);
-        rig.poll_after(100_000);
-        rig.end(2);
-        assert!(rig.gate.is_at_rest(), "something is still held");
+        rig.poll_after(Duration::from_millis(100));
+        rig.hang_up(2);
+        assert!(rig.proxy.gate.is_at_rest(), "something is still held");
         (passed, record)
     };
     let (whole, cut) = (play(usize::MAX), play(1 + pick(size, 256)));

@@ -1,42 +1,43 @@
 //! A request, from its first line to its body. What is sent on must obey the policy as another parser reads it.
 
 use serde_json::Value;
-use weirgate::unstable::{Action, Fetched};
+use weirgate_core::host::Fetched;
+use weirgate_core::time::Duration;
 
 use crate::message::Message;
 use crate::rig::Rig;
 
 /// Longer than a batch gathers, or an embedding is waited for.
-const PAUSE: u64 = 600_000;
+const PAUSE: Duration = Duration::from_millis(600);
 /// Of every class.
 const CAP: f64 = 1000.0;
 
 pub fn run(input: &[u8]) -> bool {
     let (request, mut rig) = (Message::of(input), Rig::usual());
     // The second may follow the first, or be merged with it.
-    let mut actions: Vec<_> = [1, 2].into_iter().filter_map(|id| rig.send(id, &request)).collect();
-    actions.extend([0, PAUSE].into_iter().flat_map(|pause| rig.poll_after(pause)).map(|(_, action)| action));
-    for action in &actions {
-        match action {
-            Action::Forward { body, .. } => check_sent(&request, &body.apply(request.body)),
-            Action::Reply(reply) => assert!(serde_json::from_str::<Value>(&reply.body).is_ok(), "{}", reply.body),
-            Action::Release(_) | Action::Flush(_) | Action::Reset => panic!("no reply has begun"),
+    [1, 2].into_iter().for_each(|call| rig.send(call, &request));
+    [Duration::ZERO, PAUSE].into_iter().for_each(|pause| rig.poll_after(pause));
+    let mut is_taken = false;
+    for call in [1, 2] {
+        let exchange = rig.calls.of(call);
+        exchange.sent.iter().for_each(|(_, body)| check_sent(&request, body));
+        if let Some(head) = exchange.head.as_ref().filter(|_| !exchange.body.is_empty()) {
+            assert!(serde_json::from_slice::<Value>(&exchange.body).is_ok(), "the body of a {}", head.status);
         }
+        is_taken |= exchange.sent.is_some() || exchange.head.as_ref().is_some_and(|head| head.status < 400);
+        rig.hang_up(call);
     }
 
-    rig.end(1);
-    rig.end(2);
-    // An errand outlives its request, and one may be queued behind another.
+    // A subrequest outlives its request, and one may be queued behind another.
     for _ in 0..3 {
-        for (id, call) in rig.machine.outbox.take() {
+        for (id, call) in rig.host.outbox.take() {
             check_sent(&request, &call.body);
-            rig.gate.on_fetched(id, Fetched::default());
+            rig.proxy.gate.on_fetched(id, Fetched::default());
         }
         rig.poll_after(PAUSE);
     }
-    assert!(rig.gate.is_at_rest(), "something is still held");
-    let is_taken = |action: &Action| !matches!(action, Action::Reply(reply) if reply.status >= 400);
-    rig.machine.fetches.get() > 0 || actions.iter().any(is_taken)
+    assert!(rig.proxy.gate.is_at_rest(), "something is still held");
+    is_taken || rig.host.last_fetch.get() > 0
 }
 
 fn check_sent(request: &Message, sent: &[u8]) {

@@ -1,18 +1,19 @@
 //! Puts one request to a real gate whose pools are in chosen states, and reports what it decides.
 
-mod host;
 mod state;
 
-use self::host::Alone;
+use std::rc::Rc;
+
 pub use self::state::State;
-use crate::clock::MILLISECOND;
-use crate::gate::Gate;
-use crate::gate::preview::answer::{Explanation, USES, flags};
-use crate::headers::Headers;
-use crate::policy::{Identity, Mode, Policy, Pool};
-use crate::protocol::endpoint::Endpoint;
-use crate::protocol::request::{Body, Changes};
-use crate::protocol::{Api, BYTES_PER_TOKEN};
+use crate::gate::preview::flags;
+pub use crate::gate::preview::{Batching, Candidate, Explanation, Fate, Reading, USES};
+use crate::gate::{Gate, Settings};
+use crate::sim::MemoryHost;
+use weirgate_core::headers::Headers;
+use weirgate_core::policy::{Identity, Mode, Policy, Pool};
+use weirgate_core::protocol::endpoint::Endpoint;
+use weirgate_core::protocol::request::{Changes, scan};
+use weirgate_core::protocol::{BYTES_PER_TOKEN, openai};
 
 #[derive(Debug, Default)]
 pub struct Question {
@@ -47,14 +48,13 @@ pub fn explain(policy: &Policy, question: &Question) -> Result<Explanation, Stri
     // The question is put to one gate that has the whole of each limit.
     policy.fleet = None;
     state::shorten_the_way(&mut policy);
-    let unix_ms_at_zero = question.unix_ms.saturating_sub(state::PRESENT / MILLISECOND);
-    let host = Alone { unix_ms_at_zero, ..Alone::default() };
-    let mut gate = Gate::new(host, "", policy, |_| Some("unused".into()), 0).map_err(|error| error.to_string())?;
+    let host = Rc::new(MemoryHost::starting_at(question.unix_ms.saturating_sub(state::PRESENT.as_millis())));
+    let gate = Gate::new(host.clone(), policy.clone(), Settings::default(), &|_| Some("unused".into()));
+    let mut gate = gate.map_err(|error| error.to_string())?;
 
-    let (policy, books) = gate.policy_and_books();
-    let states = question.states.iter().map(|(name, state)| Ok((pool_for(policy, name, *state)?, *state)));
+    let states = question.states.iter().map(|(name, state)| Ok((pool_for(&policy, name, *state)?, *state)));
     let states = states.collect::<Result<Vec<_>, String>>()?;
-    state::reach(policy, books, &states).map_err(|_| "the pools' states could not be recorded")?;
+    state::reach(&policy, &host, gate.replica(), &states).map_err(|_| "the pools' states could not be recorded")?;
 
     Ok(gate.preview(headers, question.tenant.as_deref(), &body, |needs| {
         for (name, is_used) in USES.into_iter().zip(flags(needs)) {
@@ -97,7 +97,7 @@ impl Question {
         let text = || "x".repeat((self.prompt_tokens * BYTES_PER_TOKEN) as usize);
         let bytes = self.body.clone().unwrap_or_else(|| format!(r#"{{"input":["{}"]}}"#, text()).into_bytes());
         // The gate gives the cause if it cannot be read.
-        let Ok(mut body) = Body::read(endpoint.api.unwrap_or(Api::Chat), &bytes) else { return Ok(bytes) };
+        let Ok(mut body) = scan(&endpoint.api.unwrap_or(&openai::CHAT).request, &bytes) else { return Ok(bytes) };
         body.require_model();
         let model = self.model.as_deref().filter(|_| endpoint.model().is_none());
         Ok(body.edit(&Changes { model, cap: self.cap, ..Changes::default() }).apply(&bytes))

@@ -1,19 +1,19 @@
 //! Brings pools into chosen states, by writing the facts that traffic would have written.
 
-use super::host::Alone;
-use crate::admission::fact::{Claim, Entry, Fact, MemberId, Settlement, TicketId};
-use crate::books::Books;
-use crate::clock::{DAY, Micros};
-use crate::health::{Outcome, Stage};
-use crate::id::Id;
-use crate::journal::Corrupt;
-use crate::policy::{Policy, Pool};
+use crate::sim::MemoryHost;
+use weirgate_core::admission::fact::{Claim, Entry, Fact, MemberId, Settlement, TicketId};
+use weirgate_core::health::{Outcome, Stage};
+use weirgate_core::id::Id;
+use weirgate_core::policy::{Policy, Pool};
+use weirgate_core::replica::Replica;
+use weirgate_core::replica::journal::Corrupt;
+use weirgate_core::time::{Duration, Instant};
 
 /// Longer than any cooldown, and than any rate takes to fill up again.
-const LONG: Micros = 2 * DAY;
+const LONG: Duration = Duration::from_mins(2 * 24 * 60);
 const MAX_SLOTS: u32 = 1000;
 /// The time at which every state has been reached.
-pub const PRESENT: Micros = 3 * LONG;
+pub const PRESENT: Duration = Duration::from_micros(3 * LONG.as_micros());
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
@@ -46,7 +46,8 @@ impl State {
 }
 
 struct Past<'a> {
-    books: &'a mut Books<Alone>,
+    host: &'a MemoryHost,
+    replica: &'a mut Replica,
     /// Another worker, whose requests these are.
     owner: MemberId,
     class: Id,
@@ -62,11 +63,16 @@ pub fn shorten_the_way(policy: &mut Policy) {
 }
 
 /// The policy has been through `shorten_the_way`.
-pub fn reach(policy: &Policy, books: &mut Books<Alone>, states: &[(&Pool, State)]) -> Result<(), Corrupt> {
-    let (owner, class) = (books.ledger().next_member(), policy.classes.first().map_or(Id::NONE, |class| class.id));
-    books.write(|_| Some(Fact::Joined { loaded_at: 0 }))?;
-    books.set_terms(policy, Vec::new())?;
-    let mut past = Past { books, owner, class };
+pub fn reach(
+    policy: &Policy,
+    host: &MemoryHost,
+    replica: &mut Replica,
+    states: &[(&Pool, State)],
+) -> Result<(), Corrupt> {
+    let (owner, class) = (replica.ledger().next_member(), policy.classes.first().map_or(Id::NONE, |class| class.id));
+    replica.write(|_| Some(Fact::Joined { loaded_at: Instant::ZERO }))?;
+    replica.set_terms(policy, Vec::new())?;
+    let mut past = Past { host, replica, owner, class };
     let at = |wanted| states.iter().filter(move |(_, state)| *state == wanted).map(|(pool, _)| *pool);
 
     past.wait();
@@ -76,16 +82,16 @@ pub fn reach(policy: &Policy, books: &mut Books<Alone>, states: &[(&Pool, State)
     let probes = probing.map(|pool| past.start(pool, Entry::Starts)).collect::<Result<Vec<_>, _>>()?;
     past.wait();
     for probe in probes {
-        past.books.write(|_| Some(Fact::Proved(probe)))?;
-        past.books.write(|_| Some(Fact::Ended(probe, Settlement::UNSENT)))?;
+        past.replica.write(|_| Some(Fact::Proved(probe)))?;
+        past.replica.write(|_| Some(Fact::Ended(probe, Settlement::UNSENT)))?;
     }
     at(State::At(Stage::Open)).try_for_each(|pool| past.fail(pool))?;
     for (pool, state) in states.iter().filter(|(_, state)| state.needs_slowdown()) {
         let State::At(stage) = *state else { continue };
-        past.books.write(|_| Some(Fact::Staged(pool.id, stage)))?;
+        past.replica.write(|_| Some(Fact::Staged(pool.id, stage)))?;
     }
     for pool in at(State::Full) {
-        for _ in 0..past.books.ledger().limit(pool.id, PRESENT).unwrap_or(0) {
+        for _ in 0..past.replica.ledger().limit(pool.id, Instant::ZERO + PRESENT).unwrap_or(0) {
             past.start(pool, Entry::Resumes)?;
         }
     }
@@ -94,8 +100,8 @@ pub fn reach(policy: &Policy, books: &mut Books<Alone>, states: &[(&Pool, State)
 
 impl Past<'_> {
     fn wait(&mut self) {
-        self.books.host.now.update(|now| now + LONG);
-        self.books.read_clock();
+        self.host.time.update(|now| now + LONG);
+        self.replica.clock().read();
     }
 
     /// One that `Resumes` takes a slot, and nothing from the pool's rates.
@@ -105,14 +111,14 @@ impl Past<'_> {
 
     /// `name` is that of its key, its model and its tenant.
     fn start_as(&mut self, pool: &Pool, entry: Entry, name: Id) -> Result<TicketId, Corrupt> {
-        let (ticket, now, owner) = (self.books.ledger().next_ticket(), self.books.now(), self.owner);
+        let (ticket, now, owner) = (self.replica.ledger().next_ticket(), self.replica.now(), self.owner);
         let claim = Claim {
             api_key: name,
             model_name: name,
             tenant: name,
             ..Claim::bare(pool.id, self.class, now, now + LONG)
         };
-        self.books.write(|_| Some(Fact::Arrived { owner, claim: claim.clone().into(), entry }))?;
+        self.replica.write(|_| Some(Fact::Arrived { owner, claim: claim.clone().into(), entry }))?;
         Ok(ticket)
     }
 
@@ -123,7 +129,7 @@ impl Past<'_> {
                 self.start_as(pool, Entry::Resumes, name)?,
                 Settlement { outcome: Outcome::Failure, ..Settlement::UNSENT },
             );
-            self.books.write(|_| Some(Fact::Ended(ticket, failure)))?;
+            self.replica.write(|_| Some(Fact::Ended(ticket, failure)))?;
         }
         Ok(())
     }

@@ -7,12 +7,11 @@ use std::rc::Rc;
 
 use hashbrown::HashMap;
 
-use super::action::Reply;
-use super::conclusion::Charge;
-use super::retrying::Tries;
-use crate::clock::{Micros, SECOND};
-use crate::headers::Headers;
-use crate::id::Id;
+use weirgate_core::headers::Headers;
+use weirgate_core::id::Id;
+use weirgate_core::request::history::{AttemptId, Charge, History};
+use weirgate_core::request::reply::Reply;
+use weirgate_core::time::{Duration, Instant};
 
 /// On a reply. The front removes it.
 pub(super) const AGAIN: &str = "x-weirgate-again";
@@ -23,12 +22,12 @@ const ATTEMPT: &str = "x-envoy-attempt-count";
 const CALLER: &str = "x-weirgate-caller";
 
 /// The next attempt comes within milliseconds, unless the caller has hung up.
-const KEPT_FOR: Micros = 10 * SECOND;
-const MAX_SEQUELS: usize = 65_536;
+const KEPT_FOR: Duration = Duration::from_secs(10);
+const MAX_EXPECTED: usize = 65_536;
 
 /// What the next attempt of a request meets.
-pub(super) enum Sequel {
-    Retry(Tries),
+pub(super) enum NextAttempt {
+    Retry(History),
     /// Envoy marks a reply by itself when a connection breaks, so the gate can only say no afterwards.
     Refuse(Reply),
 }
@@ -39,33 +38,16 @@ pub struct Front(Rc<RefCell<Expected>>);
 
 #[derive(Default)]
 struct Expected {
-    sequels: HashMap<Stamp, Sequel>,
-    by_age: VecDeque<(Micros, Stamp)>,
+    attempts: HashMap<AttemptId, NextAttempt>,
+    by_age: VecDeque<(Instant, AttemptId)>,
 }
 
-/// Which attempt of which request this is.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Stamp {
-    request: Id,
-    attempt: u32,
+pub(super) fn attempt_id(headers: &Headers) -> Option<AttemptId> {
+    Some(AttemptId { request: Id::of(headers.text(REQUEST)?), number: headers.text(ATTEMPT)?.parse().ok()? })
 }
 
-impl Stamp {
-    pub fn of(headers: &Headers) -> Option<Stamp> {
-        Some(Stamp { request: Id::of(headers.text(REQUEST)?), attempt: headers.text(ATTEMPT)?.parse().ok()? })
-    }
-
-    pub fn first(request: Id) -> Stamp {
-        Stamp { request, attempt: 1 }
-    }
-
-    pub fn next(self) -> Stamp {
-        Stamp { attempt: self.attempt.saturating_add(1), ..self }
-    }
-
-    pub fn is_first(self) -> bool {
-        self.attempt <= 1
-    }
+fn following(attempt: AttemptId) -> AttemptId {
+    AttemptId { number: attempt.number.saturating_add(1), ..attempt }
 }
 
 pub(super) fn caller(headers: &Headers) -> Option<Vec<u8>> {
@@ -74,23 +56,25 @@ pub(super) fn caller(headers: &Headers) -> Option<Vec<u8>> {
 }
 
 impl Front {
-    pub(super) fn expect(&self, after: Stamp, sequel: Sequel, now: Micros) {
-        let Expected { sequels, by_age } = &mut *self.0.borrow_mut();
-        let is_full = by_age.len() >= MAX_SEQUELS;
+    pub(super) fn expect(&self, after: AttemptId, next: NextAttempt, now: Instant) {
+        let Expected { attempts, by_age } = &mut *self.0.borrow_mut();
+        let is_full = by_age.len() >= MAX_EXPECTED;
         let outdated = by_age.partition_point(|(since, _)| *since + KEPT_FOR < now).max(is_full.into());
-        by_age.drain(..outdated).for_each(|(_, old)| _ = sequels.remove(&old));
-        by_age.push_back((now, after.next()));
-        sequels.insert(after.next(), sequel);
+        for (_, old) in by_age.drain(..outdated) {
+            attempts.remove(&old);
+        }
+        by_age.push_back((now, following(after)));
+        attempts.insert(following(after), next);
     }
 
-    /// An attempt is charged when it ends, which is just after its sequel was planned.
-    pub(super) fn carry_over(&self, after: Stamp, charge: Charge) {
-        if let Some(Sequel::Retry(tries)) = self.0.borrow_mut().sequels.get_mut(&after.next()) {
-            tries.charge = charge;
+    /// An attempt is charged when it ends, which is just after the next was planned.
+    pub(super) fn carry_over(&self, after: AttemptId, charge: Charge) {
+        if let Some(NextAttempt::Retry(history)) = self.0.borrow_mut().attempts.get_mut(&following(after)) {
+            history.charge = charge;
         }
     }
 
-    pub(super) fn take(&self, stamp: Stamp) -> Option<Sequel> {
-        self.0.borrow_mut().sequels.remove(&stamp)
+    pub(super) fn take(&self, attempt: AttemptId) -> Option<NextAttempt> {
+        self.0.borrow_mut().attempts.remove(&attempt)
     }
 }

@@ -4,8 +4,8 @@
 
 use proxy_wasm::types::{BufferType, MapType};
 
-use crate::clock::Micros;
-use crate::headers::Headers;
+use weirgate_core::headers::Headers;
+use weirgate_core::time::Instant;
 
 const OK: u32 = 0;
 
@@ -84,14 +84,18 @@ pub fn property(path: &[&str]) -> Option<Vec<u8>> {
     receive(|data, size| unsafe { get_property(path.as_ptr(), path.len(), data, size) })
 }
 
+pub fn text_property(path: &[&str]) -> Option<String> {
+    property(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
 /// Access logs read it as the filter state `wasm.NAME`.
 pub fn set_property(name: &str, value: &str) {
     // SAFETY: the host only reads the two strings.
     unsafe { put_property(name.as_ptr(), name.len(), value.as_ptr(), value.len()) };
 }
 
-/// An `Instant` will not give its number, and workers must compare theirs.
-pub fn monotonic_time() -> Micros {
+/// The standard `Instant` will not give its number, and workers must compare theirs.
+pub fn monotonic_time() -> Instant {
     // SAFETY: it takes no pointer of ours.
-    unsafe { wasip1::clock_time_get(wasip1::CLOCKID_MONOTONIC, 0) }.unwrap_or(0) / 1000
+    Instant::from_micros(unsafe { wasip1::clock_time_get(wasip1::CLOCKID_MONOTONIC, 0) }.unwrap_or(0) / 1000)
 }

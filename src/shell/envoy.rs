@@ -1,16 +1,15 @@
 //! Envoy as the core's `Host`.
 
 use std::cell::RefCell;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use hashbrown::HashMap;
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::MetricType;
 
 use super::abi;
-use crate::clock::Micros;
-use crate::fetch::{Fetch, FetchId};
-use crate::host::{Host, MetricKind};
+use weirgate_core::host::{Fetch, FetchId, Host, MetricKind};
+use weirgate_core::time::Instant;
 
 /// Envoy takes any version for a missing key, and zero means no check. So this one means "only if absent".
 const ABSENT: u32 = u32::MAX;
@@ -22,7 +21,7 @@ pub struct Envoy {
 }
 
 impl Host for Envoy {
-    fn now(&self) -> Micros {
+    fn now(&self) -> Instant {
         abi::monotonic_time()
     }
 
@@ -58,8 +57,7 @@ impl Host for Envoy {
 
     fn fetch(&self, call: &Fetch) -> Option<FetchId> {
         let headers = call.headers.iter().map(|(name, value)| (&**name, value.as_str())).collect();
-        let timeout = Duration::from_micros(call.timeout);
-        hostcalls::dispatch_http_call(&call.cluster, headers, Some(&call.body), Vec::new(), timeout).ok()
+        hostcalls::dispatch_http_call(&call.cluster, headers, Some(&call.body), Vec::new(), call.timeout.into()).ok()
     }
 
     fn define_metric(&self, kind: MetricKind, name: &str) -> Option<u32> {
@@ -77,5 +75,10 @@ impl Host for Envoy {
 
     fn record(&self, metric: u32, value: u64) {
         _ = hostcalls::record_metric(metric, value);
+    }
+
+    /// As a warning, since meshes log nothing lower.
+    fn audit(&self, line: &str) {
+        log::warn!("{line}");
     }
 }

@@ -2,6 +2,7 @@
 
 mod abi;
 mod envoy;
+mod origin;
 mod root;
 mod stream;
 mod worker;

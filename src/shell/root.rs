@@ -11,13 +11,15 @@ use proxy_wasm::types::{BufferType, ContextType, MapType};
 
 use super::abi;
 use super::envoy::Envoy;
+use super::origin;
 use super::stream::Stream;
 use super::worker::Worker;
-use crate::audit::Event;
-use crate::fetch::Fetched;
-use crate::gate::{Front, Gate, Memory};
-use crate::host::Host;
-use crate::policy::Policy;
+use crate::gate::{Front, Gate, Settings};
+use weirgate_core::host::Fetched;
+use weirgate_core::host::Host;
+use weirgate_core::memory::Memory;
+use weirgate_core::policy::Policy;
+use weirgate_core::telemetry::audit::Event;
 
 /// The `root_id` with which a configuration vouches that only a front hop can reach the filter.
 const BEHIND_FRONT: &[u8] = b"behind-front";
@@ -51,9 +53,11 @@ impl Root {
 
 impl Context for Root {
     fn on_http_call_response(&mut self, id: u32, header_count: usize, size: usize, _: usize) {
-        let read = || Fetched {
-            headers: abi::headers(MapType::HttpCallResponseHeaders),
-            body: abi::read(BufferType::HttpCallResponseBody, 0, size),
+        let read = || {
+            let headers = abi::headers(MapType::HttpCallResponseHeaders);
+            let reply =
+                Fetched { headers, body: abi::read(BufferType::HttpCallResponseBody, 0, size), ..Fetched::default() };
+            Fetched { origin: origin::of_fetch(reply.status(), &reply.body), ..reply }
         };
         if let Some(worker) = &self.worker {
             worker.borrow_mut().gate.on_fetched(id, if header_count > 0 { read() } else { Fetched::default() });
@@ -74,15 +78,18 @@ impl Context for Root {
 
 impl RootContext for Root {
     fn on_configure(&mut self, size: usize) -> bool {
-        let name = String::from_utf8_lossy(&abi::property(&["plugin_name"]).unwrap_or_default()).into_owned();
+        let name = abi::text_property(&["plugin_name"]).unwrap_or_default();
+        let is_behind_front = abi::property(&["plugin_root_id"]).is_some_and(|id| id == BEHIND_FRONT);
+        let settings = Settings {
+            name: name.clone(),
+            seed: RandomState::new().hash_one(self.id),
+            node: abi::text_property(&["xds", "node", "id"]),
+            front: is_behind_front.then(|| FRONT.with(Front::clone)),
+            memory: MEMORY.with(Memory::clone),
+        };
         let gate =
             Policy::from_configuration(&abi::read(BufferType::PluginConfiguration, 0, size)).and_then(|policy| {
-                let seed = RandomState::new().hash_one(self.id);
-                let gate = Gate::new(Envoy::default(), &name, policy, |variable| std::env::var(variable).ok(), seed)?;
-                let node = abi::property(&["xds", "node", "id"]).map(|id| String::from_utf8_lossy(&id).into_owned());
-                let gate = gate.on_node(node).sharing(MEMORY.with(Memory::clone));
-                let is_behind_front = abi::property(&["plugin_root_id"]).is_some_and(|id| id == BEHIND_FRONT);
-                Ok(if is_behind_front { gate.behind(FRONT.with(Front::clone)) } else { gate })
+                Gate::new(Rc::new(Envoy::default()), policy, settings, &|name| std::env::var(name).ok())
             });
         // Envoy's own error does not say why.
         let gate = gate.inspect_err(|error| {

@@ -7,19 +7,16 @@ use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action as Flow, BufferType, MapType};
 
 use super::abi;
+use super::origin;
 use super::worker::{self, Worker};
-use crate::books::RequestId;
 use crate::gate::{Action, ReplyPiece, ReplyStart};
+use weirgate_core::id::RequestId;
 
 pub struct Stream {
     id: RequestId,
     worker: Rc<RefCell<Worker>>,
     body_size: usize,
     is_forwarded: bool,
-}
-
-fn details() -> String {
-    String::from_utf8_lossy(&abi::property(&["response", "code_details"]).unwrap_or_default()).into_owned()
 }
 
 impl Stream {
@@ -43,7 +40,7 @@ impl Stream {
     fn end(&self) -> Option<String> {
         self.with_worker(|worker| {
             worker.held.remove(&self.id);
-            worker.gate.on_end(self.id, details)
+            worker.gate.on_end(self.id, &origin::of_stream)
         })
     }
 
@@ -75,7 +72,7 @@ impl HttpContext for Stream {
         let headers = abi::headers(MapType::HttpRequestHeaders);
         #[cfg(feature = "crash-on-request")]
         assert!(headers.get("x-weirgate-crash").is_none(), "a test asked for this crash");
-        match self.with_worker(|worker| worker.gate.on_request_headers(self.id, headers, abi::property)) {
+        match self.with_worker(|worker| worker.gate.on_request_headers(self.id, headers, &abi::property)) {
             None if is_last => self.finish_request(),
             action => self.follow(action, &[]),
         }
@@ -99,7 +96,7 @@ impl HttpContext for Stream {
     fn on_http_response_headers(&mut self, _: usize, is_last: bool) -> Flow {
         let start = self.with_worker(|Worker { gate, .. }| {
             let headers = gate.watches(self.id).then(|| abi::headers(MapType::HttpResponseHeaders))?;
-            let start = gate.on_response_headers(self.id, &headers, details);
+            let start = gate.on_response_headers(self.id, &headers, &origin::of_stream);
             let released = is_last.then(|| gate.on_response_body(self.id, &[], true).start).flatten();
             released.map(ReplyStart::Pass).or(start)
         });

@@ -1,28 +1,27 @@
 //! What a root and its streams share: the gate, its timer, and the carrying out of its actions.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
 use hashbrown::HashMap;
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::{BufferType, MapType};
 
 use super::abi;
-use super::envoy::Envoy;
-use crate::books::RequestId;
-use crate::clock::{MILLISECOND, Micros};
-use crate::gate::{Action, Gate, HeaderEdit, Reply};
+use crate::gate::{Action, Gate};
+use weirgate_core::id::RequestId;
+use weirgate_core::request::reply::{HeaderEdit, Reply};
+use weirgate_core::time::{Duration, Instant};
 
 pub struct Worker {
-    pub gate: Gate<Envoy>,
+    pub gate: Gate,
     /// How many bytes of each reply Envoy is holding. It shows them again with the next piece.
     pub held: HashMap<RequestId, usize>,
-    armed_for: Micros,
+    armed_for: Instant,
 }
 
 impl Worker {
-    pub fn new(gate: Gate<Envoy>) -> Worker {
-        let mut worker = Worker { gate, held: HashMap::new(), armed_for: Micros::MAX };
+    pub fn new(gate: Gate) -> Worker {
+        let mut worker = Worker { gate, held: HashMap::new(), armed_for: Instant::NEVER };
         worker.arm();
         worker
     }
@@ -31,8 +30,8 @@ impl Worker {
     pub fn arm(&mut self) {
         let due = self.gate.next_poll();
         if due < self.armed_for {
-            let delay = due.saturating_sub(abi::monotonic_time()).div_ceil(MILLISECOND).max(1);
-            _ = hostcalls::set_tick_period(Duration::from_millis(delay));
+            let delay = (due - abi::monotonic_time()).ceil_millis().max(1);
+            _ = hostcalls::set_tick_period(Duration::from_millis(delay).into());
             self.armed_for = due;
         }
     }
@@ -59,14 +58,14 @@ impl Worker {
         }
         _ = hostcalls::set_effective_context(root);
         if is_tick {
-            self.armed_for = Micros::MAX;
+            self.armed_for = Instant::NEVER;
         }
         self.arm();
     }
 
-    fn flush(&mut self, id: RequestId, bytes: &str) {
+    fn flush(&mut self, id: RequestId, bytes: &[u8]) {
         if !bytes.is_empty() {
-            abi::append(BufferType::HttpResponseBody, bytes.as_bytes());
+            abi::append(BufferType::HttpResponseBody, bytes);
         }
         if self.held.remove(&id).is_some() || !bytes.is_empty() {
             _ = hostcalls::resume_http_response();
@@ -101,5 +100,5 @@ pub fn edit_headers(map: MapType, edit: &HeaderEdit) {
 
 pub fn send(reply: &Reply) {
     let headers = reply.headers.iter().map(|(name, value)| (&**name, value.as_str())).collect();
-    _ = hostcalls::send_http_response(reply.status.into(), headers, Some(reply.body.as_bytes()));
+    _ = hostcalls::send_http_response(reply.status.into(), headers, Some(&reply.body));
 }

@@ -1,8 +1,9 @@
 //! Embedding requests that share a call.
 
+use crate::world::Micros;
 use fastrand::Rng;
 use serde_json::{Value, json};
-use weirgate::unstable::{Fetch, Fetched, Micros};
+use weirgate_core::host::{Fetch, Fetched};
 
 use crate::simulation::failing_seed;
 use crate::world::{Answer, Call, Chaos, MS, Record, SECOND, World, call, every, fetched};

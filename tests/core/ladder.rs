@@ -1,7 +1,7 @@
 //! A slow pool is contained, reduced and rerouted in turn, and returned to gradually.
 
+use crate::world::Micros;
 use serde_json::json;
-use weirgate::unstable::Micros;
 
 use crate::world::{Answer, Call, MINUTE, MS, Record, SECOND, World, assert_within, call, every};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use prost::Message;
 use prost_types::value::Kind;
 use serde_json::Value;
-use weirgate::{Policy, PolicyError};
+use weirgate_core::policy::{Policy, PolicyError};
 
 const KEY: &str = "sk-live-4f9a";
 const FULL: &str = "other_requests: deny
@@ -66,9 +66,13 @@ fn inline_fields(object: &Value, as_text: bool) -> prost_types::Struct {
 #[test]
 fn a_policy_tells_envoy_what_it_needs() {
     let policy = read(FULL).unwrap();
-    let upstreams: Vec<_> = policy.upstreams().map(|it| (it.cluster, it.url.is_some(), it.credential_env)).collect();
+    let upstreams: Vec<_> = policy
+        .pools
+        .iter()
+        .map(|it| (&*it.cluster, it.url.is_some(), it.credential.as_ref().map(|it| &*it.env)))
+        .collect();
     assert_eq!(upstreams, [("main", true, Some("MAIN_KEY")), ("other", false, None)]);
-    assert_eq!((policy.max_body_bytes(), policy.longest_deadline()), (2 << 20, Duration::from_secs(600)));
+    assert_eq!((policy.max_body_bytes, policy.longest_deadline().into()), (2 << 20, Duration::from_secs(600)));
 }
 
 #[test]

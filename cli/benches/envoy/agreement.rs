@@ -4,7 +4,6 @@ use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
-use weirgate::unstable::outline::Outline;
 use weirgate_cli::simulate::{Script, USUAL_START, play_first_come, play_policy};
 use weirgate_cli::table::table;
 use weirgate_cli::traffic::{Behaviour, Pace, Score};
@@ -67,8 +66,8 @@ fn simulate(run: Run, shape: Shape) -> Result<Score> {
     let script = Script { calls: &calls, providers: &[Behaviour::healthy(slots, Pace::TYPICAL)], end: length(shape) };
     let policy = gate::sized_policy(slots)?;
     Ok(run.score(&match run.gate {
-        Gate::OneQueue => play_first_come(script, &Outline::of(policy.policy()), gate::long_queue(slots)),
-        _ => play_policy(script, &policy, USUAL_START, run.seed)?,
+        Gate::OneQueue => play_first_come(script, policy.policy(), gate::long_queue(slots)),
+        _ => play_policy(script, policy.policy(), USUAL_START, run.seed)?,
     }))
 }
 

@@ -20,7 +20,8 @@ const USUAL_CIRCUIT_BREAKER: u64 = 1024;
 fn too_short(setting: &Node, usual: Duration, file: &PolicyFile) -> Option<String> {
     let limit = setting.duration().unwrap_or(usual);
     let note = if setting.is_set() { "" } else { " (the default)" };
-    (!limit.is_zero() && limit < file.policy().longest_deadline()).then(|| format!("{}{note}", format_duration(limit)))
+    (!limit.is_zero() && limit < Duration::from(file.policy().longest_deadline()))
+        .then(|| format!("{}{note}", format_duration(limit)))
 }
 
 /// On the filter's own listener. It replaces this timeout for each call that it enforces.
@@ -63,7 +64,7 @@ pub fn check_stream_timeouts(route: &Route, file: &PolicyFile, findings: &mut Fi
 
 /// On the filter's own listener. A route can only raise the limits there, and not in every version.
 pub fn check_pool_buffers(route: &Route, file: &PolicyFile, findings: &mut Findings) {
-    let is_raised = route_buffer(route).and_then(|own| own.number()) >= Some(file.policy().max_body_bytes());
+    let is_raised = route_buffer(route).and_then(|own| own.number()) >= Some(file.policy().max_body_bytes);
     let version = if is_raised { " from Envoy 1.36, whatever the route's limit" } else { "" };
     check_buffers(connection_buffers(route), file, &format!("gets a plain-text 413{version}"), findings);
 }
@@ -92,7 +93,7 @@ fn connection_buffers<'a>(route: &Route<'a>) -> Vec<Buffer<'a>> {
 }
 
 fn check_buffers(buffers: Vec<Buffer>, file: &PolicyFile, harm: &str, findings: &mut Findings) {
-    let needed = file.policy().max_body_bytes();
+    let needed = file.policy().max_body_bytes;
     for (setting, usual, kind) in buffers {
         let limit = setting.number().unwrap_or(usual);
         if limit < needed {

@@ -1,8 +1,8 @@
 //! Finds the filter in a configuration, reads its policy, and checks its own settings.
 
 use serde_json::Value;
-use weirgate::METRIC_LABELS;
-use weirgate::unstable::service::CLUSTER_PREFIX;
+use weirgate_core::policy::service::CLUSTER_PREFIX;
+use weirgate_core::telemetry::metrics::METRIC_LABELS;
 
 use super::findings::Findings;
 use super::layout;
@@ -77,7 +77,7 @@ pub fn check_services(config: &Node, plugin: &Node, file: &PolicyFile, findings:
 pub fn check_labels(config: &Node, file: &PolicyFile, findings: &mut Findings) {
     let tags = config.get("stats_config.stats_tags");
     let is_lifted = |label: &str| tags.items().iter().any(|tag| tag.get("tag_name").text() == label);
-    let is_used = |label: &str| label != "policy" || file.policy().name().is_some();
+    let is_used = |label: &str| label != "policy" || file.policy().name.as_deref().is_some();
     let missing: Vec<_> = METRIC_LABELS.iter().copied().filter(|label| is_used(label) && !is_lifted(label)).collect();
     if !missing.is_empty() {
         let cause = format!("the labels {} stay inside the metrics' names", missing.join(", "));

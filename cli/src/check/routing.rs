@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use weirgate::unstable::outline::Outline;
-
 use super::findings::Findings;
 use super::layout::{self, CLUSTER_HEADER, Manager, Route, candidates};
 use super::node::Node;
@@ -13,8 +11,8 @@ use crate::policy_file::PolicyFile;
 /// For each value that the filter gives the header, how many calls may be in flight.
 pub fn slots(file: &PolicyFile) -> BTreeMap<&str, u64> {
     let mut slots = BTreeMap::new();
-    for (upstream, pool) in file.policy().upstreams().zip(Outline::of(file.policy()).pools) {
-        *slots.entry(upstream.cluster).or_default() += u64::from(pool.limits.max_active.unwrap_or(0));
+    for pool in &file.policy().pools {
+        *slots.entry(&*pool.cluster).or_default() += u64::from(pool.terms.max_active);
     }
     slots
 }

@@ -28,10 +28,10 @@ pub struct Side {
 impl Side {
     pub async fn weirgate(plan: &Plan, gateway: &Gateway) -> Result<Self> {
         let providers = start_providers(plan)?;
-        let store = if plan.policy.document()["store"].is_null() { None } else { Some(Store::start().await?) };
-        let policy = plan.policy.edit(|document| {
+        let store = if plan.file.document()["store"].is_null() { None } else { Some(Store::start().await?) };
+        let policy = plan.file.edit(|document| {
             store.iter().for_each(|store| document["store"]["s3"]["url"] = store.url.as_str().into());
-            for (pool, provider) in plan.outline.pools.iter().zip(&providers) {
+            for (pool, provider) in plan.policy().pools.iter().zip(&providers) {
                 document["pools"][&pool.name]["url"] = provider.url().into();
             }
         })?;

@@ -12,7 +12,8 @@ use hyper::service::service_fn;
 use jiff::Timestamp;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use weirgate::unstable::{Headers, MemoryBucket};
+use weirgate_core::headers::Headers;
+use weirgate_jobs::MemoryBucket;
 
 use crate::http_server;
 

@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 use http::Uri;
 use serde::Serialize;
-use weirgate::unstable::Site;
-use weirgate::unstable::service::{Certificates, Service};
-use weirgate::{Policy, Upstream};
+use weirgate_core::policy::Site;
+use weirgate_core::policy::service::{Certificates, Service};
+use weirgate_core::policy::{Policy, Pool};
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Cluster {
@@ -46,12 +46,12 @@ impl Cluster {
 /// The clusters that the policy needs, by name. `None` for a pool's that has no `url`.
 pub fn clusters(policy: &Policy) -> Result<BTreeMap<String, Option<Cluster>>> {
     let mut clusters = BTreeMap::new();
-    for Upstream { pool, cluster: name, url, .. } in policy.upstreams() {
+    for Pool { name: pool, cluster: name, url, .. } in &policy.pools {
         ensure!(
             name != "weirgate-gate",
             "pools.{pool}: the cluster `{name}` is the front hop's; give this pool another `cluster`"
         );
-        let earlier = clusters.insert(name.to_owned(), url.map(Cluster::new));
+        let earlier = clusters.insert(name.to_owned(), url.as_ref().map(Cluster::new));
         ensure!(
             earlier.is_none_or(|earlier| earlier == clusters[name]),
             "pools.{pool}: another pool uses the cluster `{name}` with a different `url`; give each its own `cluster`"

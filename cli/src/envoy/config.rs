@@ -7,7 +7,7 @@ use std::path::{self, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::{Value, json};
-use weirgate::Upstream;
+use weirgate_core::policy::Pool;
 
 use super::access_log::AccessLog;
 use super::frame::{Frame, policy_text};
@@ -65,8 +65,8 @@ fn require_urls(file: &PolicyFile) -> Result<()> {
     if let Some(service) = file.policy().services().find(|service| service.url.is_none()) {
         bail!("{}: Envoy needs its address; give a `url` in place of `cluster`", service.key);
     }
-    match file.policy().upstreams().find(|upstream| upstream.url.is_none()) {
-        Some(Upstream { pool, .. }) => {
+    match file.policy().pools.iter().find(|upstream| upstream.url.is_none()) {
+        Some(Pool { name: pool, .. }) => {
             bail!("pools.{pool}: Envoy needs this pool's address; add one, such as `url: http://127.0.0.1:8000`")
         }
         None => Ok(()),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
-use weirgate::unstable::tamed;
+use weirgate_core::printable::tamed;
 
 use super::access_log::AccessLog;
 use super::cluster::{Cluster, clusters};
@@ -33,10 +33,10 @@ impl Frame {
     pub fn of(file: &PolicyFile) -> Result<Self> {
         let policy = file.policy();
         Ok(Self {
-            name: policy.name().map(str::to_owned),
+            name: policy.name.as_deref().map(str::to_owned),
             clusters: clusters(policy)?,
             credentials: file.secrets().map(|(_, variable)| variable.to_owned()).collect(),
-            buffer_bytes: policy.max_body_bytes().saturating_add(BUFFER_HEADROOM_BYTES).min(LARGEST_HTTP2_WINDOW_BYTES),
+            buffer_bytes: policy.max_body_bytes.saturating_add(BUFFER_HEADROOM_BYTES).min(LARGEST_HTTP2_WINDOW_BYTES),
             idle_seconds: policy.longest_deadline().as_secs() + IDLE_HEADROOM_SECONDS,
             has_front: policy.has_retries(),
             verified_caller: policy.identity_attribute().map(header_format),
@@ -51,7 +51,7 @@ impl Frame {
     pub fn require_room_for(&self, file: &PolicyFile) -> Result<()> {
         let next = Self::of(file)?;
         let mut causes = Vec::new();
-        let pools = file.policy().upstreams().map(|pool| (format!("pools.{}", pool.pool), pool.cluster));
+        let pools = file.policy().pools.iter().map(|pool| (format!("pools.{}", pool.name), &*pool.cluster));
         for (key, cluster) in pools.chain(file.policy().services().map(|it| (it.key.into(), it.cluster.as_str()))) {
             if self.clusters.get(cluster) != next.clusters.get(cluster) {
                 causes.push(format!("{key} has a new `url` or `cluster`"));
@@ -78,7 +78,7 @@ impl Frame {
         Ok(json!({
             "frame": self,
             "log": log.values()?,
-            "labels": weirgate::METRIC_LABELS,
+            "labels": weirgate_core::telemetry::metrics::METRIC_LABELS,
             "stem": "weirgate",
             "gate": "weirgate-gate",
             "cluster_prefix": "",

@@ -3,7 +3,6 @@
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
-use weirgate::unstable::outline::Outline;
 
 use super::config::{module_path, trusted_roots};
 use super::frame::{Frame, policy_text};
@@ -149,9 +148,8 @@ impl Pieces {
     /// What the pieces cannot see to.
     pub fn warnings(&self, file: &PolicyFile) -> Vec<String> {
         let mut warnings = Vec::new();
-        let pools = Outline::of(file.policy()).pools;
-        for (upstream, pool) in file.policy().upstreams().zip(pools).filter(|(upstream, _)| upstream.url.is_none()) {
-            let (name, cluster) = (upstream.pool, upstream.cluster);
+        for pool in file.policy().pools.iter().filter(|pool| pool.url.is_none()) {
+            let (name, cluster) = (&pool.name, &pool.cluster);
             let example = match self.target {
                 Some(Target::Istio) if !cluster.contains('|') => "outbound|8000||vllm.default.svc.cluster.local",
                 Some(Target::EnvoyGateway) if !cluster.contains('/') => "httproute/default/vllm/rule/0",
@@ -163,7 +161,7 @@ impl Pieces {
                      give a `url`, or a `cluster` such as {example}"
                 ));
             }
-            if self.target != Some(Target::Istio) && pool.limits.max_active > Some(USUAL_CIRCUIT_BREAKER) {
+            if self.target != Some(Target::Istio) && pool.terms.max_active > USUAL_CIRCUIT_BREAKER {
                 warnings.push(format!(
                     "pools.{name}: raise the circuit breakers of `{cluster}`; by default they stop at {USUAL_CIRCUIT_BREAKER}"
                 ));

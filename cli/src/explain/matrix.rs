@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use humantime::format_duration;
 use serde::Serialize;
 use serde_json::{Value, json};
-use weirgate::Policy;
-use weirgate::unstable::outline::{Class, Fallback, Feature, Model, Outline, Reduce};
-use weirgate::unstable::{Fate, Question, State};
+use weirgate::explain::{Fate, Question, State};
+use weirgate_core::policy::Policy;
+use weirgate_core::policy::abilities::{Abilities, Feature};
+use weirgate_core::policy::{Class, ClassIndex, Fallback, Model, PoolIndex, Reduce, Workloads};
 
 use super::words::{self, list, section, word};
 use super::{ask, limits};
@@ -35,51 +35,53 @@ struct Row {
     actions: BTreeMap<&'static str, Option<String>>,
 }
 
-pub fn describe(outline: &Outline, document: &Value) -> Result<(String, Value)> {
-    let open = Policy::from_value(without_conditions(outline, document))?;
-    let rows = outline.classes.iter().map(|class| rows(outline, &open, class)).collect::<Result<Vec<_>>>()?;
+pub fn describe(policy: &Policy, document: &Value) -> Result<(String, Value)> {
+    let open = Policy::from_value(without_conditions(policy, document))?;
+    let rows = policy.classes.iter().map(|class| rows(policy, &open, class)).collect::<Result<Vec<_>>>()?;
     let rows: Vec<_> = rows.into_iter().flatten().collect();
 
     let header = [&["Class", "Asks for", "Workload"], &COLUMNS.map(|(_, heading)| heading)[..]].concat();
-    let table = word_table(&header, rows.iter().map(|row| cells(outline, &rows, row)));
+    let table = word_table(&header, rows.iter().map(|row| cells(policy, &rows, row)));
     let mut text = format!("What happens to a request when its model's pool is in trouble\n\n{table}\n\n");
     text += &(paragraph(LEGEND, "") + "\n\n");
-    text +=
-        &section("Calls that the table does not hold for", outline.models.iter().filter_map(|it| lacks(outline, it)));
-    let observed: Vec<_> = outline.classes.iter().filter(|it| it.is_observed).map(|it| it.name.as_str()).collect();
+    text += &section("Calls that the table does not hold for", policy.models.iter().filter_map(|it| lacks(policy, it)));
+    let observed: Vec<_> = policy.classes.iter().filter(|it| it.terms.is_observed).map(|it| it.name.as_str()).collect();
     text += &section("Not enforced", (!observed.is_empty()).then(|| words::only_observed(&observed)));
-    for (at, class) in outline.classes.iter().enumerate() {
-        let sentences = [users(outline, at)].into_iter().chain(limits::of_class(class));
+    for (at, class) in policy.classes.iter_enumerated() {
+        let sentences = [users(policy, at)].into_iter().chain(limits::of_class(class));
         let cached = class.cache.as_ref().map(|terms| super::cache::of_class(terms, &scope(&terms.workloads)));
         let sentences =
             sentences.chain([reduction(class.reduce.as_ref())]).chain(cached).chain(fallbacks(&class.fallbacks));
-        text += &section(&format!("A request of the class {} (priority {})", class.name, class.priority), sentences);
+        text +=
+            &section(&format!("A request of the class {} (priority {})", class.name, class.terms.priority), sentences);
     }
-    text += &section("Models", outline.models.iter().map(|it| model(outline, it)));
+    text += &section("Models", policy.models.iter().map(|it| model(policy, it)));
 
-    let classes = outline.classes.iter().map(|class| {
+    let classes = policy.classes.iter().map(|class| {
         let approved = class.fallbacks.iter().map(|it| {
             let spill_after_ms = it.spill_after.map(|wait| wait.as_millis());
-            json!({"from": it.from, "to": it.to, "workloads": it.workloads, "spill_after_ms": spill_after_ms})
+            json!({"from": it.from, "to": it.to_name, "workloads": it.workloads, "spill_after_ms": spill_after_ms})
         });
         let (limits, approved) = (limits::class_as_json(class), approved.collect::<Value>());
         json!({"name": class.name, "limits": limits, "reduce": class.reduce, "fallbacks": approved})
     });
-    let models = outline.models.iter().map(|Model { name, pool, context, supports, protocols, .. }| {
-        let pool = &outline.pools[*pool];
-        json!({
-            "name": name, "pool": pool.name, "trusted_for": pool.trusted_for,
-            "context": context, "supports": supports, "protocols": protocols,
-        })
-    });
+    let models = policy.models.iter().map(
+        |Model { name, pool, abilities: Abilities { context, supports, protocols }, .. }| {
+            let pool = &policy.pools[*pool];
+            json!({
+                "name": name, "pool": pool.name, "trusted_for": pool.trusted_for,
+                "context": context, "supports": supports, "protocols": protocols,
+            })
+        },
+    );
     let json = json!({"matrix": rows, "classes": classes.collect::<Value>(), "models": models.collect::<Value>()});
     Ok((text.trim_end().to_owned() + "\n", json))
 }
 
 /// The policy as it is for a caller that may use every class, and whose protocol every model speaks.
-fn without_conditions(outline: &Outline, document: &Value) -> Value {
+fn without_conditions(policy: &Policy, document: &Value) -> Value {
     let mut open = document.clone();
-    let every_class: Vec<_> = outline.classes.iter().map(|class| &class.name).collect();
+    let every_class: Vec<_> = policy.classes.iter().map(|class| &class.name).collect();
     open["tenants"] = json!({"*": {"classes": every_class}});
     if let Some(keys) = open.as_object_mut() {
         keys.retain(|key, _| !["identity", "rules", "escalations"].contains(&key.as_str()));
@@ -89,11 +91,11 @@ fn without_conditions(outline: &Outline, document: &Value) -> Value {
     open
 }
 
-fn rows(outline: &Outline, policy: &Policy, class: &Class) -> Result<Vec<Row>> {
-    let names = outline.models.iter().map(|model| &model.name).chain(class.fallbacks.iter().map(|it| &it.from));
+fn rows(policy: &Policy, open: &Policy, class: &Class) -> Result<Vec<Row>> {
+    let names = policy.models.iter().map(|model| &model.name).chain(class.fallbacks.iter().map(|it| &it.from));
     let mut groups: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     for name in names.map(|name| name.as_str()).collect::<BTreeSet<_>>() {
-        let Some(model) = outline.model(name) else { continue };
+        let Some(model) = policy.model_entry(name) else { continue };
         let applying: Vec<_> = class.fallbacks.iter().map(|fallback| fallback.from.matches(name)).collect();
         groups.entry((name == "*", model.pool, applying)).or_default().push(name);
     }
@@ -101,10 +103,10 @@ fn rows(outline: &Outline, policy: &Policy, class: &Class) -> Result<Vec<Row>> {
     let mut rows: Vec<Row> = Vec::new();
     for ((_, pool, _), models) in groups {
         let named = class.fallbacks.iter().map(|it| &it.workloads).chain(class.reduce.iter().map(|it| &it.workloads));
-        let usual = actions(outline, policy, (class, pool, models[0]), None)?;
+        let usual = actions(policy, open, (class, pool, models[0]), None)?;
         let mut cases = Vec::new();
-        for workload in named.flatten().flatten().collect::<BTreeSet<_>>() {
-            let own = actions(outline, policy, (class, pool, models[0]), Some(workload))?;
+        for workload in named.flat_map(|it| it.0.iter().flatten()).collect::<BTreeSet<_>>() {
+            let own = actions(policy, open, (class, pool, models[0]), Some(workload))?;
             cases.extend((own != usual).then(|| (Some(workload.clone()), own)));
         }
         for (workload, actions) in cases.into_iter().chain([(None, usual)]) {
@@ -117,12 +119,12 @@ fn rows(outline: &Outline, policy: &Policy, class: &Class) -> Result<Vec<Row>> {
 
 /// Asks the gate about a short text that could be reduced in every way.
 fn actions(
-    outline: &Outline,
     policy: &Policy,
-    (class, pool, model): (&Class, usize, &str),
+    open: &Policy,
+    (class, pool, model): (&Class, PoolIndex, &str),
     workload: Option<&String>,
 ) -> Result<BTreeMap<&'static str, Option<String>>> {
-    let (pool, turn) = (&outline.pools[pool], json!({"role": "user", "content": "word ".repeat(60)}));
+    let (pool, turn) = (&policy.pools[pool], json!({"role": "user", "content": "word ".repeat(60)}));
     let body = json!({"model": model, "messages": [turn, turn, turn], "reasoning_effort": "high"});
     let headers = [("x-weirgate-class", Some(&class.name)), ("x-weirgate-workload", workload)];
     let mut question = Question {
@@ -134,8 +136,8 @@ fn actions(
     let mut actions = BTreeMap::new();
     for state in COLUMNS.into_iter().filter_map(|(name, _)| State::named(name)) {
         question.states = vec![(pool.name.clone(), state)];
-        let is_reached = pool.slowdown.is_some() || !state.needs_slowdown();
-        let explanation = is_reached.then(|| ask(policy, &question)).transpose()?;
+        let is_reached = pool.terms.slowdown.is_some() || !state.needs_slowdown();
+        let explanation = is_reached.then(|| ask(open, &question)).transpose()?;
         let in_state =
             |action: String| if state.name() == "open" && action == "served" { "tried".into() } else { action };
         actions.insert(state.name(), explanation.map(|explanation| in_state(action(&explanation.fate))));
@@ -156,37 +158,37 @@ fn action(fate: &Fate) -> String {
     }
 }
 
-fn cells(outline: &Outline, rows: &[Row], row: &Row) -> Vec<String> {
-    let models: Vec<_> = row.models.iter().map(|name| model_name(outline, name)).collect();
+fn cells(policy: &Policy, rows: &[Row], row: &Row) -> Vec<String> {
+    let models: Vec<_> = row.models.iter().map(|name| model_name(policy, name)).collect();
     let has_named = rows.iter().any(|it| (&it.class, &it.models) == (&row.class, &row.models) && it.workload.is_some());
     let workload = row.workload.as_deref().unwrap_or(if has_named { "any other" } else { "any" });
     let actions = COLUMNS.map(|(state, _)| row.actions[state].clone().unwrap_or_else(|| "-".into()));
     [row.class.clone(), models.join("\n"), workload.into()].into_iter().chain(actions).collect()
 }
 
-fn model_name(outline: &Outline, name: &str) -> String {
-    if name == "*" && outline.models.len() == 1 { "any model".into() } else { words::model(name) }
+fn model_name(policy: &Policy, name: &str) -> String {
+    if name == "*" && policy.models.len() == 1 { "any model".into() } else { words::model(name) }
 }
 
-fn users(outline: &Outline, class: usize) -> String {
-    let listed = outline.tenants.iter().filter(|(_, tenant)| tenant.classes.contains(&class));
+fn users(policy: &Policy, class: ClassIndex) -> String {
+    let listed = policy.listed_tenants().filter(|(_, tenant)| tenant.classes.contains(&class));
     let mut users: Vec<_> = listed.map(|(name, _)| format!("the tenant {name}")).collect();
-    if outline.unlisted_tenant.classes.contains(&class) {
-        let is_everyone = users.len() == outline.tenants.len();
+    if policy.unlisted_tenant.classes.contains(&class) {
+        let is_everyone = users.len() == policy.tenants.len();
         users =
             if is_everyone { vec!["every tenant".into()] } else { [users, vec!["unlisted tenants".into()]].concat() };
     }
-    let rules = outline.rules.iter().zip(1..).filter(|(rule, _)| rule.sets_class == Some(class));
+    let rules = policy.rules.iter().zip(1..).filter(|(rule, _)| rule.sets_class == Some(class));
     users.extend(rules.map(|(_, number)| format!("requests that match rule {number}")));
-    match (users.is_empty(), class == outline.default_class) {
+    match (users.is_empty(), class == policy.default_class) {
         (true, _) => "No one may use this class.".into(),
         (false, true) => format!("This is the default class, open to {}.", list(&users)),
         (false, false) => format!("This class is open to {}.", list(&users)),
     }
 }
 
-fn scope(workloads: &Option<Vec<String>>) -> String {
-    workloads.as_ref().map_or("any workload".into(), |names| format!("the workload {}", names.join(" or ")))
+fn scope(workloads: &Workloads) -> String {
+    workloads.0.as_ref().map_or("any workload".into(), |names| format!("the workload {}", names.join(" or ")))
 }
 
 fn reduction(reduce: Option<&Reduce>) -> String {
@@ -201,22 +203,21 @@ fn reduction(reduce: Option<&Reduce>) -> String {
 }
 
 fn fallbacks(fallbacks: &[Fallback]) -> Vec<String> {
-    let approved = fallbacks.iter().map(|Fallback { from, to, workloads, spill_after }| {
+    let approved = fallbacks.iter().map(|Fallback { from, to_name: to, workloads, spill_after, .. }| {
         let from = if from.as_str() == "*" { "any model" } else { from.as_str() };
-        let spill = spill_after.map(|wait| format!(", also to save a wait of over {}", format_duration(wait)));
+        let spill = spill_after.map(|wait| format!(", also to save a wait of over {}", wait));
         format!("It may go to {to} in place of {from}, for {}{}.", scope(workloads), spill.unwrap_or_default())
     });
     approved.chain(fallbacks.is_empty().then(|| "It never goes to another model.".into())).collect()
 }
 
-fn is_fallback(outline: &Outline, model: &Model) -> bool {
-    let is_it = |name: &str| outline.model(name).is_some_and(|other| std::ptr::eq(other, model));
-    outline.classes.iter().flat_map(|class| &class.fallbacks).any(|fallback| is_it(&fallback.to))
+fn is_fallback(policy: &Policy, model: &Model) -> bool {
+    policy.classes.iter().flat_map(|class| &class.fallbacks).any(|fallback| policy.models[fallback.to].id == model.id)
 }
 
-fn lacks(outline: &Outline, model: &Model) -> Option<String> {
-    let missing: Vec<_> = Feature::ALL.iter().filter(|it| !model.supports.contains(it)).map(word).collect();
-    (is_fallback(outline, model) && !missing.is_empty()).then(|| {
+fn lacks(policy: &Policy, model: &Model) -> Option<String> {
+    let missing: Vec<_> = Feature::ALL.iter().filter(|it| !model.abilities.supports.contains(it)).map(word).collect();
+    (is_fallback(policy, model) && !missing.is_empty()).then(|| {
         format!(
             "A call does not go to {} if it uses what its `supports` lacks: {}.",
             model.name.as_str(),
@@ -225,20 +226,20 @@ fn lacks(outline: &Outline, model: &Model) -> Option<String> {
     })
 }
 
-fn model(outline: &Outline, model: &Model) -> String {
-    let pool = &outline.pools[model.pool];
+fn model(policy: &Policy, model: &Model) -> String {
+    let pool = &policy.pools[model.pool];
     let data = if pool.trusted_for.is_empty() {
         "takes no sensitive".into()
     } else {
         format!("may take {}", list(&pool.trusted_for))
     };
     let mut text =
-        format!("{}: in the pool {}, which {data} data.", model_name(outline, model.name.as_str()), pool.name);
-    if is_fallback(outline, model) {
-        let takes: Vec<_> = ["text".into()].into_iter().chain(model.supports.iter().map(word)).collect();
+        format!("{}: in the pool {}, which {data} data.", model_name(policy, model.name.as_str()), pool.name);
+    if is_fallback(policy, model) {
+        let takes: Vec<_> = ["text".into()].into_iter().chain(model.abilities.supports.iter().map(word)).collect();
         text += &format!(" As a fallback it takes {}", list(&takes));
-        text.extend(model.context.map(|tokens| format!(", up to {tokens} tokens")));
-        let protocols = model.protocols.as_ref().map(|spoken| spoken.iter().map(word).collect::<Vec<_>>());
+        text.extend(model.abilities.context.map(|tokens| format!(", up to {tokens} tokens")));
+        let protocols = model.abilities.protocols.as_ref().map(|spoken| spoken.iter().map(word).collect::<Vec<_>>());
         text.extend(protocols.map(|spoken| format!(", through {}", list(&spoken))));
         text.push('.');
     }

@@ -14,9 +14,8 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 use http::HeaderName;
-use weirgate::Policy;
-use weirgate::unstable::outline::Outline;
-use weirgate::unstable::{Explanation, Question, State, USES};
+use weirgate::explain::{Explanation, Question, State, USES};
+use weirgate_core::policy::Policy;
 
 use crate::policy_file::PolicyFile;
 use crate::text;
@@ -92,17 +91,17 @@ fn state(text: &str) -> Result<(String, State)> {
 impl Explain {
     /// Returns what to print.
     pub fn run(&self, file: &PolicyFile) -> Result<String> {
-        let outline = Outline::of(file.policy());
+        let policy = file.policy();
         let (text, json) = match &self.request {
-            Some(request) => request::describe(&outline, &ask(file.policy(), &request.question()?)?),
-            None => matrix::describe(&outline, file.document())?,
+            Some(request) => request::describe(&policy, &ask(file.policy(), &request.question()?)?),
+            None => matrix::describe(&policy, file.document())?,
         };
         Ok(if self.json { format!("{json:#}\n") } else { text })
     }
 }
 
 fn ask(policy: &Policy, question: &Question) -> Result<Explanation> {
-    weirgate::unstable::explain(policy, question).map_err(Error::msg)
+    weirgate::explain::explain(policy, question).map_err(Error::msg)
 }
 
 impl Request {

@@ -1,37 +1,40 @@
 //! What would happen to one request.
 
-use humantime::format_duration;
 use serde_json::{Value, json};
-use weirgate::unstable::outline::{Class, Outline};
-use weirgate::unstable::{Batching, Candidate, Explanation, Fate, Reading};
+use weirgate::explain::{Batching, Candidate, Explanation, Fate, Reading};
+use weirgate_core::policy::Policy;
 
 use super::words::{self, list, section};
 use super::{cache, limits};
 
-pub fn describe(outline: &Outline, explanation: &Explanation) -> (String, Value) {
+pub fn describe(policy: &Policy, explanation: &Explanation) -> (String, Value) {
     let Explanation { reading, fate, fallbacks } = explanation;
     let mut text = section("What would happen", outcome(fate, reading.as_ref()));
     let mut json = json!({"outcome": fate, "request": reading, "limits": null, "fallbacks": fallbacks});
-    if let Some((reading, class)) = reading.as_ref().and_then(|it| Some((it, outline.class(&it.class)?))) {
-        let class = Class { deadline: reading.deadline, max_wait: reading.max_wait, ..outline.classes[class].clone() };
-        let tenant = outline.tenant(&reading.tenant);
+    if let Some((reading, class)) = reading.as_ref().and_then(|it| Some((it, policy.class(&it.class)?))) {
+        let mut class = policy.classes[class].clone();
+        (class.deadline, class.terms.max_wait) = (reading.deadline.into(), reading.max_wait.into());
+        let tenant = policy.tenant(&reading.tenant).limits.unwrap_or_default();
         let pool = if let Fate::Admitted { pool, .. } = fate { pool } else { &reading.pool };
-        let pool = outline.pools.iter().find(|other| other.name == *pool);
+        let pool = policy.pools.iter().find(|other| other.name == *pool);
         let shared = [
-            limits::of_holder(&format!("The tenant {}", reading.tenant), tenant.limits, tenant.budget),
-            pool.and_then(|pool| limits::of_holder(&format!("The pool {}", pool.name), pool.limits, None)),
+            limits::of_holder(&format!("The tenant {}", reading.tenant), tenant),
+            pool.and_then(|pool| limits::of_holder(&format!("The pool {}", pool.name), pool.terms.limits())),
         ];
         let none = fallbacks.is_empty().then(|| "Its class names none for this model.".into());
-        text += &section("Not enforced", class.is_observed.then(|| words::only_observed(&[&class.name])));
+        text += &section("Not enforced", class.terms.is_observed.then(|| words::only_observed(&[&class.name])));
         text += &section("The request", request(reading));
         let cached = class.cache.as_ref().zip(reading.cache.as_ref());
         text += &section("The cache", cached.into_iter().flat_map(|(terms, own)| cache::of_request(terms, own)));
         text += &section("Its limits", limits::of_class(&class).into_iter().chain(shared.into_iter().flatten()));
         text += &section("Its fallbacks, in order", fallbacks.iter().map(fallback).chain(none));
 
-        json["limits"] =
-            json!({"class": limits::class_as_json(&class), "tenant": tenant.limits, "pool": pool.map(|it| it.limits)});
-        json["limits"]["tenant"]["budget"] = json!(tenant.budget);
+        json["limits"] = json!({
+            "class": limits::class_as_json(&class),
+            "tenant": limits::holder_as_json(tenant),
+            "pool": pool.map(|it| limits::holder_as_json(it.terms.limits())),
+        });
+        json["limits"]["tenant"]["budget"] = tenant.budget.map(limits::budget_as_json).into();
     }
     (text.trim_end().to_owned() + "\n", json)
 }
@@ -53,7 +56,7 @@ fn outcome(fate: &Fate, reading: Option<&Reading>) -> Vec<String> {
                 format!("The whole request also becomes a job of the class {class}, and the reply links to it.")
             });
             let (place, wait) = (format!("{} in the pool {pool}", words::model(model)), reading.map(|it| it.max_wait));
-            let wait = format_duration(wait.unwrap_or_default());
+            let wait = humantime::format_duration(wait.unwrap_or_default());
             let start = match (waits, is_paused) {
                 (false, _) => format!("It goes at once to {place}."),
                 (true, false) => format!("It waits up to {wait} for {place}."),

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use http::Method;
 use jiff::Timestamp;
-use weirgate::unstable::json_line;
+use weirgate_core::printable::json_line;
 
 use super::action::Action;
 use super::answers::{self, Granted, Overrides};

@@ -1,6 +1,6 @@
 //! A server's text, made safe for a terminal.
 
-use weirgate::unstable::is_treacherous;
+use weirgate_core::printable::is_treacherous;
 
 pub fn line(text: &str) -> String {
     let is_unsafe = |letter: char| letter.is_control() || is_treacherous(letter);

@@ -9,7 +9,7 @@ use http::Method;
 use jiff::Timestamp;
 use rustix::termios::tcgetwinsize;
 use tokio::time::sleep;
-use weirgate::unstable::json_line;
+use weirgate_core::printable::json_line;
 
 use super::client::{Client, Connection};
 use super::{answers, tables};

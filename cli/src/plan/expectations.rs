@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use weirgate::unstable::values::{List, Text};
+use weirgate_core::policy::values::{List, Text};
 
 use super::scale::Scale;
 use super::standing::unknown;
@@ -45,7 +45,9 @@ impl Expectations {
     pub fn new(written: Option<&Expect>, scale: &Scale) -> Result<Self> {
         let nothing = Expect::default();
         let written = written.unwrap_or(&nothing);
-        let time = |micros: Option<u64>, seconds| micros.map_or(Duration::from_secs(seconds), Duration::from_micros);
+        let time = |span: Option<weirgate_core::time::Duration>, seconds| {
+            span.map_or(Duration::from_secs(seconds), Duration::from)
+        };
         Ok(Self {
             protected: whom(&written.protected).context("expect.protected")?.unwrap_or(vec![Who::Foreground]),
             useful: written.useful.as_ref().map_or(0.9, |share| share.0),

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use http::StatusCode;
-use weirgate::unstable::outline::Outline;
-use weirgate::unstable::values::Span;
+use weirgate_core::policy::Policy;
+use weirgate_core::policy::values::Span;
 
 use super::Event;
 use super::scale::Scale;
@@ -13,19 +13,19 @@ use super::standing::unknown;
 use crate::scenario::{self, FaultKind};
 use crate::traffic::{Behaviour, Effect, Fault, Pace};
 
-pub fn healthy(outline: &Outline, pace: Pace, seed: u64) -> Vec<Behaviour> {
-    let slots = outline.pools.iter().map(|pool| pool.limits.max_active.unwrap_or(0) as usize);
+pub fn healthy(policy: &Policy, pace: Pace, seed: u64) -> Vec<Behaviour> {
+    let slots = policy.pools.iter().map(|pool| pool.terms.max_active as usize);
     slots.zip(0..).map(|(slots, at)| Behaviour { seed: seed ^ (at << 32), ..Behaviour::healthy(slots, pace) }).collect()
 }
 
 pub fn add(
     written: &scenario::Fault,
-    outline: &Outline,
+    policy: &Policy,
     main_pool: usize,
     scale: &Scale,
     providers: &mut [Behaviour],
 ) -> Result<Event> {
-    let names = || outline.pools.iter().map(|pool| pool.name.as_str());
+    let names = || policy.pools.iter().map(|pool| pool.name.as_str());
     let pool = match &written.pool {
         Some(name) => names().position(|own| own == name.0).with_context(|| unknown("pool", &name.0, names()))?,
         None => main_pool,
@@ -35,7 +35,7 @@ pub fn add(
         share: written.share.as_ref().map_or(1.0, |share| share.0),
         effect: effect(written, scale)?,
     };
-    let label = format!("`{}` {}", outline.pools[pool].name, describe(&fault));
+    let label = format!("`{}` {}", policy.pools.raw[pool].name, describe(&fault));
     let event = Event { label, during: fault.during.clone() };
     providers[pool].faults.push(fault);
     Ok(event)
@@ -51,7 +51,7 @@ fn effect(written: &scenario::Fault, scale: &Scale) -> Result<Effect> {
     ] {
         ensure!(!is_given || kinds.contains(&written.kind), "`{key}` is only for the kind `{names}`; remove it");
     }
-    let span = |span: &Option<Span>| span.as_ref().map(|span| scale.span(Duration::from_micros(span.0)));
+    let span = |span: &Option<Span>| span.as_ref().map(|span| scale.span(Duration::from(span.0)));
     let retry_after = span(&written.retry_after);
     Ok(match written.kind {
         Throttle => {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use http::HeaderName;
-use weirgate::unstable::outline::{Class, Limits, Outline};
-use weirgate::unstable::values::{Span, Text};
+use weirgate_core::policy::terms::TenantLimits;
+use weirgate_core::policy::values::{Span, Text};
+use weirgate_core::policy::{Class, ClassIndex, Policy};
 
 use super::scale::Scale;
 use super::standing::is_low;
@@ -37,7 +38,7 @@ pub struct Burn {
 }
 
 pub struct Traffic<'a> {
-    outline: &'a Outline,
+    policy: &'a Policy,
     scale: &'a Scale,
     pace: Pace,
     model: &'a str,
@@ -49,9 +50,9 @@ pub struct Traffic<'a> {
 }
 
 impl<'a> Traffic<'a> {
-    pub fn new(outline: &'a Outline, scale: &'a Scale, pace: Pace, model: &'a str) -> Self {
+    pub fn new(policy: &'a Policy, scale: &'a Scale, pace: Pace, model: &'a str) -> Self {
         let (flows, events, culprits, burns, notes) = Default::default();
-        Self { outline, scale, pace, model, flows, events, culprits, burns, notes }
+        Self { policy, scale, pace, model, flows, events, culprits, burns, notes }
     }
 
     pub fn add_all(&mut self, written: &Document) -> Result<()> {
@@ -68,13 +69,13 @@ impl<'a> Traffic<'a> {
 
     /// One caller for each class, and one more for each workload that the class treats apart.
     fn add_usual(&mut self, load: f64) -> Result<()> {
-        let outline = self.outline;
-        let default = outline.classes[outline.default_class].priority;
+        let policy = self.policy;
+        let default = policy.classes[policy.default_class].terms.priority;
         let mut tiers: [Vec<Caller>; 3] = Default::default();
-        for class in &outline.classes {
-            let tier = (class.priority.cmp(&default) as isize + 1) as usize;
+        for class in &policy.classes {
+            let tier = (class.terms.priority.cmp(&default) as isize + 1) as usize;
             let fallbacks = class.fallbacks.iter().filter(|entry| entry.from.matches(self.model));
-            let named: BTreeSet<_> = fallbacks.filter_map(|entry| entry.workloads.as_ref()?.first()).collect();
+            let named: BTreeSet<_> = fallbacks.filter_map(|entry| entry.workloads.0.as_ref()?.first()).collect();
             for workload in [None].into_iter().chain(named.into_iter().map(Some)) {
                 let tenant = format!("tenant-{}", tiers.iter().map(Vec::len).sum::<usize>() + 1);
                 let mut caller = self.caller(class, &tenant);
@@ -82,7 +83,7 @@ impl<'a> Traffic<'a> {
                     caller.name = format!("{}/{workload}", class.name);
                     caller.headers.push(("x-weirgate-workload".into(), workload.clone()));
                 }
-                let Some(caller) = cast::admitted(outline, &caller) else {
+                let Some(caller) = cast::admitted(policy, &caller) else {
                     self.notes.push(format!("No tenant may use the class `{}`, so it has no traffic.", class.name));
                     break;
                 };
@@ -94,11 +95,12 @@ impl<'a> Traffic<'a> {
         for (tier, split) in tiers.into_iter().zip(USUAL_SPLIT) {
             let share = load * split / in_use / tier.len() as f64;
             for caller in tier {
-                let standing = Standing::of(outline, &caller)?;
+                let standing = Standing::of(policy, &caller)?;
                 let mut flow = Flow::new(caller, 0.0, self.usual_tokens(standing.class));
                 // It stays well inside its tenant's own limits, as that tenant's real traffic would.
-                let own = self.capacity(outline.tenant(&standing.tenant).limits, &flow) * load / 2.0;
-                flow.slots = own.min(share * self.capacity(outline.pools[standing.primary.model.pool].limits, &flow));
+                let own = self.capacity(policy.tenant(&standing.tenant).limits.unwrap_or_default(), &flow) * load / 2.0;
+                flow.slots =
+                    own.min(share * self.capacity(policy.pools[standing.primary.model.pool].terms.limits(), &flow));
                 self.flows.push(flow);
             }
         }
@@ -109,13 +111,13 @@ impl<'a> Traffic<'a> {
         let load = f64::from(written.load.0);
         ensure!(load <= MAX_LOAD, "`load` is a multiple of the pool's capacity, such as 0.5 or 3; at most {MAX_LOAD}");
         let Some(caller) = self.written_caller(written)? else { return Ok(()) };
-        let standing = Standing::of(self.outline, &caller)?;
+        let standing = Standing::of(self.policy, &caller)?;
         let tokens = written.output_tokens.as_ref().map_or(self.usual_tokens(standing.class), |count| count.0.into());
         let mut flow = Flow::new(caller, 0.0, tokens);
         flow.input_tokens = written.input_tokens.as_ref().map_or(flow.input_tokens, |count| count.0);
         flow.questions = written.questions.as_ref().map(|count| count.0);
         flow.during = self.scale.during(written.from.as_ref(), written.until.as_ref())?;
-        flow.slots = load * self.capacity(self.outline.pools[standing.primary.model.pool].limits, &flow);
+        flow.slots = load * self.capacity(self.policy.pools[standing.primary.model.pool].terms.limits(), &flow);
 
         let name = &flow.caller.name;
         if written.from.is_some() || written.until.is_some() {
@@ -136,16 +138,16 @@ impl<'a> Traffic<'a> {
         let text = |text: &Option<Text>| text.as_ref().map(|text| text.0.clone());
         let own_tenant = text(&written.name).unwrap_or_else(|| format!("tenant-{}", self.flows.len() + 1));
         let is_left_to_us = written.overspends.is_some() && written.tenant.is_none() && written.class.is_none();
-        let budgeted = is_left_to_us.then(|| cast::budgeted(self.outline, &own_tenant)).flatten();
+        let budgeted = is_left_to_us.then(|| cast::budgeted(self.policy, &own_tenant)).flatten();
         let tenant = text(&written.tenant).or_else(|| budgeted.as_ref()?.1.clone());
         let class = match (text(&written.class), budgeted, &tenant) {
             (Some(class), ..) => self.class_named(&class)?,
             (None, Some((class, _)), _) => class,
-            (None, None, Some(tenant)) => self.outline.tenant(tenant).classes[0],
-            (None, None, None) => self.outline.default_class,
+            (None, None, Some(tenant)) => self.policy.tenant(tenant).classes[0],
+            (None, None, None) => self.policy.default_class,
         };
 
-        let mut caller = self.caller(&self.outline.classes[class], tenant.as_ref().unwrap_or(&own_tenant));
+        let mut caller = self.caller(&self.policy.classes[class], tenant.as_ref().unwrap_or(&own_tenant));
         let detail = text(&written.workload).or(text(&written.tenant));
         caller.name = text(&written.name).or(detail.map(|it| format!("{}/{it}", caller.name))).unwrap_or(caller.name);
         ensure!(
@@ -155,12 +157,12 @@ impl<'a> Traffic<'a> {
         );
         caller.model = text(&written.model).unwrap_or(caller.model);
         let is_cached = text(&written.class).as_deref() == Some("$cached");
-        let cache = self.outline.classes[class].cache.as_ref().filter(|_| is_cached);
-        let workload = text(&written.workload).or_else(|| cache?.workloads.as_ref()?.first().cloned());
+        let cache = self.policy.classes[class].cache.as_ref().filter(|_| is_cached);
+        let workload = text(&written.workload).or_else(|| cache?.workloads.0.as_ref()?.first().cloned());
         let mut sensitivity = text(&written.sensitivity);
         if sensitivity.as_deref() == Some("$trusted") {
-            let pool = Standing::of(self.outline, &caller)?.primary.model.pool;
-            sensitivity = self.outline.pools[pool].trusted_for.first().cloned();
+            let pool = Standing::of(self.policy, &caller)?.primary.model.pool;
+            sensitivity = self.policy.pools[pool].trusted_for.first().cloned();
             if sensitivity.is_none() {
                 self.notes.push(format!("`{}` is left out, since its pool is `trusted_for` nothing.", caller.name));
                 return Ok(None);
@@ -179,11 +181,11 @@ impl<'a> Traffic<'a> {
             );
             caller.headers.push((name.to_string(), value.0.clone()));
         }
-        let span = |span: &Option<Span>| span.as_ref().map(|span| self.scale.span(Duration::from_micros(span.0)));
+        let span = |span: &Option<Span>| span.as_ref().map(|span| self.scale.span(Duration::from(span.0)));
         if written.respond_async == Some(true) {
             caller.accept_jobs();
-            let defer = self.outline.classes[class].defer.as_ref().filter(|_| written.workload.is_none());
-            let workload = defer.and_then(|defer| defer.workloads.as_ref()?.first().cloned());
+            let defer = self.policy.classes[class].defer.as_ref().filter(|_| written.workload.is_none());
+            let workload = defer.and_then(|defer| defer.workloads.0.as_ref()?.first().cloned());
             caller.headers.extend(workload.map(|name| ("x-weirgate-workload".into(), name)));
         }
         caller.uses_hosted_tools = written.hosted_tools.unwrap_or(false);
@@ -195,31 +197,31 @@ impl<'a> Traffic<'a> {
         caller.retries = written.retries.as_ref().map_or(caller.retries, |count| count.0);
         ensure!(caller.retries <= MAX_RETRIES, "`retries` may be at most {MAX_RETRIES}");
 
-        let found = if tenant.is_none() { cast::admitted(self.outline, &caller) } else { None };
-        let caller = found.unwrap_or_else(|| cast::addressed(self.outline, caller));
-        if !Standing::of(self.outline, &caller)?.may_use_class {
+        let found = if tenant.is_none() { cast::admitted(self.policy, &caller) } else { None };
+        let caller = found.unwrap_or_else(|| cast::addressed(self.policy, caller));
+        if !Standing::of(self.policy, &caller)?.may_use_class {
             let who = tenant.map_or("no tenant may".into(), |tenant| format!("the tenant `{tenant}` may not"));
             bail!("by the policy, {who} use the class `{}`; change `class`, or the policy's `tenants`", caller.class);
         }
         Ok(Some(caller))
     }
 
-    fn class_named(&self, name: &str) -> Result<usize> {
-        let classes = &self.outline.classes;
-        let is_usable = |class: &Class| cast::admitted(self.outline, &self.caller(class, "tenant")).is_some();
+    fn class_named(&self, name: &str) -> Result<ClassIndex> {
+        let classes = &self.policy.classes;
+        let is_usable = |class: &Class| cast::admitted(self.policy, &self.caller(class, "tenant")).is_some();
         let found = match name {
-            "$highest" => classes.iter().position(is_usable),
-            "$default" => Some(self.outline.default_class),
+            "$highest" => classes.position(is_usable),
+            "$default" => Some(self.policy.default_class),
             "$cached" => {
                 let is_cached = |class: &Class| class.cache.is_some() && is_usable(class);
-                classes.iter().position(is_cached).or(Some(self.outline.default_class))
+                classes.position(is_cached).or(Some(self.policy.default_class))
             }
-            "$lowest" => classes.iter().rposition(is_usable),
+            "$lowest" => classes.rposition(is_usable),
             "$deferring" => {
                 let defers = |class: &Class| class.defer.is_some() && is_usable(class);
-                classes.iter().rposition(defers).or(classes.iter().rposition(is_usable))
+                classes.rposition(defers).or(classes.rposition(is_usable))
             }
-            name => self.outline.class(name),
+            name => self.policy.class(name),
         };
         let known = classes.iter().map(|class| class.name.as_str()).chain([
             "$highest",
@@ -232,7 +234,7 @@ impl<'a> Traffic<'a> {
     }
 
     pub fn caller(&self, class: &Class, tenant: &str) -> Caller {
-        let is_low = is_low(self.outline, class);
+        let is_low = is_low(self.policy, class);
         Caller {
             name: class.name.clone(),
             model: self.model.to_owned(),
@@ -244,18 +246,19 @@ impl<'a> Traffic<'a> {
     }
 
     fn usual_tokens(&self, class: &Class) -> f64 {
-        let usual = if is_low(self.outline, class) { USUAL_LOW_TOKENS } else { USUAL_TOKENS };
-        let in_time = self.pace.tokens_by(class.deadline.mul_f64(SHARE_OF_DEADLINE), usual as u32);
+        let usual = if is_low(self.policy, class) { USUAL_LOW_TOKENS } else { USUAL_TOKENS };
+        let in_time = self.pace.tokens_by(class.deadline.mul_f64(SHARE_OF_DEADLINE).into(), usual as u32);
         // Answers vary in length, and few should meet the class's cap.
         let under_cap = class.max_output_tokens.map_or(f64::INFINITY, |cap| cap as f64 / 6.0);
         f64::from(in_time).min(under_cap).max(1.0)
     }
 
     /// How many slots calls like these can keep busy under the tightest of `limits`.
-    fn capacity(&self, limits: Limits, flow: &Flow) -> f64 {
+    fn capacity(&self, limits: TenantLimits, flow: &Flow) -> f64 {
         let minutes = self.pace.mean_duration(flow.mean_tokens()).as_secs_f64() / 60.0;
         let tokens = f64::from(flow.input_tokens) + flow.mean_tokens();
-        let calls = limits.requests_per_minute.into_iter().chain(limits.tokens_per_minute.map(|rate| rate / tokens));
+        let calls =
+            limits.requests.map(|it| it.per_minute).into_iter().chain(limits.tokens.map(|it| it.per_minute / tokens));
         calls.map(|rate| rate * minutes).chain(limits.max_active.map(f64::from)).fold(f64::INFINITY, f64::min)
     }
 }

@@ -15,14 +15,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use weirgate::unstable::outline::Outline;
+use weirgate_core::policy::Policy;
+use weirgate_core::time::Instant;
 
 pub use self::expectations::{Expectations, Who};
 use self::flows::Traffic;
 pub use self::recorded::Replay;
 use self::scale::Scale;
 pub use self::stand_in::STAND_IN_KEY;
-pub use self::standing::{Destination, Standing, unknown};
+pub use self::standing::{Destination, Standing, cost, unknown};
 use crate::policy_file::PolicyFile;
 use crate::scenario::{self, Question, Scenario};
 use crate::seconds;
@@ -57,10 +58,11 @@ pub struct Plan {
     pub description: String,
     pub seed: u64,
     /// What to play. It has no real URL, cluster or credential, and its tenants come from a header.
-    pub policy: PolicyFile,
+    pub file: PolicyFile,
     /// The `fleet` that was taken out of it, or null.
     pub fleet: serde_json::Value,
-    pub outline: Outline,
+    /// The policy with all its escalations in force, if it has any.
+    pub escalated: Option<Policy>,
     /// One for each pool.
     pub providers: Vec<Behaviour>,
     pub calls: Vec<Call>,
@@ -83,47 +85,47 @@ pub struct Event {
 }
 
 impl Plan {
-    pub fn new(policy: &PolicyFile, scenario: &Scenario, staging: &Staging) -> Result<Self> {
-        Self::with_calls_of(None, policy, scenario, staging)
+    pub fn new(file: &PolicyFile, scenario: &Scenario, staging: &Staging) -> Result<Self> {
+        Self::with_calls_of(None, file, scenario, staging)
     }
 
     /// A scenario's traffic is a multiple of a policy's capacity: that of the `other` plan's, if one is given.
     pub fn with_calls_of(
         other: Option<&Plan>,
-        policy: &PolicyFile,
+        file: &PolicyFile,
         scenario: &Scenario,
         staging: &Staging,
     ) -> Result<Self> {
         let written = &scenario.written;
-        let as_written = Outline::of(policy.policy());
+        let as_written = file.policy();
         let model = cast::main_model(&as_written, staging.model.as_deref())?;
         let asked_for = written.traffic().iter().filter_map(|flow| flow.model.as_ref()).map(|name| name.0.as_str());
         let scale = Scale::new(staging, &as_written, asked_for.chain([model.as_str()]), written.length());
 
-        let (mut notes, fleet) = (scale.notes(), policy.document()["fleet"].clone());
-        let policy = policy.edit(|document| {
+        let (mut notes, fleet) = (scale.notes(), file.document()["fleet"].clone());
+        let file = file.edit(|document| {
             stand_in::detach(document, &as_written, &mut notes);
             stand_in::adapt_caches(document, &as_written, &mut notes);
             stand_in::enforce(document, &mut notes);
             scale.apply(document, &as_written);
         })?;
-        let outline = Outline::of(policy.policy());
+        let policy = file.policy();
         let (length, pace) = (scale.instant(written.length()), pace(written.provider.as_ref(), &scale));
 
-        let mut traffic = Traffic::new(&outline, &scale, pace, &model);
+        let mut traffic = Traffic::new(&policy, &scale, pace, &model);
         traffic.add_all(written)?;
         let calls = match other {
-            Some(other) => recorded::readdressed(&other.calls, &outline)?,
+            Some(other) => recorded::readdressed(&other.calls, &policy)?,
             None => schedule_few(&traffic.flows, pace, length, staging.seed)?,
         };
         let Traffic { mut events, culprits, burns, notes: traffic_notes, .. } = traffic;
         notes.extend(traffic_notes);
-        let policy = stand_in::drain_budgets(&policy, &outline, &burns, &calls, &mut notes)?;
+        let file = stand_in::drain_budgets(&file, &policy, &burns, &calls, &mut notes)?;
 
-        let mut providers = faults::healthy(&outline, pace, staging.seed);
-        let main_pool = outline.model(&model).map_or(0, |model| model.pool);
+        let mut providers = faults::healthy(&policy, pace, staging.seed);
+        let main_pool = policy.model_entry(&model).map_or(0, |model| model.pool.into());
         for (at, fault) in written.faults().iter().enumerate() {
-            let event = faults::add(fault, &outline, main_pool, &scale, &mut providers);
+            let event = faults::add(fault, &policy, main_pool, &scale, &mut providers);
             events.push(event.with_context(|| format!("faults[{at}]"))?);
         }
         events.iter_mut().for_each(|event| event.during.end = event.during.end.min(length));
@@ -134,8 +136,8 @@ impl Plan {
             description: written.description(),
             seed: staging.seed,
             expect: Expectations::new(written.expect.as_ref(), &scale)?,
-            outline: Outline::of(policy.policy()),
-            policy,
+            escalated: escalated(file.policy()),
+            file,
             fleet,
             providers,
             calls,
@@ -144,6 +146,10 @@ impl Plan {
             culprits: other.map_or(culprits, |other| other.culprits.clone()),
             notes,
         })
+    }
+
+    pub fn policy(&self) -> &Policy {
+        self.file.policy()
     }
 
     pub fn title(&self) -> String {
@@ -188,8 +194,17 @@ impl Plan {
     /// The first-come-first-served twin has this many places in one queue at each pool, and answers 503 beyond them.
     /// It keeps to the pool's `max_active`, and has no other limit, timeout, retry or fallback.
     pub fn twin_queue(&self) -> usize {
-        self.outline.classes.iter().map(|class| class.max_queue as usize).sum()
+        self.policy().classes.iter().map(|class| class.terms.max_queue as usize).sum()
     }
+}
+
+fn escalated(policy: &Policy) -> Option<Policy> {
+    let mut changed = (!policy.escalations.is_empty()).then(|| policy.clone())?;
+    for escalation in &policy.escalations {
+        // One that clashes with an earlier one changes nothing in the filter either.
+        changed.obey(&escalation.order, Instant::ZERO).ok();
+    }
+    Some(changed)
 }
 
 fn schedule_few(flows: &[Flow], pace: Pace, length: Duration, seed: u64) -> Result<Vec<Call>> {
@@ -205,7 +220,7 @@ fn schedule_few(flows: &[Flow], pace: Pace, length: Duration, seed: u64) -> Resu
 fn pace(written: Option<&scenario::Provider>, scale: &Scale) -> Pace {
     let mut pace = Pace::TYPICAL;
     if let Some(wait) = written.and_then(|written| written.first_output.as_ref()) {
-        pace.first_output = scale.span(Duration::from_micros(wait.0));
+        pace.first_output = scale.span(Duration::from(wait.0));
     }
     if let Some(speed) = written.and_then(|written| written.tokens_per_second.as_ref()) {
         let speed = f64::from(speed.0);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use weirgate::unstable::outline::Outline;
+use weirgate_core::policy::{ClassIndex, Policy};
 
 use super::flows::Traffic;
 use super::scale::Scale;
@@ -29,9 +29,9 @@ pub struct Replay<'a> {
 impl Plan {
     /// Adds the traces' requests to its calls. Those that name no model ask for `model`, or the policy's main one.
     pub fn add_traces(&mut self, replays: &[Replay], model: Option<&str>) -> Result<()> {
-        let (model, pace) = (cast::main_model(&self.outline, model)?, self.providers[0].pace);
-        let scale = Scale::new(&Staging::default(), &self.outline, [].into_iter(), self.length);
-        let traffic = Traffic::new(&self.outline, &scale, pace, &model);
+        let (model, pace) = (cast::main_model(self.policy(), model)?, self.providers[0].pace);
+        let scale = Scale::new(&Staging::default(), self.policy(), [].into_iter(), self.length);
+        let traffic = Traffic::new(self.policy(), &scale, pace, &model);
 
         let (mut callers, mut played, mut left_out) = (Vec::new(), Vec::new(), 0);
         for Replay { trace, rows, from } in replays {
@@ -77,9 +77,9 @@ impl Plan {
     }
 
     fn caller_for(&self, traffic: &Traffic, sender: &Sender, own_tenant: &str) -> Result<Caller> {
-        let (outline, tenant) = (&self.outline, sender.tenant.as_deref().unwrap_or(own_tenant));
-        let in_class = |class: usize| {
-            let mut caller = traffic.caller(&outline.classes[class], tenant);
+        let (policy, tenant) = (self.policy(), sender.tenant.as_deref().unwrap_or(own_tenant));
+        let in_class = |class: ClassIndex| {
+            let mut caller = traffic.caller(&policy.classes[class], tenant);
             caller.model = sender.model.clone().unwrap_or(caller.model);
             caller.headers.extend(sender.workload.clone().map(|name| ("x-weirgate-workload".into(), name)));
             if sender.respond_async == Some(true) {
@@ -92,21 +92,23 @@ impl Plan {
             caller
         };
         let fix = |kind: &str, error| anyhow!("{error}, perhaps with `,{kind}=NAME` after the file's name");
-        let names = || outline.classes.iter().map(|class| class.name.as_str());
+        let names = || policy.classes.iter().map(|class| class.name.as_str());
         let class = match &sender.class {
-            Some(name) => (outline.class(name).or_else(|| names().position(|own| own.eq_ignore_ascii_case(name))))
-                .ok_or_else(|| fix("class", unknown("class", name, names())))?,
-            None => unnamed_class(outline, &cast::addressed(outline, in_class(outline.default_class))),
+            Some(name) => {
+                (policy.class(name).or_else(|| policy.classes.position(|own| own.name.eq_ignore_ascii_case(name))))
+                    .ok_or_else(|| fix("class", unknown("class", name, names())))?
+            }
+            None => unnamed_class(policy, &cast::addressed(policy, in_class(policy.default_class))),
         };
         let caller = in_class(class);
-        Standing::of(outline, &caller).map_err(|error| fix("model", error.to_string()))?;
-        let admitted = sender.tenant.is_none().then(|| cast::admitted(outline, &caller)).flatten();
-        Ok(admitted.unwrap_or_else(|| cast::addressed(outline, caller)))
+        Standing::of(policy, &caller).map_err(|error| fix("model", error.to_string()))?;
+        let admitted = sender.tenant.is_none().then(|| cast::admitted(policy, &caller)).flatten();
+        Ok(admitted.unwrap_or_else(|| cast::addressed(policy, caller)))
     }
 
     fn note_denials(&mut self, callers: &[Caller]) -> Result<()> {
         for caller in callers {
-            if !Standing::of(&self.outline, caller).context("a trace's caller")?.may_use_class {
+            if !Standing::of(self.policy(), caller).context("a trace's caller")?.may_use_class {
                 let (tenant, class) = (&caller.tenant, &caller.class);
                 self.notes.push(format!("The tenant `{tenant}` may not use the class `{class}`, so it is refused."));
                 break;
@@ -179,14 +181,14 @@ fn recorded_pace(row: &Row, usual: Pace) -> Option<Pace> {
 }
 
 /// Calls that were planned for another policy, with this one's pools in their headers.
-pub(super) fn readdressed(calls: &[Call], outline: &Outline) -> Result<Vec<Call>> {
+pub(super) fn readdressed(calls: &[Call], policy: &Policy) -> Result<Vec<Call>> {
     let (mut calls, mut callers) = (calls.to_vec(), HashMap::new());
     for call in &mut calls {
         if !callers.contains_key(&call.caller.name) {
             let mut caller = Caller::clone(&call.caller);
             caller.headers.retain(|(name, _)| name != POOL_HEADER);
-            Standing::of(outline, &caller)?;
-            callers.insert(caller.name.clone(), Arc::new(cast::addressed(outline, caller)));
+            Standing::of(policy, &caller)?;
+            callers.insert(caller.name.clone(), Arc::new(cast::addressed(policy, caller)));
         }
         call.caller = callers[&call.caller.name].clone();
     }

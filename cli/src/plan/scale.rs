@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use weirgate::unstable::outline::{Limits, Outline};
-use weirgate::unstable::values::{PerMinute, Positive, Span, Wait};
+use weirgate_core::policy::Policy;
+use weirgate_core::policy::terms::TenantLimits;
+use weirgate_core::policy::values::{PerMinute, Positive, Span, Wait};
 
 use super::Staging;
 
@@ -28,11 +29,11 @@ pub struct Scale {
 impl Scale {
     pub fn new<'a>(
         staging: &Staging,
-        outline: &Outline,
+        policy: &Policy,
         models: impl Iterator<Item = &'a str>,
         length: Duration,
     ) -> Self {
-        let sizes = models.filter_map(|name| outline.pools[outline.model(name)?.pool].limits.max_active);
+        let sizes = models.filter_map(|name| Some(policy.pools[policy.model_entry(name)?.pool].terms.max_active));
         let shrink = sizes.max().zip(staging.most_slots).map(|(size, most)| f64::from(size) / f64::from(most));
         Self { speed: staging.speed, shrink: shrink.unwrap_or(1.0).max(1.0), length }
     }
@@ -48,8 +49,8 @@ impl Scale {
     }
 
     pub fn during(&self, from: Option<&Wait>, until: Option<&Span>) -> Result<Range<Duration>> {
-        let from = Duration::from_micros(from.map_or(0, |from| from.0));
-        let until = until.map(|until| Duration::from_micros(until.0));
+        let from = from.map_or(Duration::ZERO, |from| from.0.into());
+        let until = until.map(|until| Duration::from(until.0));
         ensure!(from < self.length, "`from` is not before the scenario's end; lower it, or raise `length`");
         ensure!(until.is_none_or(|until| from < until), "`until` is not after `from`; both count from the start");
         ensure!(until <= Some(self.length), "`until` is after the scenario's end; lower it, or raise `length`");
@@ -70,23 +71,23 @@ impl Scale {
     }
 
     /// Writes out the defaults too, since they must change with the rest.
-    pub fn apply(&self, document: &mut Value, outline: &Outline) {
+    pub fn apply(&self, document: &mut Value, policy: &Policy) {
         if self.speed == 1.0 && self.shrink == 1.0 {
             return;
         }
-        for pool in &outline.pools {
+        for pool in &policy.pools {
             let written = &mut document["pools"][&pool.name];
-            self.limits(written, pool.limits);
-            written["preemptions_per_minute"] = self.rate(pool.preemptions_per_minute);
-            if let Some(slots) = pool.min_active {
+            self.limits(written, pool.terms.limits());
+            written["preemptions_per_minute"] = self.rate(pool.terms.preemptions.per_minute);
+            if let Some(slots) = pool.terms.min_active {
                 written["adaptive"] = serde_json::json!({"min_active": self.count(slots)});
             }
-            if let Some(slowdown) = pool.slowdown {
+            if let Some(slowdown) = pool.terms.slowdown {
                 written["slowdown"]["first_output"] = self.timer(slowdown.first_output);
                 written["slowdown"]["min_samples"] = self.samples(slowdown.min_samples);
                 written["slowdown"]["sustain"] = self.timer(slowdown.sustain);
             }
-            let (written, breaker) = (&mut written["breaker"], pool.breaker);
+            let (written, breaker) = (&mut written["breaker"], pool.terms.breaker);
             written["last_resort"] = breaker.is_last_resort.into();
             written["min_samples"] = self.samples(breaker.min_samples);
             written["probes"] = self.count(breaker.probes).max(breaker.probes.min(2)).into();
@@ -94,11 +95,11 @@ impl Scale {
                 written[key] = self.timer(span);
             }
         }
-        for class in &outline.classes {
+        for class in &policy.classes {
             let written = &mut document["classes"][&class.name];
-            written["max_queue"] = self.count(class.max_queue).into();
+            written["max_queue"] = self.count(class.terms.max_queue).into();
             written["deadline"] = self.timer(class.deadline);
-            written["max_wait"] = self.timer(class.max_wait);
+            written["max_wait"] = self.timer(class.terms.max_wait);
             for (key, span) in
                 [("first_output_timeout", class.first_output_timeout), ("stall_timeout", class.stall_timeout)]
             {
@@ -114,16 +115,15 @@ impl Scale {
                 written["defer"]["max_age"] = self.timer(defer.max_age);
             }
             // Writing `classes` out would otherwise drop the built-in classes' shares.
-            written["reserve"] = share(class.reserve);
-            written["min_share"] = share(class.min_share);
+            written["reserve"] = share(class.terms.reserve);
+            written["min_share"] = share(class.terms.min_share);
         }
         for escalation in document.get_mut("escalations").and_then(Value::as_array_mut).into_iter().flatten() {
             self.escalation(escalation);
         }
-        let listed = outline.tenants.iter().map(|(name, tenant)| (name.as_str(), tenant));
-        for (name, tenant) in listed.chain([("*", &outline.unlisted_tenant)]) {
+        for (name, tenant) in policy.listed_tenants().chain([("*", &policy.unlisted_tenant)]) {
             if let Some(written) = document.get_mut("tenants").and_then(|tenants| tenants.get_mut(name)) {
-                self.limits(written, tenant.limits);
+                self.limits(written, tenant.limits.unwrap_or_default());
             }
         }
     }
@@ -136,7 +136,7 @@ impl Scale {
                 *value = scaled(old);
             }
         }
-        change(written, "/when/for", |Wait(micros)| self.timer(Duration::from_micros(micros)));
+        change(written, "/when/for", |Wait(span)| self.timer(span));
         for path in ["/when/queued", "/limit/max_active", "/limit/burst"] {
             change(written, path, |Positive(count)| self.count(count).into());
         }
@@ -145,21 +145,21 @@ impl Scale {
         }
     }
 
-    fn limits(&self, written: &mut Value, limits: Limits) {
+    fn limits(&self, written: &mut Value, limits: TenantLimits) {
         if let Some(slots) = limits.max_active {
             written["max_active"] = self.count(slots).into();
         }
-        if let Some(rate) = limits.requests_per_minute {
-            written["requests_per_minute"] = self.rate(rate);
-            written["burst"] = limits.burst.map(|burst| self.count(burst)).into();
+        if let Some(rate) = limits.requests {
+            written["requests_per_minute"] = self.rate(rate.per_minute);
+            written["burst"] = self.count(rate.burst as u32).into();
         }
-        if let Some(rate) = limits.tokens_per_minute {
-            written["tokens_per_minute"] = self.rate(rate);
+        if let Some(rate) = limits.tokens {
+            written["tokens_per_minute"] = self.rate(rate.per_minute);
         }
     }
 
-    fn timer(&self, written: Duration) -> Value {
-        format!("{}us", self.span(written).as_micros()).into()
+    fn timer(&self, written: impl Into<Duration>) -> Value {
+        format!("{}us", self.span(written.into()).as_micros()).into()
     }
 
     fn count(&self, written: u32) -> u32 {

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
-use weirgate::unstable::outline::{Identity, Outline};
+use weirgate_core::policy::{Identity, Policy};
 
-use super::Standing;
 use super::flows::Burn;
+use super::standing::{Standing, cost};
 use crate::policy_file::PolicyFile;
 use crate::traffic::{CALL_ID_HEADER, Call, OUTPUT_TOKENS_HEADER};
 
@@ -13,9 +13,9 @@ use crate::traffic::{CALL_ID_HEADER, Call, OUTPUT_TOKENS_HEADER};
 pub const STAND_IN_KEY: &str = "WEIRGATE_SIMULATED_KEY";
 
 /// Takes out all that leads to a real provider or needs a real secret.
-pub fn detach(document: &mut Value, outline: &Outline, notes: &mut Vec<String>) {
-    let defers = detach_store(document, outline, notes);
-    for pool in &outline.pools {
+pub fn detach(document: &mut Value, policy: &Policy, notes: &mut Vec<String>) {
+    let defers = detach_store(document, policy, notes);
+    for pool in &policy.pools {
         if let Some(written) = document["pools"][&pool.name].as_object_mut() {
             let keeps_credential = defers && written.get("credential").is_some_and(Value::is_object);
             written.retain(|key, _| !["url", "cluster", "credential"].contains(&key.as_str()));
@@ -23,15 +23,15 @@ pub fn detach(document: &mut Value, outline: &Outline, notes: &mut Vec<String>) 
         }
     }
     document.as_object_mut().map(|keys| keys.remove("fleet"));
-    if outline.identity == Identity::Proven {
+    if matches!(policy.identity, Identity::Property { .. } | Identity::ApiKeys(_)) {
         document["identity"] = json!({"tenant": {"header": "x-weirgate-tenant"}});
         notes.push("Callers name their tenant in a header, in place of the policy's `identity`.".into());
     }
 }
 
 /// Returns whether any class defers. The store's address is then one that no name server knows.
-fn detach_store(document: &mut Value, outline: &Outline, notes: &mut Vec<String>) -> bool {
-    let deferring: Vec<_> = outline.classes.iter().filter_map(|it| Some((&it.name, it.defer.as_ref()?))).collect();
+fn detach_store(document: &mut Value, policy: &Policy, notes: &mut Vec<String>) -> bool {
+    let deferring: Vec<_> = policy.classes.iter().filter_map(|it| Some((&it.name, it.defer.as_ref()?))).collect();
     if deferring.is_empty() {
         document.as_object_mut().and_then(|keys| keys.remove("store"));
         return false;
@@ -49,8 +49,8 @@ fn detach_store(document: &mut Value, outline: &Outline, notes: &mut Vec<String>
 }
 
 /// Simulated prompts mean nothing, and the headers that steer the provider are no part of a question.
-pub fn adapt_caches(document: &mut Value, outline: &Outline, notes: &mut Vec<String>) {
-    for (name, cache) in outline.classes.iter().filter_map(|class| Some((&class.name, class.cache.as_ref()?))) {
+pub fn adapt_caches(document: &mut Value, policy: &Policy, notes: &mut Vec<String>) {
+    for (name, cache) in policy.classes.iter().filter_map(|class| Some((&class.name, class.cache.as_ref()?))) {
         let Some(written) = document["classes"][name]["cache"].as_object_mut() else { continue };
         let ignored = cache.ignored_headers.iter().map(String::as_str).chain([CALL_ID_HEADER, OUTPUT_TOKENS_HEADER]);
         written.insert("ignored_headers".into(), ignored.collect());
@@ -76,16 +76,17 @@ pub fn enforce(document: &mut Value, notes: &mut Vec<String>) {
 
 /// A budget for a day would outlast any run, so each one that is to be overspent starts nearly empty.
 pub fn drain_budgets(
-    policy: &PolicyFile,
-    outline: &Outline,
+    file: &PolicyFile,
+    policy: &Policy,
     burns: &[Burn],
     calls: &[Call],
     notes: &mut Vec<String>,
 ) -> Result<PolicyFile> {
-    policy.edit(|document| {
+    file.edit(|document| {
         for Burn { caller, times } in burns {
-            let Ok(standing) = Standing::of(outline, caller) else { continue };
-            let (section, name, budget) = match (outline.tenant(&standing.tenant).budget, standing.class.budget) {
+            let Ok(standing) = Standing::of(policy, caller) else { continue };
+            let (section, name, budget) = match (policy.tenant(&standing.tenant).budget(), standing.class.terms.budget)
+            {
                 (Some(budget), _) => ("tenants", &standing.tenant, budget),
                 (None, Some(budget)) => ("classes", &standing.class.name, budget),
                 (None, None) => {
@@ -94,13 +95,13 @@ pub fn drain_budgets(
                 }
             };
             let own = calls.iter().filter(|call| call.caller.name == caller.name);
-            let cost: f64 = own.map(|call| standing.primary.model.cost(call.input_tokens, call.output_tokens)).sum();
-            let left = (budget.amount.min(cost / times) * 1e6).round() / 1e6;
+            let spent: f64 = own.map(|call| cost(standing.primary.model, call.input_tokens, call.output_tokens)).sum();
+            let left = (budget.amount.units().min(spent / times) * 1e6).round() / 1e6;
             if document[section][name].is_null() {
                 document[section][name] = document[section]["*"].clone();
             }
             document[section][name]["budget"]["amount"] = left.into();
-            notes.push(format!("The budget of `{name}` starts with {left:.4} of its {} left.", budget.amount));
+            notes.push(format!("The budget of `{name}` starts with {left:.4} of its {} left.", budget.amount.units()));
         }
     })
 }

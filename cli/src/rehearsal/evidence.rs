@@ -34,12 +34,12 @@ pub struct Case<'a> {
 
 /// Gives each attempt its cost, at the policy's price for the model that took it.
 pub fn bill(plan: &Plan, record: &mut Record) {
-    let outline = &plan.outline;
+    let policy = plan.policy();
     for attempt in &mut record.attempts {
-        let renamed = outline.models.iter().filter(|model| model.upstream_name.as_ref() == Some(&attempt.model));
-        let mut models = renamed.chain(outline.model(&attempt.model));
-        if let Some(model) = models.find(|model| model.pool == attempt.pool) {
-            attempt.cost = model.cost(attempt.input_tokens, attempt.output_tokens);
+        let renamed = policy.models.iter().filter(|model| model.upstream_name.as_ref() == Some(&attempt.model));
+        let mut models = renamed.chain(policy.model_entry(&attempt.model));
+        if let Some(model) = models.find(|model| model.pool == attempt.pool.into()) {
+            attempt.cost = crate::plan::cost(model, attempt.input_tokens, attempt.output_tokens);
         }
     }
 }
@@ -55,11 +55,11 @@ impl<'a> Evidence<'a> {
         let party = |cases: Vec<Case<'a>>| {
             let caller = &*cases[0].call.caller;
             let is_culprit = plan.culprits.contains(&caller.name);
-            let escalated = Standing::if_escalated(&plan.outline, caller);
-            Ok(Party { caller, standing: Standing::of(&plan.outline, caller)?, escalated, is_culprit, cases })
+            let escalated = plan.escalated.as_ref().map_or(Vec::new(), |policy| Standing::if_escalated(policy, caller));
+            Ok(Party { caller, standing: Standing::of(plan.policy(), caller)?, escalated, is_culprit, cases })
         };
         let mut parties = cases.into_values().map(party).collect::<Result<Vec<_>>>()?;
-        parties.sort_by_key(|party| (party.is_culprit, party.standing.class.priority));
+        parties.sort_by_key(|party| (party.is_culprit, party.standing.class.terms.priority));
         Ok(Self { plan, record, parties })
     }
 
@@ -69,11 +69,11 @@ impl<'a> Evidence<'a> {
 
     /// Those that any of `whom` means.
     pub fn among(&self, whom: &[Who]) -> Vec<&Party<'a>> {
-        let highest = self.parties.first().map(|party| party.standing.class.priority);
+        let highest = self.parties.first().map(|party| party.standing.class.terms.priority);
         let is = |party: &Party, who: &Who| match who {
             Who::Named(name) => [&party.caller.name, &party.caller.class, &party.caller.tenant].contains(&name),
             _ if party.is_culprit => false,
-            Who::Highest => Some(party.standing.class.priority) == highest,
+            Who::Highest => Some(party.standing.class.terms.priority) == highest,
             Who::Foreground => !party.standing.is_low,
             Who::WithFallback => !party.standing.is_low && !party.standing.fallbacks.is_empty(),
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
-use weirgate::unstable::values::{Amount, Count, List, Positive, Share, Span, Text, Wait, Weight};
+use weirgate_core::policy::values::{Amount, Count, List, Positive, Share, Span, Text, Wait, Weight};
 
 use super::Question;
 
@@ -28,7 +28,7 @@ impl Document {
     }
 
     pub fn length(&self) -> Duration {
-        Duration::from_micros(self.length.0)
+        self.length.0.into()
     }
 
     pub fn traffic(&self) -> &[Flow] {

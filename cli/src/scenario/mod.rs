@@ -7,7 +7,7 @@ mod question;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use weirgate::PolicyError;
+use weirgate_core::policy::PolicyError;
 
 pub use self::built_in::BUILT_IN;
 pub use self::document::{Document, Expect, Fault, FaultKind, Flow, Provider};

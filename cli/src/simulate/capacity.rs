@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use weirgate::unstable::outline::{Outline, Pool};
+use weirgate_core::policy::Pool;
 
 use super::demand::Demand;
 use super::{play_ours, play_twin, simulate};
@@ -15,11 +15,11 @@ const MOST_SLOTS: u32 = 100_000;
 const MOST_GROWTH: u32 = 1024;
 
 /// The run at the least capacity. With no `name`, the pool is the one that most calls ask for.
-pub fn search(demand: &Demand, policy: &PolicyFile, name: Option<&str>) -> Result<Rehearsal> {
-    let (outline, written) = (Outline::of(policy.policy()), demand.plan(policy, None)?);
-    let pool = &outline.pools[choose(&written, name)?];
-    let slots = pool.limits.max_active.unwrap_or(1);
-    let plan_with = |slots| demand.plan(&policy.edit(|document| resize(document, pool, slots))?, Some(policy));
+pub fn search(demand: &Demand, file: &PolicyFile, name: Option<&str>) -> Result<Rehearsal> {
+    let (policy, written) = (file.policy(), demand.plan(file, None)?);
+    let pool = &policy.pools.raw[choose(&written, name)?];
+    let slots = pool.terms.max_active;
+    let plan_with = |slots| demand.plan(&file.edit(|document| resize(document, pool, slots))?, Some(file));
     let protection = |slots, is_twin| {
         let plan = plan_with(slots)?;
         let record = if is_twin { play_twin(&plan) } else { play_ours(&plan, demand.started)? };
@@ -45,8 +45,8 @@ pub fn search(demand: &Demand, policy: &PolicyFile, name: Option<&str>) -> Resul
         pool: pool.name.clone(),
         target: plan.expect.useful,
         max_active,
-        requests_per_minute: scaled(pool.limits.requests_per_minute, pool, max_active),
-        tokens_per_minute: scaled(pool.limits.tokens_per_minute, pool, max_active),
+        requests_per_minute: scaled(pool.terms.requests.map(|rate| rate.per_minute), pool, max_active),
+        tokens_per_minute: scaled(pool.terms.tokens.map(|rate| rate.per_minute), pool, max_active),
         written_max_active: slots,
         twin_max_active,
     };
@@ -54,20 +54,20 @@ pub fn search(demand: &Demand, policy: &PolicyFile, name: Option<&str>) -> Resul
 }
 
 fn choose(plan: &Plan, name: Option<&str>) -> Result<usize> {
-    let names: Vec<_> = plan.outline.pools.iter().map(|pool| pool.name.as_str()).collect();
+    let names: Vec<_> = plan.policy().pools.iter().map(|pool| pool.name.as_str()).collect();
     if let Some(name) = name {
         return names.iter().position(|own| *own == name).with_context(|| unknown("pool", name, names.clone()));
     }
     let mut calls = vec![0; names.len()];
     plan.calls
         .iter()
-        .filter_map(|call| plan.outline.model(&call.caller.model))
-        .for_each(|model| calls[model.pool] += 1);
+        .filter_map(|call| plan.policy().model_entry(&call.caller.model))
+        .for_each(|model| calls[usize::from(model.pool)] += 1);
     Ok((0..names.len()).max_by_key(|pool| calls[*pool]).unwrap_or(0))
 }
 
 fn scaled(limit: Option<f64>, pool: &Pool, slots: u32) -> Option<f64> {
-    let factor = f64::from(slots) / f64::from(pool.limits.max_active.unwrap_or(1));
+    let factor = f64::from(slots) / f64::from(pool.terms.max_active);
     limit.map(|limit| (limit * factor).ceil())
 }
 
@@ -75,16 +75,16 @@ fn resize(document: &mut Value, pool: &Pool, slots: u32) {
     let written = &mut document["pools"][&pool.name];
     written["max_active"] = slots.into();
     let limits = [
-        ("requests_per_minute", pool.limits.requests_per_minute),
-        ("tokens_per_minute", pool.limits.tokens_per_minute),
-        ("burst", pool.limits.burst.map(f64::from)),
+        ("requests_per_minute", pool.terms.requests.map(|rate| rate.per_minute)),
+        ("tokens_per_minute", pool.terms.tokens.map(|rate| rate.per_minute)),
+        ("burst", pool.terms.requests.map(|rate| rate.burst.floor())),
     ];
     for (key, limit) in limits {
         if let Some(limit) = scaled(limit, pool, slots).filter(|_| !written[key].is_null()) {
             written[key] = (limit as u64).into();
         }
     }
-    if let Some(least) = pool.min_active {
+    if let Some(least) = pool.terms.min_active {
         written["adaptive"] = json!({"min_active": least.min(slots)});
     }
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
-use weirgate::unstable::values::List;
-use weirgate::unstable::{Fetch, FetchId, Fetched, MemoryBucket};
+use weirgate_core::host::{Fetch, FetchId, Fetched, Origin};
+use weirgate_core::policy::values::List;
+use weirgate_jobs::MemoryBucket;
 
 use super::link::ROUND_TRIP;
 use super::world::World;
@@ -42,7 +43,7 @@ struct Sent {
 fn fetched(answer: &Answer, kind: &str, body: String) -> Fetched {
     let head = [(":status", answer.status.as_str().as_bytes()), ("content-type", kind.as_bytes())];
     let own = answer.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    Fetched { headers: own.chain(head).collect(), body: body.into() }
+    Fetched { headers: own.chain(head).collect(), body: body.into(), origin: Origin::Upstream }
 }
 
 impl Errands {
@@ -60,7 +61,7 @@ impl Errands {
             max_tokens: sent.max_completion_tokens,
             pace: calls.iter().filter_map(|call| call.pace).max_by_key(|pace| pace.first_output),
         };
-        let (answer, timeout) = (world.ask(pool, ask), Duration::from_micros(fetch.timeout));
+        let (answer, timeout) = (world.ask(pool, ask), Duration::from(fetch.timeout));
         let (takes, reply) = match &answer.output {
             None => (ROUND_TRIP, fetched(&answer, JSON, error_body(answer.status))),
             Some(output) if output.end == End::Silence || output.duration() > timeout => (timeout, Fetched::default()),

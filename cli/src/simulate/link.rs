@@ -1,7 +1,8 @@
 //! A provider's answer on its way to the gateway, one part at a time.
 
-use std::borrow::Cow;
 use std::time::Duration;
+
+use weirgate::sim::Head;
 
 use crate::traffic::{Answer, End, Output, error_body};
 
@@ -13,22 +14,6 @@ pub enum Part {
     Piece(String),
     Last(String),
     Reset,
-}
-
-pub struct Head {
-    pub status: u16,
-    pub headers: Vec<(Cow<'static, str>, String)>,
-}
-
-impl Head {
-    /// Envoy's own answer when a connection breaks or a queue is full.
-    pub fn unavailable() -> Self {
-        Self { status: 503, headers: vec![("content-type".into(), "text/plain".into())] }
-    }
-
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.headers.iter().rfind(|(own, _)| own == name).map(|(_, value)| value.as_str())
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -108,9 +93,11 @@ impl Link {
 
     fn head(&self) -> Head {
         let kind = if self.streams { "text/event-stream" } else { "application/json" };
-        let own = self.answer.headers.iter().map(|(name, value)| {
-            (Cow::Owned(name.to_string()), String::from_utf8_lossy(value.as_bytes()).into_owned())
-        });
+        let own = self
+            .answer
+            .headers
+            .iter()
+            .map(|(name, value)| (name.to_string().into(), String::from_utf8_lossy(value.as_bytes()).into_owned()));
         Head {
             status: self.answer.status.as_u16(),
             headers: own.chain([("content-type".into(), kind.into())]).collect(),

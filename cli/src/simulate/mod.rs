@@ -5,7 +5,6 @@ mod command;
 mod demand;
 mod errands;
 mod filter;
-mod host;
 mod link;
 mod twin;
 mod world;
@@ -40,11 +39,11 @@ pub fn simulate(plan: &Plan, started: Timestamp) -> Result<Rehearsal> {
 }
 
 fn play_ours(plan: &Plan, started: Timestamp) -> Result<Record> {
-    filter::play(script(plan), &plan.policy, started, plan.seed)
+    filter::play(script(plan), plan.policy(), started, plan.seed)
 }
 
 fn play_twin(plan: &Plan) -> Record {
-    twin::play(script(plan), &plan.outline, plan.twin_queue())
+    twin::play(script(plan), plan.policy(), plan.twin_queue())
 }
 
 fn script(plan: &Plan) -> Script<'_> {

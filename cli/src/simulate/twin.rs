@@ -2,20 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use weirgate::unstable::outline::Outline;
+use weirgate_core::policy::Policy;
 
-use super::link::{Head, Part};
+use super::link::Part;
 use super::world::{self, Gateway, Script, World};
 use crate::traffic::{Record, Stop};
+use weirgate::sim::Head;
 
-/// Each pool's queue has this many `places`. `outline` says which pool has a call's model.
-pub fn play(script: Script, outline: &Outline, places: usize) -> Record {
+/// Each pool's queue has this many `places`. `policy` says which pool has a call's model.
+pub fn play(script: Script, policy: &Policy, places: usize) -> Record {
     let lanes = script.providers.iter().map(|provider| Lane { free: provider.slots, queue: BTreeMap::new() });
-    world::play(script, &mut Twin { outline, places, lanes: lanes.collect(), open: HashMap::new(), serial: 0 })
+    world::play(script, &mut Twin { policy, places, lanes: lanes.collect(), open: HashMap::new(), serial: 0 })
 }
 
 struct Twin<'a> {
-    outline: &'a Outline,
+    policy: &'a Policy,
     places: usize,
     /// One for each pool.
     lanes: Vec<Lane>,
@@ -37,7 +38,7 @@ struct Request {
 
 impl Gateway for Twin<'_> {
     fn on_request(&mut self, world: &mut World, call: usize) {
-        let pool = self.outline.model(&world.call(call).caller.model).map_or(0, |model| model.pool);
+        let pool = self.policy.model_entry(&world.call(call).caller.model).map_or(0, |model| model.pool.into());
         let lane = &mut self.lanes[pool];
         if lane.free == 0 && lane.queue.len() >= self.places {
             world.pass_head(call, &Head::unavailable());

@@ -6,8 +6,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use super::link::{Head, Link, Part};
+use super::link::{Link, Part};
 use crate::traffic::{Answer, Ask, Backend, Behaviour, Call, Caller, Outcome, Output, Reading, Record, Stop, Try};
+use weirgate::sim::Head;
 
 /// A stream's chunks are passed on together, this far apart at most. Only the first and the last are timed exactly.
 const STRIDE: Duration = Duration::from_secs(1);

@@ -48,21 +48,21 @@ fn a_drill_scales_defaults_too_and_keeps_the_order_of_timers() {
     let policy =
         "version: 1\npools: {main: {max_active: 320, requests_per_minute: 600, slowdown: {first_output: 400ms}}}";
     let plan = plan(policy, "length: 6m\nfaults: [{kind: cut, from: 1m}]", &as_drilled(1)).unwrap();
-    let (pool, class, ms) = (&plan.outline.pools[0], &plan.outline.classes[1], Duration::from_millis);
-    let slowdown = pool.slowdown.unwrap();
+    let (pool, class, ms) = (&plan.policy().pools.raw[0], &plan.policy().classes.raw[1], Duration::from_millis);
+    let slowdown = pool.terms.slowdown.unwrap();
     assert_eq!((plan.length, plan.incident()), (ms(36_000), ms(6000)..ms(36_000)));
     assert_eq!(
-        [slowdown.first_output, slowdown.sustain, pool.breaker.ramp, class.deadline],
-        [400, 1450, 3450, 30_450].map(ms)
+        [slowdown.first_output, slowdown.sustain, pool.terms.breaker.ramp, class.deadline].map(Duration::from),
+        [400, 1450, 3450, 360_450].map(ms)
     );
-    assert_eq!((pool.limits.max_active, pool.limits.requests_per_minute), (Some(32), Some(600.0)));
-    assert_eq!((class.max_queue, class.reserve), (50, 0.5));
+    assert_eq!((pool.terms.max_active, pool.terms.requests.map(|rate| rate.per_minute)), (32, Some(600.0)));
+    assert_eq!((class.terms.max_queue, class.terms.reserve), (50, 0.5));
 }
 
 #[test]
 fn at_its_own_speed_and_size_a_policy_loses_only_what_leads_outside() {
     let played = plan(SMALLEST, "length: 1m", &Staging::default()).unwrap();
-    assert_eq!(played.policy.document(), &json!({"version": 1, "pools": {"main": {"max_active": 16}}}));
+    assert_eq!(played.file.document(), &json!({"version": 1, "pools": {"main": {"max_active": 16}}}));
 }
 
 #[test]

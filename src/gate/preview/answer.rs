@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::cache::CacheUse;
-use crate::protocol::request::Needs;
+use weirgate_cache::CacheUse;
+use weirgate_core::protocol::request::Needs;
 
 /// What a request can use, in the order of `flags`.
 pub const USES: [&str; 7] = ["tools", "hosted_tools", "json_schema", "images", "audio", "files", "server_state"];
@@ -66,7 +66,7 @@ pub enum Fate {
         /// It waits because its class is paused.
         is_paused: bool,
         /// As in `x-weirgate-action`.
-        action: &'static str,
+        action: String,
         model: String,
         pool: String,
         /// The output cap, if the gate sets one.

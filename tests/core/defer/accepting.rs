@@ -61,7 +61,7 @@ fn no_key_is_stored_and_the_job_runs_with_the_pools() {
     cloud.defer([call.with("idempotency-key", "own-key")]);
     cloud.drain();
     let fetches = cloud.first().fetches();
-    let says = |(_, call): &(_, weirgate::unstable::Fetch)| {
+    let says = |(_, call): &(_, weirgate_core::host::Fetch)| {
         format!("{:?}{}", call.headers, String::from_utf8_lossy(&call.body))
     };
     assert!(!fetches.iter().map(says).any(|text| text.contains("own-key")));

@@ -5,8 +5,11 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
+use crate::world::Micros;
 use serde_json::{Value, json};
-use weirgate::unstable::{Fetch, Fetched, Headers, MemoryBucket, Micros};
+use weirgate_core::headers::Headers;
+use weirgate_core::host::{Fetch, Fetched};
+use weirgate_jobs::MemoryBucket;
 
 use crate::world::{Answer, Call, MS, Record, SECOND, World, call, fetched};
 
@@ -75,7 +78,7 @@ impl Services {
             return (NEVER, Fetched::default());
         }
         if is_late {
-            self.late.push((now + call.timeout + self.random.u64(..SECOND), call.clone()));
+            self.late.push((now + call.timeout.as_micros() + self.random.u64(..SECOND), call.clone()));
             return (NEVER, Fetched::default());
         }
         let reply = self.apply(call, epoch_ms + now / MS);
@@ -91,7 +94,7 @@ impl Services {
     fn provider(&mut self, envoy: usize, now: Micros, call: &Fetch) -> (Micros, Fetched) {
         let (body, status): (Value, _) = (serde_json::from_slice(&call.body).unwrap(), self.provider_status);
         let (label, took) = (body["seed"].as_u64().unwrap(), if status == 200 { self.job_takes } else { MS });
-        self.runs.push(Run { label, envoy, during: now..now + took.min(call.timeout), status, body });
+        self.runs.push(Run { label, envoy, during: now..now + took.min(call.timeout.as_micros()), status, body });
         let answer = json!({"object": "chat.completion", "choices": [{"message": {"content": label}}], "usage": {"prompt_tokens": 5, "completion_tokens": 7}});
         if status == BREAKS_OFF {
             return (took, Fetched::default());

@@ -1,7 +1,7 @@
 //! What is in users' buckets must open in every later release. Add to these texts; never change them.
 
 use serde_json::json;
-use weirgate::unstable::Fetch;
+use weirgate_core::host::Fetch;
 
 use super::cloud::{Cloud, job};
 use super::policy;
@@ -28,7 +28,10 @@ fn holding(objects: &[(&str, &str)]) -> Cloud {
     let mut cloud = Cloud::empty(&policy("", ""), 1);
     for (key, text) in [("salt", SALT)].iter().chain(objects) {
         let headers = vec![(":method".into(), "PUT".into()), (":path".into(), format!("/jobs/weirgate/{key}"))];
-        cloud.set().apply(&Fetch { cluster: String::new(), headers, body: text.as_bytes().into(), timeout: 0 }, 0);
+        cloud.set().apply(
+            &Fetch { cluster: String::new(), headers, body: text.as_bytes().into(), timeout: Default::default() },
+            0,
+        );
     }
     cloud.start_envoy();
     cloud

@@ -1,7 +1,7 @@
 //! The pace at which jobs run, and the ways in which they end.
 
+use crate::world::Micros;
 use serde_json::json;
-use weirgate::unstable::Micros;
 
 use super::cloud::{BREAKS_OFF, Cloud, Run, job};
 use super::policy;

@@ -1,6 +1,5 @@
 //! Fleets of Envoys on the real core and a fake etcd.
 
-mod envoy;
 mod etcd;
 mod network;
 mod scale;

@@ -5,14 +5,21 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
+use crate::world::Micros;
 use fastrand::Rng;
 use serde_json::{Value, json};
-use weirgate::Policy;
-use weirgate::unstable::{Action, Fetch, FetchId, Gate, Headers, Micros, RequestId};
+use weirgate::gate::Settings;
+use weirgate::sim::{Forwarded, Head, MemoryHost, Network, Proxy};
+use weirgate_core::host::{Fetch, FetchId};
+use weirgate_core::id::RequestId;
+use weirgate_core::policy::Policy;
+use weirgate_core::time::Instant;
 
-use super::envoy::{Envoy, Machine};
 use super::etcd::Etcd;
-use crate::world::{Call, MS, SECOND, fetched, find, policy};
+use crate::world::{Call, MS, SECOND, ask_route, audit_lines, fetched, policy};
+
+/// 2026-03-10T12:10Z.
+const START_UNIX_MS: u64 = 1_773_144_600_000;
 
 #[derive(Clone, Copy, Default)]
 pub struct Weather {
@@ -34,16 +41,16 @@ pub struct Visit {
 
 enum Event {
     Arrive(usize),
-    Finish(usize),
+    Finish(usize, RequestId),
     Poll,
     AtEtcd(Option<FetchId>, Rc<Fetch>),
     Reply(FetchId, u16, Vec<u8>),
 }
 
 struct Node {
-    machine: Rc<Machine>,
+    host: Rc<MemoryHost>,
     /// `None` once it is killed.
-    gate: Option<Gate<Envoy>>,
+    proxy: Option<Proxy>,
     armed_for: Micros,
     frozen_until: Micros,
     cut_until: Micros,
@@ -56,7 +63,7 @@ pub struct Fleet {
     pub weather: Weather,
     pub visits: Vec<Visit>,
     pub policy: Value,
-    time: Rc<Cell<Micros>>,
+    time: Rc<Cell<Instant>>,
     random: Rng,
     nodes: Vec<Node>,
     /// The node that now stands in each place.
@@ -90,28 +97,26 @@ impl Fleet {
         fleet
     }
 
-    fn new_gate(&mut self, machine: &Rc<Machine>) -> Gate<Envoy> {
-        let policy = Policy::from_value(self.policy.clone()).unwrap();
-        Gate::new(Envoy(machine.clone()), "test", policy, |_| None, self.random.u64(..)).unwrap()
-    }
-
     fn start_node(&mut self) -> usize {
         let Weather { drift, wall_error_ms, .. } = self.weather;
-        let machine = Rc::new(Machine {
+        let host = Rc::new(MemoryHost {
             time: self.time.clone(),
             drift: drift * (2.0 * self.random.f64() - 1.0),
-            wall_error_ms: self.random.i64(-wall_error_ms..=wall_error_ms),
-            ..Machine::default()
+            ..MemoryHost::starting_at(
+                START_UNIX_MS.saturating_add_signed(self.random.i64(-wall_error_ms..=wall_error_ms)),
+            )
         });
-        let (gate, delay) = (Some(self.new_gate(&machine)), self.random.u64(..200 * MS));
+        let settings = Settings { name: "test".into(), seed: self.random.u64(..), ..Settings::default() };
+        let proxy = Proxy::new(host.clone(), Policy::from_value(self.policy.clone()).unwrap(), settings, &|_| None);
+        let (proxy, delay) = (Some(proxy.unwrap()), self.random.u64(..200 * MS));
         let armed_for = self.now() + delay;
-        self.nodes.push(Node { machine, gate, armed_for, frozen_until: 0, cut_until: 0, deaf_until: 0 });
+        self.nodes.push(Node { host, proxy, armed_for, frozen_until: 0, cut_until: 0, deaf_until: 0 });
         self.schedule(delay, self.nodes.len() - 1, Event::Poll);
         self.nodes.len() - 1
     }
 
     pub fn now(&self) -> Micros {
-        self.time.get()
+        self.time.get().as_micros()
     }
 
     fn schedule(&mut self, delay: Micros, node: usize, event: Event) {
@@ -129,7 +134,7 @@ impl Fleet {
     /// Its requests break off, and a new Envoy takes its place.
     pub fn restart(&mut self, envoy: usize) {
         let now = self.now();
-        self.nodes[self.places[envoy]].gate = None;
+        self.nodes[self.places[envoy]].proxy = None;
         for ran in self.visits.iter_mut().filter(|visit| visit.envoy == envoy).filter_map(|visit| visit.ran.as_mut()) {
             ran.end = ran.end.min(now);
         }
@@ -150,30 +155,26 @@ impl Fleet {
     }
 
     pub fn audit(&self, envoy: usize, event: &str) -> usize {
-        self.nodes[self.places[envoy]].machine.audit.borrow().iter().filter(|line| line["event"] == event).count()
+        audit_lines(&self.nodes[self.places[envoy]].host, event).len()
     }
 
     /// The body with which an Envoy answers one of its own routes at once.
     pub fn route(&mut self, envoy: usize, caller: &Call, method: &str, route: &str, body: &str) -> Value {
-        let (gate, id) = (self.nodes[self.places[envoy]].gate.as_mut().unwrap(), RequestId::from(u32::MAX));
-        let action = gate.on_request_headers(id, caller.head(method, &format!("/weirgate/v1/{route}")), |_| None);
-        let action = action.or_else(|| gate.on_request_body(id, body.as_bytes()));
-        gate.on_end(id, String::new);
-        let Some(Action::Reply(reply)) = action else { panic!("not an answer: {action:?}") };
-        serde_json::from_str(&reply.body).unwrap()
+        let gate = &mut self.nodes[self.places[envoy]].proxy.as_mut().unwrap().gate;
+        ask_route(gate, caller.head(method, &format!("/weirgate/v1/{route}")), body).1
     }
 
     pub fn run_until(&mut self, until: Micros) {
         while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= until) {
             let ((at, _), (node, event)) = next.remove_entry();
-            self.time.set(at);
+            self.time.set(Instant::from_micros(at));
             match event {
                 Event::AtEtcd(id, call) => self.reach_etcd(node, id, &call),
                 Event::Arrive(_) => self.handle(self.places[node], node, event),
                 _ => self.handle(node, node, event),
             }
         }
-        self.time.set(until);
+        self.time.set(Instant::from_micros(until));
     }
 
     pub fn run_for(&mut self, span: Micros) {
@@ -184,73 +185,42 @@ impl Fleet {
         if self.now() < self.nodes[node].frozen_until {
             return self.schedule(self.nodes[node].frozen_until - self.now(), addressee, event);
         }
-        let Some(mut gate) = self.nodes[node].gate.take() else { return };
-        let actions = match event {
+        let Some(mut proxy) = self.nodes[node].proxy.take() else { return };
+        match event {
             Event::Arrive(visit) => {
-                let (call, id) = (&self.visits[visit].call, visit as RequestId);
-                let early = gate.on_request_headers(id, call.head("POST", call.path), |_| None);
-                early
-                    .or_else(|| gate.on_request_body(id, &call.body()))
-                    .map(|action| (id, action))
-                    .into_iter()
-                    .collect()
+                let call = &self.visits[visit].call;
+                let (headers, body) = (call.head("POST", call.path), call.body());
+                proxy.on_request(self, visit, headers, body);
             }
-            Event::Finish(visit) => {
-                let (id, Visit { call, output, .. }) = (visit as RequestId, &self.visits[visit]);
-                let headers: Headers = [(":status", "200"), ("content-type", "application/json")].into_iter().collect();
+            Event::Finish(visit, id) => {
+                let Visit { call, output, .. } = &self.visits[visit];
                 let usage = json!({"usage": {"prompt_tokens": call.input, "completion_tokens": output}});
-                gate.on_response_headers(id, &headers, || "via_upstream".into());
-                gate.on_response_body(id, usage.to_string().as_bytes(), true);
-                gate.on_end(id, String::new);
-                Vec::new()
+                let headers = vec![("content-type".into(), "application/json".into())];
+                proxy.on_head(self, id, Head { status: 200, headers });
+                proxy.on_piece(self, id, usage.to_string().as_bytes(), true);
             }
             Event::Reply(id, status, body) => {
-                gate.on_fetched(id, fetched(status, body));
-                gate.poll()
+                proxy.gate.on_fetched(id, fetched(status, body));
+                proxy.poll(self);
             }
             Event::Poll if self.now() == self.nodes[node].armed_for || self.now() == self.nodes[node].frozen_until => {
                 self.nodes[node].armed_for = Micros::MAX;
-                gate.poll()
+                proxy.poll(self);
             }
-            _ => Vec::new(),
-        };
-        actions.into_iter().for_each(|(id, action)| self.act(node, &mut gate, id, action));
+            _ => {}
+        }
 
-        let machine = self.nodes[node].machine.clone();
-        for (id, call) in machine.outbox.take() {
+        let host = self.nodes[node].host.clone();
+        for (id, call) in host.outbox.take() {
             self.transmit(node, id, call.into());
         }
-        let due = if machine.is_woken.take() {
-            self.now() + 100
-        } else {
-            machine.true_time(gate.next_poll()).max(self.now() + MS)
-        };
+        let true_time = (proxy.gate.next_poll().as_micros() as f64 / (1.0 + host.drift)).ceil() as Micros;
+        let due = if host.is_woken.take() { self.now() + 100 } else { true_time.max(self.now() + MS) };
         if due < self.nodes[node].armed_for {
             self.nodes[node].armed_for = due;
             self.schedule(due - self.now(), node, Event::Poll);
         }
-        self.nodes[node].gate = Some(gate);
-    }
-
-    fn act(&mut self, node: usize, gate: &mut Gate<Envoy>, id: RequestId, action: Action) {
-        let (now, visit) = (self.now(), &mut self.visits[id as usize]);
-        match action {
-            Action::Forward { body, .. } => {
-                let sent: Value = serde_json::from_slice(&body.apply(&visit.call.body())).unwrap();
-                let cap = sent["max_tokens"].as_u64().or(sent["max_completion_tokens"].as_u64());
-                let lasts = visit.call.lasts;
-                (visit.ran, visit.output) = (Some(now..now + lasts), visit.call.output.min(cap.unwrap_or(u64::MAX)));
-                self.schedule(lasts, node, Event::Finish(id as usize));
-            }
-            Action::Reply(reply) => {
-                let headers: Vec<_> =
-                    reply.headers.into_iter().map(|(name, value)| (name.into_owned(), value)).collect();
-                visit.refusal = find(&headers, "x-weirgate-reason").map(Into::into);
-                visit.ran.iter_mut().for_each(|ran| ran.end = ran.end.min(now));
-                gate.on_end(id, String::new);
-            }
-            other => panic!("a plain reply cannot be met with {other:?}"),
-        }
+        self.nodes[node].proxy = Some(proxy);
     }
 
     /// The delays with which one message arrives: none if it is lost.
@@ -269,7 +239,7 @@ impl Fleet {
     fn transmit(&mut self, node: usize, id: FetchId, call: Rc<Fetch>) {
         let delays = self.passage(node);
         if self.weather.mishaps > 0.0 || delays.is_empty() {
-            self.schedule(call.timeout, node, Event::Reply(id, 504, b"upstream request timeout".into()));
+            self.schedule(call.timeout.as_micros(), node, Event::Reply(id, 504, b"upstream request timeout".into()));
         }
         for (copy, delay) in delays.into_iter().enumerate() {
             self.schedule(delay, node, Event::AtEtcd((copy == 0).then_some(id), call.clone()));
@@ -312,6 +282,30 @@ impl Fleet {
     pub fn started(&self, span: Range<Micros>, size: impl Fn(&Visit) -> u64) -> f64 {
         self.starts(size).iter().filter(|(at, _)| span.contains(at)).map(|(_, size)| size).sum::<u64>() as f64
     }
+}
+
+impl Network for Fleet {
+    fn forward(&mut self, call: usize, id: RequestId, request: Forwarded) {
+        let (now, visit) = (self.now(), &mut self.visits[call]);
+        let sent: Value = serde_json::from_slice(&request.body).unwrap();
+        let cap = sent["max_tokens"].as_u64().or(sent["max_completion_tokens"].as_u64());
+        let (lasts, node) = (visit.call.lasts, self.places[visit.envoy]);
+        (visit.ran, visit.output) = (Some(now..now + lasts), visit.call.output.min(cap.unwrap_or(u64::MAX)));
+        self.schedule(lasts, node, Event::Finish(call, id));
+    }
+
+    fn disconnect(&mut self, call: usize) {
+        let now = self.now();
+        self.visits[call].ran.iter_mut().for_each(|ran| ran.end = ran.end.min(now));
+    }
+
+    fn send_head(&mut self, call: usize, head: Head) {
+        self.visits[call].refusal = head.get("x-weirgate-reason").filter(|_| head.status != 200).map(Into::into);
+    }
+
+    fn send_body(&mut self, _: usize, _: &[u8]) {}
+
+    fn close(&mut self, _: usize, _: bool) {}
 }
 
 /// Calls at random times that would keep `load` slots busy during `span`, each from half to 1.5 times as long as `like`.

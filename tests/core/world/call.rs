@@ -1,7 +1,8 @@
 //! One request: what its caller sends, how the provider treats it, and what became of it.
 
+use crate::world::Micros;
 use serde_json::{Value, json};
-use weirgate::unstable::{Headers, Micros};
+use weirgate_core::headers::Headers;
 
 use super::{MS, SECOND};
 
@@ -213,6 +214,8 @@ pub struct Record {
     pub first_output: Option<Micros>,
     pub ended: Option<Micros>,
     pub status: u16,
+    pub providers_headers: Vec<(String, String)>,
+    /// Those of the reply that the gate wrote.
     pub headers: Vec<(String, String)>,
     pub body: String,
     pub is_whole: bool,
@@ -241,6 +244,7 @@ impl Record {
             first_output: None,
             ended: None,
             status: 0,
+            providers_headers: Vec::new(),
             headers: Vec::new(),
             body: String::new(),
             is_whole: false,

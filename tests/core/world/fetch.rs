@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use weirgate::unstable::{Fetch, FetchId, Fetched, Micros};
+use crate::world::Micros;
+use weirgate_core::host::{Fetch, FetchId, Fetched, Origin};
 
 use super::{Event, Inner, World};
 
@@ -17,18 +18,19 @@ pub(super) struct Clusters {
 
 pub fn fetched(status: u16, body: impl Into<Vec<u8>>) -> Fetched {
     let headers = [(":status", status.to_string()), ("content-type", "application/json".into())];
-    Fetched { headers: headers.into_iter().collect(), body: body.into() }
+    Fetched { headers: headers.into_iter().collect(), body: body.into(), origin: Origin::Upstream }
 }
 
 impl Inner {
     pub(super) fn start_fetch(&self, worker: usize, call: &Fetch) -> Option<FetchId> {
         let Clusters { servers, seen } = &mut *self.clusters.borrow_mut();
-        let (took, reply) = servers.get_mut(&call.cluster)?(self.now.get(), call);
-        let reply = if took > call.timeout { fetched(504, "upstream request timeout") } else { reply };
-        seen.push((self.now.get(), call.clone()));
+        let (took, reply) = servers.get_mut(&call.cluster)?(self.now(), call);
+        let timeout = call.timeout.as_micros();
+        let reply = if took > timeout { fetched(504, "upstream request timeout") } else { reply };
+        seen.push((self.now(), call.clone()));
         *self.in_flight.borrow_mut().entry(call.cluster.clone()).or_default() += 1;
         let id = seen.len() as FetchId;
-        self.schedule(took.min(call.timeout), worker, Event::Fetched(id, reply));
+        self.schedule(took.min(timeout), worker, Event::Fetched(id, reply));
         Some(id)
     }
 

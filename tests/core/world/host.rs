@@ -1,37 +1,38 @@
-//! What Envoy gives its workers: a clock, shared data, wake-ups and metrics.
+//! One worker's way to the host that all share, on which the world plays its tricks.
 
 use std::cell::Cell;
 use std::rc::{Rc, Weak};
 
-use weirgate::unstable::{Fetch, FetchId, Host, MetricKind, Micros};
+use weirgate_core::host::{Fetch, FetchId, Host, MetricKind};
+use weirgate_core::time::Instant;
 
 use super::{Event, Inner};
 
-pub struct FakeHost {
+pub struct UnreliableHost {
     pub(super) world: Weak<Inner>,
     pub(super) worker: usize,
     /// Cleared when its worker dies. A callback that was under way then changes nothing more.
     pub(super) is_alive: Rc<Cell<bool>>,
 }
 
-impl FakeHost {
+impl UnreliableHost {
     fn world(&self) -> Rc<Inner> {
         self.world.upgrade().unwrap()
     }
 }
 
-impl Host for FakeHost {
-    fn now(&self) -> Micros {
-        self.world().now.get()
+impl Host for UnreliableHost {
+    fn now(&self) -> Instant {
+        self.world().host.now()
     }
 
     fn unix_ms(&self) -> u64 {
-        self.world().unix_ms()
+        self.world().host.unix_ms()
     }
 
     fn load(&self, key: &str) -> Option<(Vec<u8>, u32)> {
         self.world().maybe_interleave();
-        self.world().store.borrow().get(key).cloned().filter(|_| self.is_alive.get())
+        self.world().host.load(key).filter(|_| self.is_alive.get())
     }
 
     fn swap(&self, key: &str, value: &[u8], expected: Option<u32>) -> bool {
@@ -40,13 +41,9 @@ impl Host for FakeHost {
         if !self.is_alive.get() {
             return true;
         }
-        let mut store = world.store.borrow_mut();
-        if store.get(key).map(|(_, version)| *version) != expected || world.happens(world.chaos.get().lost_swaps) {
-            return false;
-        }
-        world.swapped_bytes.set(world.swapped_bytes.get() + value.len());
-        store.insert(key.to_owned(), (value.to_vec(), expected.unwrap_or(0) + 1));
-        true
+        let is_stored = !world.happens(world.chaos.get().lost_swaps) && world.host.swap(key, value, expected);
+        world.swapped_bytes.update(|bytes| bytes + if is_stored { value.len() } else { 0 });
+        is_stored
     }
 
     fn listen(&self, name: &str) {
@@ -67,14 +64,8 @@ impl Host for FakeHost {
         self.is_alive.get().then(|| self.world().start_fetch(self.worker, call))?
     }
 
-    fn define_metric(&self, _: MetricKind, name: &str) -> Option<u32> {
-        let world = self.world();
-        let mut metrics = world.metrics.borrow_mut();
-        let handle = *world.metric_handles.borrow_mut().entry(name.to_owned()).or_insert_with(|| {
-            metrics.push((name.to_owned(), 0));
-            metrics.len() as u32 - 1
-        });
-        Some(handle)
+    fn define_metric(&self, kind: MetricKind, name: &str) -> Option<u32> {
+        self.world().host.define_metric(kind, name)
     }
 
     fn audit(&self, line: &str) {
@@ -82,14 +73,14 @@ impl Host for FakeHost {
             line.starts_with(r#"{"weirgate":"audit","#) && !line.contains(['\n', '\r', '\u{85}', '\u{2028}']),
             "{line}"
         );
-        self.world().audit.borrow_mut().push(serde_json::from_str(line).unwrap());
+        self.world().host.audit(line);
     }
 
     fn add_to_counter(&self, metric: u32, amount: u64) {
-        self.world().metrics.borrow_mut()[metric as usize].1 += amount;
+        self.world().host.add_to_counter(metric, amount);
     }
 
     fn record(&self, metric: u32, value: u64) {
-        self.world().metrics.borrow_mut()[metric as usize].1 = value;
+        self.world().host.record(metric, value);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use weirgate::unstable::Micros;
+use crate::world::Micros;
 
 use super::{Record, World};
 

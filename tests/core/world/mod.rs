@@ -11,14 +11,22 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use serde_json::Value;
-use weirgate::Policy;
-use weirgate::unstable::{Action, FetchId, Fetched, Micros, RequestId};
+use weirgate::sim::MemoryHost;
+use weirgate_core::host::Host;
+use weirgate_core::host::{FetchId, Fetched};
+use weirgate_core::id::RequestId;
+use weirgate_core::policy::Policy;
+use weirgate_core::time::Instant;
 
 pub use self::call::{Answer, Call, Ending, Record, call, event, find};
 use self::fetch::Clusters;
 pub use self::fetch::fetched;
 pub use self::measure::assert_within;
 use self::worker::Worker;
+pub use self::worker::ask_route;
+
+/// The tests count time in plain numbers.
+pub type Micros = u64;
 
 pub const MS: Micros = 1_000;
 pub const SECOND: Micros = 1_000_000;
@@ -52,10 +60,10 @@ type Provider = Box<dyn FnMut(Visit) -> Answer>;
 #[derive(Debug)]
 enum Event {
     Arrive(usize),
-    Headers(RequestId, Answer),
-    Output(RequestId, Option<Micros>),
-    Finish(RequestId, Ending),
-    Piece { id: RequestId, text: String, is_last: bool },
+    Headers(usize, RequestId, Answer),
+    Output(usize, RequestId, Option<Micros>),
+    Finish(usize, RequestId, Ending),
+    Piece { call: usize, id: RequestId, text: String, is_last: bool },
     HangUp { call: usize, unless_served: bool },
     Fetched(FetchId, Fetched),
     Wake,
@@ -65,16 +73,11 @@ enum Event {
 
 struct Inner {
     number: u64,
-    now: Cell<Micros>,
-    wall_step_ms: Cell<i64>,
+    host: MemoryHost,
     random: RefCell<fastrand::Rng>,
     chaos: Cell<Chaos>,
-    store: RefCell<HashMap<String, (Vec<u8>, u32)>>,
     swapped_bytes: Cell<usize>,
     listeners: RefCell<HashMap<String, usize>>,
-    metrics: RefCell<Vec<(String, u64)>>,
-    metric_handles: RefCell<HashMap<String, u32>>,
-    audit: RefCell<Vec<Value>>,
     events: RefCell<BTreeMap<(Micros, u64), (usize, Event)>>,
     scheduled: Cell<u64>,
     workers: RefCell<Vec<Rc<Worker>>>,
@@ -87,8 +90,12 @@ struct Inner {
 }
 
 impl Inner {
-    fn unix_ms(&self) -> u64 {
-        (START_UNIX_MS + self.now.get() / MS).saturating_add_signed(self.wall_step_ms.get())
+    fn now(&self) -> Micros {
+        self.host.time.get().as_micros()
+    }
+
+    fn advance_to(&self, time: Micros) {
+        self.host.time.set(Instant::from_micros(time.max(self.now())));
     }
 
     fn happens(&self, chance: f64) -> bool {
@@ -101,7 +108,7 @@ impl Inner {
 
     fn schedule(&self, delay: Micros, worker: usize, event: Event) {
         let order = self.scheduled.replace(self.scheduled.get() + 1);
-        self.events.borrow_mut().insert((self.now.get() + delay, order), (worker, event));
+        self.events.borrow_mut().insert((self.now() + delay, order), (worker, event));
     }
 
     fn worker(&self, at: usize) -> Rc<Worker> {
@@ -120,7 +127,7 @@ impl Inner {
         };
         let ((at, _), (mut worker, event)) = next.remove_entry();
         drop(events);
-        self.now.set(at.max(self.now.get()));
+        self.advance_to(at);
         if let Event::Arrive(call) = event {
             let serving = self.serving.borrow();
             worker = serving[worker % serving.len()];
@@ -132,7 +139,7 @@ impl Inner {
 
     fn maybe_interleave(&self) {
         if self.happens(self.chaos.get().interleavings) {
-            self.step(self.now.get() + MAX_WAKE_DELAY);
+            self.step(self.now() + MAX_WAKE_DELAY);
         }
     }
 }
@@ -173,16 +180,11 @@ impl World {
     pub fn numbered(yaml: &str, workers: usize, seed: u64, number: u64) -> World {
         let inner = Inner {
             number,
-            now: Cell::new(0),
-            wall_step_ms: Cell::new(0),
+            host: MemoryHost::starting_at(START_UNIX_MS),
             random: fastrand::Rng::with_seed(seed).into(),
             chaos: Cell::default(),
-            store: RefCell::default(),
             swapped_bytes: Cell::new(0),
             listeners: RefCell::default(),
-            metrics: RefCell::default(),
-            metric_handles: RefCell::default(),
-            audit: RefCell::default(),
             events: RefCell::default(),
             scheduled: Cell::new(0),
             workers: RefCell::default(),
@@ -209,11 +211,11 @@ impl World {
     }
 
     pub fn now(&self) -> Micros {
-        self.inner.now.get()
+        self.inner.now()
     }
 
     pub fn unix_ms(&self) -> u64 {
-        self.inner.unix_ms()
+        self.inner.host.unix_ms()
     }
 
     pub fn set_chaos(&self, chaos: Chaos) {
@@ -249,7 +251,7 @@ impl World {
 
     pub fn run_until(&self, until: Micros) {
         while self.step(until) {}
-        self.inner.now.set(until.max(self.now()));
+        self.inner.advance_to(until);
     }
 
     pub fn run_for(&self, span: Micros) {
@@ -297,40 +299,36 @@ impl World {
     /// The sum of the series of one metric that carry all of `labels`.
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> u64 {
         let has_labels = |full: &str| labels.iter().all(|(label, value)| full.contains(&format!("{label}=.={value};")));
-        let metrics = self.inner.metrics.borrow();
-        metrics
-            .iter()
+        let values = self.inner.host.metrics.borrow();
+        (self.inner.host.metric_handles.borrow().iter())
             .filter(|(full, _)| {
                 full.strip_suffix(name).is_some_and(|start| start.ends_with([';', '.'])) && has_labels(full)
             })
-            .map(|it| it.1)
+            .map(|(_, handle)| values[*handle as usize])
             .sum()
     }
 
     pub fn series(&self) -> usize {
-        self.inner.metrics.borrow().len()
+        self.inner.host.metrics.borrow().len()
     }
 
     pub fn swapped_bytes(&self) -> usize {
         self.inner.swapped_bytes.get()
     }
 
-    pub fn shared_data(&self) -> &RefCell<HashMap<String, (Vec<u8>, u32)>> {
-        &self.inner.store
+    pub fn shared_data(&self) -> &RefCell<hashbrown::HashMap<String, (Vec<u8>, u32)>> {
+        &self.inner.host.shared
     }
 
     /// The audit lines for one kind of event.
     pub fn audit(&self, event: &str) -> Vec<Value> {
-        self.inner.audit.borrow().iter().filter(|line| line["event"] == event).cloned().collect()
+        audit_lines(&self.inner.host, event)
     }
 
     /// The status and body with which the first worker answers one of its own routes.
     pub fn route(&self, caller: &Call, method: &str, route: &str, body: &str) -> (u16, Value) {
         let worker = self.inner.worker(self.inner.serving.borrow()[0]);
-        match worker.ask_route(caller.head(method, &format!("/weirgate/v1/{route}")), body) {
-            Some(Action::Reply(reply)) => (reply.status, serde_json::from_str(&reply.body).unwrap()),
-            other => panic!("not an answer: {other:?}"),
-        }
+        ask_route(&mut worker.proxy.borrow_mut().gate, caller.head(method, &format!("/weirgate/v1/{route}")), body)
     }
 
     /// The `wait` route's answer to a caller like `call`.
@@ -359,8 +357,17 @@ impl World {
     }
 
     pub fn step_wall_clock(&self, by_ms: i64) {
-        self.inner.wall_step_ms.set(self.inner.wall_step_ms.get() + by_ms);
+        self.inner.host.unix_ms_at_zero.update(|unix_ms| unix_ms.saturating_add_signed(by_ms));
     }
+}
+
+pub fn audit_lines(host: &MemoryHost, event: &str) -> Vec<Value> {
+    let lines = host.audit.borrow();
+    lines
+        .iter()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap())
+        .filter(|line| line["event"] == event)
+        .collect()
 }
 
 /// `count` calls, `gap` apart from `first.at` on.

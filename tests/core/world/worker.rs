@@ -1,72 +1,56 @@
-//! One worker: it does for the gate what the shell, Envoy's router and the front hop do.
+//! One worker, with its timer, and the callers and providers at the ends of its connections.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use serde_json::{Value, json};
-use weirgate::Policy;
-use weirgate::unstable::{Action, Front, Gate, Headers, Micros, ReplyPiece, ReplyStart, RequestId};
+use weirgate::gate::{Action, Gate, Settings};
+use weirgate::sim::{Forwarded, Head, Network, Proxy};
+use weirgate_core::headers::Headers;
+use weirgate_core::host::Origin;
+use weirgate_core::id::RequestId;
+use weirgate_core::policy::Policy;
 
-use super::host::FakeHost;
-use super::{Answer, Call, Ending, Event, Inner, MS, Record, Visit, find};
+use super::host::UnreliableHost;
+use super::{Answer, Call, Ending, Event, Inner, MS, Micros, Record, Visit};
 
-/// Each attempt is a request of its own to the gate.
-const IDS_PER_CALL: RequestId = 16;
 const OUTPUT: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"word\"}}]}\n\n";
 
 pub struct Worker {
     pub at: usize,
-    gate: RefCell<Gate<FakeHost>>,
+    pub proxy: RefCell<Proxy>,
     is_alive: Rc<Cell<bool>>,
     is_retired: Cell<bool>,
     stalled_until: Cell<Micros>,
     armed_for: Cell<Micros>,
-    has_front: bool,
-    open: RefCell<BTreeMap<usize, Open>>,
+    /// The calls that have not ended, each with its attempt if that is at a provider.
+    open: RefCell<BTreeMap<usize, Option<RequestId>>>,
 }
 
-/// A call's present attempt.
-struct Open {
-    id: RequestId,
-    pool: Option<String>,
-    /// The status and body of a reply whose headers the gate holds.
-    held: Option<(u16, String)>,
-}
-
-impl Open {
-    fn close(self, world: &Inner, call: usize, is_last: bool) {
-        let mut it = record(world, call);
-        (it.ended, it.is_at_pool) = (is_last.then(|| world.now.get()), false);
-        if let Some(pool) = &self.pool {
-            *world.in_flight.borrow_mut().get_mut(pool).unwrap() -= 1;
-        }
-    }
-}
-
-fn call_of(id: RequestId) -> usize {
-    (id / IDS_PER_CALL) as usize
+/// The status and body with which a gate answers one of its own routes at once.
+pub fn ask_route(gate: &mut Gate, headers: Headers, body: &str) -> (u16, Value) {
+    let id = RequestId::from(u32::MAX);
+    let action = gate.on_request_headers(id, headers, &|_| None).or_else(|| gate.on_request_size(id, body.len()));
+    let action = action.or_else(|| gate.on_request_body(id, body.as_bytes()));
+    gate.on_end(id, &|| Origin::Other);
+    let Some(Action::Reply(reply)) = action else { panic!("not an answer: {action:?}") };
+    (reply.status, serde_json::from_slice(&reply.body).unwrap())
 }
 
 fn owned(headers: Vec<(impl ToString, String)>) -> Vec<(String, String)> {
     headers.into_iter().map(|(name, value)| (name.to_string(), value)).collect()
 }
 
-fn record(world: &Inner, call: usize) -> RefMut<'_, Record> {
-    RefMut::map(world.records.borrow_mut(), |records| &mut records[call])
-}
-
 impl Worker {
     pub(super) fn new(world: &Rc<Inner>, at: usize, policy: Policy) -> Worker {
         let is_alive = Rc::new(Cell::new(true));
-        let host = FakeHost { world: Rc::downgrade(world), worker: at, is_alive: is_alive.clone() };
-        let has_front = policy.has_retries();
+        let host = Rc::new(UnreliableHost { world: Rc::downgrade(world), worker: at, is_alive: is_alive.clone() });
         let variable = |name: &str| (name != "WEIRGATE_CLUSTER_PREFIX").then(|| format!("key-of-{name}"));
-        let gate = Gate::new(host, "test", policy, variable, world.number << 32 | at as u64).unwrap();
+        let settings = Settings { name: "test".into(), seed: world.number << 32 | at as u64, ..Settings::default() };
         Worker {
             at,
-            gate: if has_front { gate.behind(Front::default()) } else { gate }.into(),
-            has_front,
+            proxy: Proxy::new(host, policy, settings, &variable).unwrap().into(),
             is_alive,
             is_retired: Cell::new(false),
             stalled_until: Cell::new(0),
@@ -76,11 +60,11 @@ impl Worker {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.gate.try_borrow_mut().is_err()
+        self.proxy.try_borrow_mut().is_err()
     }
 
     pub fn is_at_rest(&self) -> bool {
-        !self.is_alive.get() || self.gate.borrow().is_at_rest()
+        !self.is_alive.get() || self.proxy.borrow().gate.is_at_rest()
     }
 
     pub fn stall_until(&self, until: Micros) {
@@ -91,19 +75,12 @@ impl Worker {
         self.is_retired.set(true);
     }
 
-    pub fn ask_route(&self, headers: Headers, body: &str) -> Option<Action> {
-        let (gate, id) = (&mut *self.gate.borrow_mut(), RequestId::MAX);
-        let action = gate.on_request_headers(id, headers, |_| None).or_else(|| gate.on_request_size(id, body.len()));
-        let action = action.or_else(|| gate.on_request_body(id, body.as_bytes()));
-        gate.on_end(id, String::new);
-        action
-    }
-
     pub(super) fn handle(&self, world: &Inner, event: Event) {
-        let now = world.now.get();
+        let (now, wires) = (world.now(), &mut Wires { world, worker: self });
         if matches!(event, Event::Die) {
             self.is_alive.set(false);
-            return self.open.take().into_iter().for_each(|(call, open)| open.close(world, call, true));
+            let calls: Vec<_> = self.open.borrow().keys().copied().collect();
+            return calls.into_iter().for_each(|call| wires.close(call, false));
         }
         if self.is_alive.get() && now < self.stalled_until.get() {
             return world.schedule(self.stalled_until.get() - now, self.at, event);
@@ -114,247 +91,188 @@ impl Worker {
         if !self.is_alive.get() {
             return;
         }
-        let gate = &mut *self.gate.borrow_mut();
+        let proxy = &mut *self.proxy.borrow_mut();
+        let is_open = |call, id| self.open.borrow().get(&call) == Some(&Some(id));
         match event {
-            Event::Arrive(call) => self.arrive(world, gate, call),
-            Event::Headers(id, answer) if self.is_open(id) => self.start_reply(world, gate, id, answer),
-            Event::Output(id, gap) if self.is_open(id) => {
-                gap.into_iter().for_each(|next| world.schedule(next, self.at, Event::Output(id, gap)));
-                self.pass(world, gate, id, OUTPUT, false);
+            Event::Arrive(call) => wires.arrive(proxy, call),
+            Event::Headers(call, id, answer) if is_open(call, id) => wires.start_reply(proxy, call, id, answer),
+            Event::Output(call, id, gap) if is_open(call, id) => {
+                gap.into_iter().for_each(|next| world.schedule(next, self.at, Event::Output(call, id, gap)));
+                proxy.on_piece(wires, id, OUTPUT.as_bytes(), false);
                 if world.happens(world.chaos.get().double_releases) {
-                    gate.on_end(id, String::new);
+                    proxy.gate.on_end(id, &|| Origin::Other);
                 }
             }
-            Event::Finish(id, ending) if self.is_open(id) => self.finish_reply(world, gate, id, ending),
-            Event::Piece { id, text, is_last } if self.is_open(id) => {
-                if self.pass(world, gate, id, &text, is_last) && is_last {
-                    record(world, call_of(id)).is_whole = true;
-                    self.end(world, gate, id, "via_upstream");
-                }
+            Event::Finish(call, id, ending) if is_open(call, id) => wires.finish_stream(proxy, call, id, ending),
+            Event::Piece { call, id, text, is_last } if is_open(call, id) => {
+                wires.pass(proxy, call, id, &text, is_last.then_some(true))
             }
-            Event::HangUp { call, unless_served } if !(unless_served && record(world, call).first_output.is_some()) => {
-                let id = self.open.borrow().get(&call).map(|open| open.id);
-                id.into_iter().for_each(|id| self.end(world, gate, id, "downstream_remote_disconnect"));
+            Event::HangUp { call, unless_served } if !(unless_served && wires.record(call).first_output.is_some()) => {
+                wires.close(call, false);
+                proxy.on_hang_up(wires, call);
             }
             Event::Fetched(fetch, reply) => {
-                gate.on_fetched(fetch, reply);
-                gate.poll().into_iter().for_each(|(id, action)| self.act(world, gate, id, action));
+                proxy.gate.on_fetched(fetch, reply);
+                proxy.poll(wires);
             }
             Event::Timer if now < self.armed_for.get() => {}
             Event::Timer | Event::Wake => {
                 if matches!(event, Event::Timer) {
                     self.armed_for.set(Micros::MAX);
                 }
-                gate.poll().into_iter().for_each(|(id, action)| self.act(world, gate, id, action));
+                proxy.poll(wires);
             }
             _ => {}
         }
-        if self.is_retired.get() && self.open.borrow().is_empty() && gate.retire() {
-            gate.close();
+        if self.is_retired.get() && proxy.is_idle() && proxy.gate.retire() {
+            proxy.gate.close();
             self.is_alive.set(false);
         }
-        if gate.next_poll() < self.armed_for.get() {
-            let delay = gate.next_poll().saturating_sub(world.now.get()).next_multiple_of(MS).max(MS);
-            self.armed_for.set(gate.next_poll());
-            world.schedule(delay, self.at, Event::Timer);
+        let due = proxy.gate.next_poll().as_micros();
+        if due < self.armed_for.get() {
+            self.armed_for.set(due);
+            world.schedule(due.saturating_sub(world.now()).next_multiple_of(MS).max(MS), self.at, Event::Timer);
         }
     }
+}
 
-    fn is_open(&self, id: RequestId) -> bool {
-        self.open.borrow().get(&call_of(id)).is_some_and(|open| open.id == id)
+struct Wires<'a> {
+    world: &'a Inner,
+    worker: &'a Worker,
+}
+
+impl Wires<'_> {
+    fn record(&self, call: usize) -> RefMut<'_, Record> {
+        RefMut::map(self.world.records.borrow_mut(), |records| &mut records[call])
     }
 
-    fn attempt(&self, id: RequestId) -> RefMut<'_, Open> {
-        RefMut::map(self.open.borrow_mut(), |open| open.get_mut(&call_of(id)).unwrap())
+    /// A worker may die in the middle of a callback, and what it then sends reaches no one.
+    fn if_open(&self, call: usize) -> Option<RefMut<'_, Record>> {
+        self.worker.open.borrow().contains_key(&call).then(|| self.record(call))
     }
 
-    fn arrive(&self, world: &Inner, gate: &mut Gate<FakeHost>, call: usize) {
-        let request = record(world, call).call.clone();
+    fn schedule(&self, delay: Micros, event: Event) {
+        self.world.schedule(delay, self.worker.at, event);
+    }
+
+    fn arrive(&mut self, proxy: &mut Proxy, call: usize) {
+        let request = self.record(call).call.clone();
         for (after, unless_served) in [(request.patience, true), (request.hangs_up_after, false)] {
-            after.into_iter().for_each(|after| world.schedule(after, self.at, Event::HangUp { call, unless_served }));
+            after.into_iter().for_each(|after| self.schedule(after, Event::HangUp { call, unless_served }));
         }
-        self.start_attempt(world, gate, call as RequestId * IDS_PER_CALL);
+        self.worker.open.borrow_mut().insert(call, None);
+        proxy.on_request(self, call, request.head(request.method, request.path), request.body());
     }
 
-    fn start_attempt(&self, world: &Inner, gate: &mut Gate<FakeHost>, id: RequestId) {
-        let mut request = record(world, call_of(id)).call.clone();
-        if self.has_front {
-            request =
-                request.with("x-weirgate-request", call_of(id)).with("x-envoy-attempt-count", id % IDS_PER_CALL + 1);
-        }
-        self.open.borrow_mut().insert(call_of(id), Open { id, pool: None, held: None });
-        let early = gate.on_request_headers(id, request.head(request.method, request.path), |_| None);
-        if let Some(action) = early.or_else(|| gate.on_request_body(id, &request.body())) {
-            self.act(world, gate, id, action);
-        }
-    }
-
-    fn act(&self, world: &Inner, gate: &mut Gate<FakeHost>, id: RequestId, action: Action) {
-        if !self.is_open(id) {
-            return;
-        }
-        match action {
-            Action::Forward { headers, body } => {
-                let mut it = record(world, call_of(id));
-                it.sent = Some(world.now.get());
-                it.sent_body = serde_json::from_slice(&body.apply(&it.call.body())).unwrap();
-                it.sent_cap = it.sent_body["max_tokens"].as_u64().or(it.sent_body["max_completion_tokens"].as_u64());
-                it.removed_headers = headers.remove.iter().map(ToString::to_string).collect();
-                it.sent_headers = owned(headers.set);
-                let pool = find(&it.sent_headers, "x-weirgate-cluster").unwrap().to_owned();
-                assert!(self.attempt(id).pool.replace(pool.clone()).is_none(), "attempt {id} was sent twice");
-                it.visits.push((pool.clone(), world.now.get()));
-                let mut in_flight = world.in_flight.borrow_mut();
-                let active = in_flight.entry(pool.clone()).or_default();
-                let visit = Visit { now: world.now.get(), pool: &pool, active: *active, record: &it };
-                let answer = world.provider.borrow_mut()(visit);
-                let is_plain = !it.call.streams && answer.status == 200 && answer.pieces.is_empty();
-                let delay = MS + if is_plain { answer.first_output + it.call.lasts } else { 0 };
-                (*active, it.pool, it.is_at_pool) = (*active + 1, Some(pool), true);
-                if !answer.is_mute {
-                    world.schedule(delay, self.at, Event::Headers(id, answer));
-                }
-            }
-            Action::Release(edit) => {
-                let (status, text) = self.attempt(id).held.take().unwrap();
-                if self.begin(world, gate, id, status, owned(edit.set)) {
-                    record(world, call_of(id)).body += &text;
-                }
-            }
-            Action::Flush(bytes) => record(world, call_of(id)).body += &bytes,
-            Action::Reply(reply) => {
-                if self.begin(world, gate, id, reply.status, owned(reply.headers)) {
-                    record(world, call_of(id)).body = reply.body;
-                    self.end(world, gate, id, "");
-                }
-            }
-            Action::Reset => self.end(world, gate, id, "wasm_close_stream"),
-        }
-    }
-
-    /// Gives the caller a reply's headers. Returns false if the front hop tries again instead.
-    fn begin(
-        &self,
-        world: &Inner,
-        gate: &mut Gate<FakeHost>,
-        id: RequestId,
-        status: u16,
-        headers: Vec<(String, String)>,
-    ) -> bool {
-        if find(&headers, "x-weirgate-again").is_some() {
-            self.repeat(world, gate, id, "downstream_remote_disconnect");
-            return false;
-        }
-        let mut it = record(world, call_of(id));
-        assert_eq!(it.status, 0, "call {} was answered twice", call_of(id));
-        (it.status, it.headers, it.answered) = (status, headers, Some(world.now.get()));
-        true
-    }
-
-    fn repeat(&self, world: &Inner, gate: &mut Gate<FakeHost>, id: RequestId, details: &str) {
-        self.open.borrow_mut().remove(&call_of(id)).unwrap().close(world, call_of(id), false);
-        finish(world, gate, id, details);
-        self.start_attempt(world, gate, id + 1);
-    }
-
-    fn start_reply(&self, world: &Inner, gate: &mut Gate<FakeHost>, id: RequestId, answer: Answer) {
-        let Call { streams, lasts, .. } = record(world, call_of(id)).call;
+    fn start_reply(&mut self, proxy: &mut Proxy, call: usize, id: RequestId, answer: Answer) {
+        let Call { streams, lasts, .. } = self.record(call).call;
         let is_stream = streams && answer.status == 200;
         let media_type = if is_stream { "text/event-stream" } else { "application/json" };
-        let usual = [(":status", answer.status.to_string()), ("content-type", media_type.into())];
-        let headers = usual.into_iter().chain(answer.headers).collect();
-        match gate.on_response_headers(id, &headers, || "via_upstream".into()) {
-            Some(ReplyStart::Pass(edit)) => assert!(self.begin(world, gate, id, answer.status, owned(edit.set))),
-            Some(ReplyStart::Hold) => self.attempt(id).held = Some((answer.status, String::new())),
-            None => assert!(self.begin(world, gate, id, answer.status, Vec::new())),
-            other => panic!("the provider's reply was not passed on: {other:?}"),
-        }
+        let headers = [("content-type", media_type.into())].into_iter().chain(answer.headers);
+        let headers: Vec<_> = headers.map(|(name, value)| (name.into(), value)).collect();
+        self.record(call).providers_headers = owned(headers.clone());
+        proxy.on_head(self, id, Head { status: answer.status, headers });
         if let Some(last) = answer.pieces.len().checked_sub(1) {
             for (at, (delay, text)) in answer.pieces.into_iter().enumerate() {
-                world.schedule(delay, self.at, Event::Piece { id, text, is_last: at == last });
+                self.schedule(delay, Event::Piece { call, id, text, is_last: at == last });
             }
-            return;
-        }
-        if !is_stream {
-            return self.finish_plain(world, gate, id, answer.ending);
-        }
-        self.pass(world, gate, id, "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\"}}]}\n\n", false);
-        if answer.has_output {
-            world.schedule(answer.first_output, self.at, Event::Output(id, answer.output_gap));
-        }
-        let lasts = if answer.has_output { lasts } else { 0 };
-        world.schedule(answer.first_output + lasts, self.at, Event::Finish(id, answer.ending));
-    }
-
-    fn finish_plain(&self, world: &Inner, gate: &mut Gate<FakeHost>, id: RequestId, ending: Ending) {
-        let body = match ending {
-            Ending::Error(error) => format!("{{\"error\":{error}}}"),
-            _ => json!({"choices": [{"message": {"content": "word"}}], "usage": usage(world, id)}).to_string(),
-        };
-        if self.pass(world, gate, id, &body, true) {
-            record(world, call_of(id)).is_whole = ending == Ending::Whole;
-            self.end(world, gate, id, "via_upstream");
+        } else if is_stream {
+            self.pass(proxy, call, id, "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\"}}]}\n\n", None);
+            if answer.has_output {
+                self.schedule(answer.first_output, Event::Output(call, id, answer.output_gap));
+            }
+            let lasts = if answer.has_output { lasts } else { 0 };
+            self.schedule(answer.first_output + lasts, Event::Finish(call, id, answer.ending));
+        } else {
+            let body = match answer.ending {
+                Ending::Error(error) => format!("{{\"error\":{error}}}"),
+                _ => json!({"choices": [{"message": {"content": "word"}}], "usage": self.usage(call)}).to_string(),
+            };
+            self.pass(proxy, call, id, &body, Some(answer.ending == Ending::Whole));
         }
     }
 
-    fn finish_reply(&self, world: &Inner, gate: &mut Gate<FakeHost>, id: RequestId, ending: Ending) {
-        const RESET: &str = "upstream_reset_after_response_started";
-        let is_held = self.attempt(id).held.is_some();
+    fn finish_stream(&mut self, proxy: &mut Proxy, call: usize, id: RequestId, ending: Ending) {
         let last = match ending {
-            Ending::Reset if is_held && self.has_front => return self.repeat(world, gate, id, RESET),
-            Ending::Reset => {
-                _ = is_held && self.begin(world, gate, id, 502, Vec::new());
-                return self.end(world, gate, id, RESET);
-            }
+            Ending::Reset => return proxy.on_reset(self, id),
             Ending::Close => String::new(),
-            Ending::Whole => format!("data: {}\n\ndata: [DONE]\n\n", json!({"choices": [], "usage": usage(world, id)})),
+            Ending::Whole => format!("data: {}\n\ndata: [DONE]\n\n", json!({"choices": [], "usage": self.usage(call)})),
             Ending::Error(error) => format!("data: {{\"error\":{error}}}\n\n"),
         };
-        if self.pass(world, gate, id, &last, true) {
-            let is_whole = record(world, call_of(id)).body.ends_with("[DONE]\n\n");
-            record(world, call_of(id)).is_whole = is_whole;
-            self.end(world, gate, id, "via_upstream");
+        self.pass(proxy, call, id, &last, Some(ending == Ending::Whole));
+    }
+
+    /// `ends_whole` is set for the last piece.
+    fn pass(&mut self, proxy: &mut Proxy, call: usize, id: RequestId, piece: &str, ends_whole: Option<bool>) {
+        if self.worker.open.borrow().get(&call) == Some(&Some(id)) {
+            self.record(call).is_whole = ends_whole == Some(true);
+            proxy.on_piece(self, id, piece.as_bytes(), ends_whole.is_some());
         }
     }
 
-    /// Returns false if the front hop has dropped this attempt for another.
-    fn pass(&self, world: &Inner, gate: &mut Gate<FakeHost>, id: RequestId, piece: &str, is_last: bool) -> bool {
-        let ReplyPiece { replacement, start, .. } = gate.on_response_body(id, piece.as_bytes(), is_last);
-        let mut text = replacement.map_or(piece.to_owned(), |bytes| String::from_utf8(bytes).unwrap());
-        let held = self.attempt(id).held.take();
-        if let Some((status, earlier)) = held {
-            text = earlier + &text;
-            let Some(edit) = start else {
-                self.attempt(id).held = Some((status, text));
-                return true;
-            };
-            if !self.begin(world, gate, id, status, owned(edit.set)) {
-                return false;
-            }
-        }
-        let mut it = record(world, call_of(id));
-        if text.contains("word") {
-            it.first_output.get_or_insert(world.now.get());
-        }
-        it.body += &text;
-        true
-    }
-
-    fn end(&self, world: &Inner, gate: &mut Gate<FakeHost>, id: RequestId, details: &str) {
-        let open = self.open.borrow_mut().remove(&call_of(id));
-        if let Some(open) = open {
-            open.close(world, call_of(id), true);
-            finish(world, gate, id, details);
-        }
+    fn usage(&self, call: usize) -> Value {
+        let it = self.record(call);
+        json!({"prompt_tokens": it.call.input, "completion_tokens": it.output()})
     }
 }
 
-fn finish(world: &Inner, gate: &mut Gate<FakeHost>, id: RequestId, details: &str) {
-    let decision = gate.on_end(id, || details.into());
-    record(world, call_of(id)).decisions.extend(decision.map(|line| serde_json::from_str::<Value>(&line).unwrap()));
-}
+impl Network for Wires<'_> {
+    fn forward(&mut self, call: usize, id: RequestId, request: Forwarded) {
+        let (Some(mut it), now) = (self.if_open(call), self.world.now()) else { return };
+        assert_eq!(self.worker.open.borrow_mut().insert(call, Some(id)), Some(None), "attempt {id} was sent twice");
+        let pool = request.cluster().unwrap().to_owned();
+        (it.sent, it.is_whole) = (Some(now), false);
+        it.sent_body = serde_json::from_slice(&request.body).unwrap();
+        it.sent_cap = it.sent_body["max_tokens"].as_u64().or(it.sent_body["max_completion_tokens"].as_u64());
+        it.removed_headers = request.headers.remove.iter().map(ToString::to_string).collect();
+        it.sent_headers = owned(request.headers.set);
+        it.visits.push((pool.clone(), now));
+        let mut in_flight = self.world.in_flight.borrow_mut();
+        let active = in_flight.entry(pool.clone()).or_default();
+        let answer = self.world.provider.borrow_mut()(Visit { now, pool: &pool, active: *active, record: &it });
+        let is_plain = !it.call.streams && answer.status == 200 && answer.pieces.is_empty();
+        let delay = MS + if is_plain { answer.first_output + it.call.lasts } else { 0 };
+        (*active, it.pool, it.is_at_pool) = (*active + 1, Some(pool), true);
+        if !answer.is_mute {
+            self.schedule(delay, Event::Headers(call, id, answer));
+        }
+    }
 
-fn usage(world: &Inner, id: RequestId) -> Value {
-    let it = record(world, call_of(id));
-    json!({"prompt_tokens": it.call.input, "completion_tokens": it.output()})
+    fn disconnect(&mut self, call: usize) {
+        if self.worker.open.borrow_mut().get_mut(&call).and_then(Option::take).is_some() {
+            let mut it = self.record(call);
+            it.is_at_pool = false;
+            *self.world.in_flight.borrow_mut().get_mut(it.pool.as_ref().unwrap()).unwrap() -= 1;
+        }
+    }
+
+    fn send_head(&mut self, call: usize, head: Head) {
+        let Some(mut it) = self.if_open(call) else { return };
+        assert_eq!(it.status, 0, "call {call} was answered twice");
+        // After a whole reply has come, only the gate's own takes its place.
+        it.is_whole &= it.is_at_pool;
+        let added =
+            owned(head.headers).into_iter().filter(|header| !(it.is_at_pool && it.providers_headers.contains(header)));
+        (it.status, it.headers, it.answered) = (head.status, added.collect(), Some(self.world.now()));
+    }
+
+    fn send_body(&mut self, call: usize, piece: &[u8]) {
+        let (Some(mut it), text) = (self.if_open(call), str::from_utf8(piece).unwrap()) else { return };
+        if it.is_at_pool && text.contains("word") {
+            it.first_output.get_or_insert(self.world.now());
+        }
+        it.body += text;
+    }
+
+    fn close(&mut self, call: usize, is_clean: bool) {
+        self.disconnect(call);
+        if self.worker.open.borrow_mut().remove(&call).is_some() {
+            let mut it = self.record(call);
+            (it.ended, it.is_whole) = (Some(self.world.now()), it.is_whole && is_clean);
+        }
+    }
+
+    fn log(&mut self, call: usize, record: String) {
+        self.record(call).decisions.push(serde_json::from_str(&record).unwrap());
+    }
 }

@@ -29,7 +29,7 @@ pub fn judge(seen: &Evidence) -> Option<Verdict> {
     let answer =
         match (allowed.is_empty(), forbidden.is_empty(), list(barred.map(|it| format!("`{}`", it.caller.name)))) {
             (_, false, _) => format!("Cached answers that the policy forbids: {}.", names(&forbidden)),
-            (true, true, _) if seen.plan.outline.classes.iter().all(|class| class.cache.is_none()) => {
+            (true, true, _) if seen.plan.policy().classes.iter().all(|class| class.cache.is_none()) => {
                 "No class has a `cache`.".to_owned()
             }
             (true, true, _) => "No answer came from the cache.".to_owned(),
@@ -59,7 +59,7 @@ fn fault((party, case): (&Party, &Case), (source, origin): (&Party, &Case)) -> O
         (!is_same_caller, "from another tenant or key"),
         (!is_same_question, "for another question"),
         (!is_full, "from a cut, reduced or rerouted call"),
-        (ttl(party).is_some_and(|ttl| age > ttl + SLACK), "after their `ttl`"),
+        (ttl(party).is_some_and(|ttl| age > SLACK + Duration::from(ttl)), "after their `ttl`"),
         (!case.seen.last().says("cached"), "without a word"),
     ];
     faults.into_iter().find_map(|(holds, fault)| holds.then_some(fault))

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::Offset;
-use weirgate::unstable::outline::{Budget, Outline, Period};
+use weirgate_core::policy::Policy;
+use weirgate_core::policy::terms::{Budget, Period};
 
 use super::list;
 use crate::rehearsal::evidence::{Case, Evidence};
@@ -33,7 +34,7 @@ pub fn judge(seen: &Evidence, twin: &Evidence, started: Timestamp) -> Result<Ver
         list(rails.iter().map(|(name, rail)| format!("{name} spent {} of {}", money(rail.spent), money(rail.limit))))
     };
     let totals = format!("In all: {}. First come, first served: {}.", money(total(seen)), money(total(twin)));
-    let answer = if seen.plan.outline.models.iter().all(|model| model.price.is_none()) {
+    let answer = if seen.plan.policy().models.iter().all(|model| model.price.is_none()) {
         "The policy gives no prices.".to_owned()
     } else if ours.is_empty() {
         format!("No budget covers this traffic. {totals}")
@@ -61,15 +62,15 @@ fn guardrails(seen: &Evidence, span: [Timestamp; 2]) -> BTreeMap<String, Guardra
     let mut rails = BTreeMap::new();
     for party in &seen.parties {
         let (tenant, class) = (&party.standing.tenant, &party.standing.class.name);
-        let outline = &seen.plan.outline;
+        let policy = seen.plan.policy();
         // An escalation may have raised it.
-        let limit = |of: &dyn Fn(&Outline) -> Option<Budget>| {
-            let raised = outline.escalated.as_deref().and_then(of).map_or(0.0, |budget| budget.amount);
-            of(outline).map(|budget| budget.amount.max(raised) * periods(budget.per, span))
+        let limit = |of: &dyn Fn(&Policy) -> Option<Budget>| {
+            let raised = seen.plan.escalated.as_ref().and_then(of).map_or(0.0, |budget| budget.amount.units());
+            of(policy).map(|budget| budget.amount.units().max(raised) * periods(budget.per, span))
         };
         let limits = [
-            (format!("tenant `{tenant}`"), limit(&|outline| outline.tenant(tenant).budget)),
-            (format!("class `{class}`"), limit(&|outline| outline.classes[outline.class(class)?].budget)),
+            (format!("tenant `{tenant}`"), limit(&|policy| policy.tenant(tenant).budget())),
+            (format!("class `{class}`"), limit(&|policy| policy.classes[policy.class(class)?].terms.budget)),
             ("all callers".to_owned(), seen.plan.expect.max_cost),
         ];
         for (name, limit) in limits.into_iter().filter_map(|(name, limit)| Some((name, limit?))) {

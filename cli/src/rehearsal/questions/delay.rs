@@ -34,8 +34,10 @@ pub fn judge(seen: &Evidence) -> Verdict {
         // A repeat may wait for the whole answer to an identical call.
         let is_timed = |case: &&Case| case.call.question.is_none() || party.standings().all(|own| own.cache.is_none());
         let waits: Vec<_> = cases.iter().filter(is_timed).flat_map(waits).collect();
-        let within =
-            waits.iter().filter(|wait| party.standings().any(|own| **wait <= own.class.max_wait + SLACK)).count();
+        let within = waits
+            .iter()
+            .filter(|wait| party.standings().any(|own| **wait <= SLACK + Duration::from(own.class.terms.max_wait)))
+            .count();
         tries.0.push((within, waits.len()));
         if falls_short(within, waits.len(), WITHIN_MAX_WAIT) {
             problems.push(format!("`{name}` waited past its `max_wait` {} times", waits.len() - within));

@@ -18,7 +18,7 @@ pub fn judge(seen: &Evidence) -> Verdict {
         });
         for (attempts, group) in [(good, &mut approved), (bad, &mut forbidden)] {
             let Some((_, first)) = attempts.first() else { continue };
-            let pool = &seen.plan.outline.pools[first.pool].name;
+            let pool = &seen.plan.policy().pools.raw[first.pool].name;
             group.push((attempts.len(), format!("{} from `{name}` to `{pool}`", attempts.len())));
         }
     }

@@ -15,7 +15,7 @@ pub fn judge(seen: &Evidence) -> Option<Verdict> {
     let (plan, incident) = (seen.plan, seen.plan.incident());
     let jobs: Vec<_> = seen.cases().filter(|case| *case.seen.ending() == Ending::Deferred).collect();
     if jobs.is_empty() {
-        let answer = match plan.outline.classes.iter().any(|class| class.defer.is_some()) {
+        let answer = match plan.policy().classes.iter().any(|class| class.defer.is_some()) {
             true => "No call became a job.",
             false => "No class has `defer`.",
         };

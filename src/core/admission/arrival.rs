@@ -1,0 +1,127 @@
+//! Decides whether a newcomer starts, waits or is refused.
+
+use super::accounts::Restraint;
+use super::fact::{Claim, Dismissal, Fact, Moment, TicketId};
+use super::lanes::Bulk;
+use super::pool::Pool;
+use super::purse::Funds;
+use super::queue::Queue;
+use super::{Ledger, Plan};
+use crate::refusal::{Reason, Refusal};
+use crate::time::{Duration, Instant, SECOND};
+
+/// A forecast can be off by this factor, so a request is refused early only if it would miss `max_wait` by more.
+const FORECAST_ERROR: u64 = 2;
+/// Behind fewer waiters than this, luck matters more than the forecast.
+const LONG_QUEUE: u32 = 8;
+
+#[derive(Debug)]
+pub enum Verdict {
+    Start,
+    Wait,
+    /// This must happen first; then ask again.
+    After(Fact),
+    Refuse(Refusal),
+}
+
+impl Ledger {
+    pub fn judge(&mut self, claim: &Claim, now: Moment) -> Verdict {
+        // With the waiters served as far as they can be, a newcomer that fits jumps no one.
+        let mut plan = self.plan_beside(Some((claim.pool, claim.source())), now);
+        if let Some(step) = plan.step.take() {
+            return Verdict::After(step);
+        }
+        if let Some(Err(refusal)) = claim.key.as_ref().map(|key| self.keys.check(key, now.at)) {
+            return Verdict::Refuse(refusal);
+        }
+        // Only a fact may open an account for good, or refused tenants would fill this worker's table.
+        let is_new = self.accounts.get(claim).is_none();
+        self.accounts.prepare(claim, now.at);
+        let verdict = self.verdict(claim, &plan, now);
+        if is_new {
+            self.accounts.discard(claim);
+        }
+        verdict
+    }
+
+    fn verdict(&self, claim: &Claim, plan: &Plan, now: Moment) -> Verdict {
+        let Some((pool, queue)) = self.place_of(claim) else { return Verdict::Refuse(Refusal::no_shared_state()) };
+        let restraint = self.restraint(claim, queue, self.next_ticket, now);
+        let funds = self.class_funds(queue, claim, now);
+        let first_output = pool.first_outputs.quickest(claim, now.at);
+        if now.at + first_output > claim.deadline {
+            let message = format!("The first output takes about {}; allow more time.", first_output);
+            return Verdict::Refuse(Refusal::new(Reason::DeadlineUnreachable, message));
+        }
+        if restraint.is_none() && funds == Funds::Available && self.has_room(pool, queue, claim, plan, now.at) {
+            return Verdict::Start;
+        }
+        if self
+            .lease
+            .as_ref()
+            .zip(self.limits_of(claim))
+            .is_some_and(|(lease, limits)| lease.is_stranded(limits, claim.price, now))
+        {
+            let message = "This gateway is cut off from the fleet's budgets.";
+            return Verdict::Refuse(Refusal::new(Reason::StoreUnavailable, message).retry_in(SECOND));
+        }
+
+        let forecast = self.forecast_at(pool, queue, claim, now);
+        let refuse = |reason, message| Verdict::Refuse(Refusal::new(reason, message).retry_in(forecast.wait()));
+        let may_wait = claim.start_by - now.at;
+        let may_queue = may_wait > Duration::ZERO && queue.terms.max_queue > 0;
+        if forecast.for_rates_at_best > may_wait || (!may_queue && forecast.for_rates > forecast.for_turn) {
+            return Verdict::Refuse(forecast.limiter.refusal().retry_in(forecast.wait()));
+        }
+        let is_full = queue.waiting() >= queue.terms.max_queue;
+        if forecast.for_pause > Duration::ZERO && (forecast.for_pause > may_wait || !may_queue) {
+            return Verdict::Refuse(Refusal::paused().retry_in(forecast.wait()));
+        }
+        let misses_deadline = now.at + forecast.for_turn + first_output > claim.deadline;
+        let misses_wait = forecast.ahead >= LONG_QUEUE && forecast.for_turn / FORECAST_ERROR > may_wait;
+        let is_late = forecast.is_measured
+            && forecast.for_pause == Duration::ZERO
+            && (misses_deadline || misses_wait)
+            && pool.victim_for(queue, now.at).is_none();
+        let is_too_large = u64::from(claim.bytes) > queue.terms.max_queued_bytes;
+        let full_of = if is_full {
+            Some(Bulk::Requests)
+        } else {
+            (queue.waiting_bytes + u64::from(claim.bytes) > queue.terms.max_queued_bytes).then_some(Bulk::Bytes)
+        };
+        let yields = |id: &TicketId| self.tickets.get(id).is_some_and(|it| pool.aside.yields_to(&it.claim, claim));
+        let aside = || queue.newest_aside().find(yields).filter(|_| pool.withheld(claim, now.at).is_none());
+        match full_of.map(|bulk| queue.lanes.crowder(claim, bulk).or_else(aside).filter(|_| !is_too_large)) {
+            Some(None) => refuse(Reason::QueueFull, "The queue for this class is full."),
+            _ if !may_queue => {
+                let cause = self.own_obstacle(claim, now).unwrap_or("No slot is free");
+                let refusal = Refusal::new(Reason::QueueTimeout, format!("{cause}, and it may not wait."));
+                Verdict::Refuse(refusal.retry_in(forecast.wait()))
+            }
+            _ if is_late => refuse(Reason::DeadlineUnreachable, "It could not start in time."),
+            Some(Some(crowder)) => Verdict::After(Fact::Dismissed(crowder, Dismissal::Crowded)),
+            None => Verdict::Wait,
+        }
+    }
+
+    /// What keeps the claim waiting, if that is a limit of its tenant or class and not of its pool.
+    pub fn own_obstacle(&self, claim: &Claim, now: Moment) -> Option<&'static str> {
+        let (_, queue) = self.place_of(claim)?;
+        match (self.restraint(claim, queue, self.next_ticket, now), self.class_funds(queue, claim, now)) {
+            (Some(Restraint::Budget(_)), _) => Some("The rest of its tenant's budget is held for running requests"),
+            (Some(Restraint::Slots), _) => Some("Its tenant has as many requests running as its `max_active` allows"),
+            (_, Funds::Held) => Some("The rest of its class's budget is held for running requests"),
+            _ => None,
+        }
+    }
+
+    fn has_room(&self, pool: &Pool, queue: &Queue, claim: &Claim, plan: &Plan, now: Instant) -> bool {
+        let is_next = queue.lanes.head().is_none() && !queue.lanes.has_waiters(claim.tenant);
+        let is_held_back =
+            plan.savings.iter().any(|(id, saving)| *id == claim.pool && saving.holds_back(pool, queue, claim, now));
+        is_next
+            && !is_held_back
+            && pool.health.rest(claim.applicant(), now).is_none()
+            && self.shortage(pool, queue, claim, pool.is_owed(queue, claim, now), now).is_none()
+    }
+}

@@ -1,0 +1,203 @@
+//! What this Envoy may use of the limits that its fleet shares. The policy's own limits apply as well.
+//!
+//! Requests only read and count here. The agent in `fleet` reports the counts, and brings the grants.
+
+pub mod appetite;
+pub mod line;
+pub mod resource;
+mod upkeep;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use self::line::{Cover, INDEFINITELY, Line, floor_meter};
+use self::resource::{Kind, Limit, Resource};
+pub use self::upkeep::{Change, Granted};
+use super::accounts::{Account, LaneId, Restraint};
+use super::demand::Demand;
+use super::fact::{Claim, Moment};
+use super::purse::{Funds, Purse};
+use crate::id::Id;
+use crate::money::Money;
+use crate::policy::terms::{Budget, FleetTerms, Rate};
+use crate::time::{Duration, Instant, MINUTE};
+
+/// Every line is in each report. Beyond this, only tenants that the policy lists get new ones.
+const MAX_LINES: usize = 2048;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Lease {
+    pub terms: FleetTerms,
+    /// This Envoy's name in the fleet. It takes a new one when the fleet has closed its books.
+    pub tenure: Option<Id>,
+    /// The serial of the last grant.
+    pub heard: u64,
+    pub members: u32,
+    pub cover: Cover,
+    /// Counts the times that it came back from its floor.
+    pub lapses: u32,
+    /// Whether the audit trail last said that it is connected.
+    pub announced: Option<bool>,
+    pub lines: BTreeMap<Resource, Line>,
+    /// Budget lines whose spend the fleet has yet to store.
+    pub closed: Vec<(Resource, Line)>,
+    next_serial: u64,
+    /// Requests that never waited are demand too: one of each lane, how many lately, and when the last came.
+    refused: BTreeMap<LaneId, (Claim, f64, Instant)>,
+}
+
+impl Lease {
+    pub fn has_lapsed(&self, now: Instant) -> bool {
+        now >= self.cover.until
+    }
+
+    pub fn is_connected(&self, now: Instant) -> bool {
+        self.heard > 0 && !self.has_lapsed(now)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.lines.len() + self.closed.len() >= MAX_LINES
+    }
+
+    pub fn pace(&self) -> Duration {
+        self.terms.pace(self.members as usize)
+    }
+
+    pub fn allowed(&self, resource: Resource) -> f64 {
+        self.lines.get(&resource).map_or(0.0, |line| line.allowed)
+    }
+
+    fn open(&mut self, resource: Resource, limit: Limit, now: Moment) -> &mut Line {
+        let line = self.lines.entry(resource).or_insert_with(|| {
+            self.next_serial += 1;
+            Line::new(self.next_serial, limit, now.hour, now.at)
+        });
+        line.touched = now.at;
+        line
+    }
+
+    /// For a request that must wait, so that the fleet hears of its limits.
+    pub(super) fn ask(&mut self, limits: impl Iterator<Item = (Resource, Limit)>, now: Moment) {
+        for (resource, limit) in limits {
+            if !self.is_full() || self.lines.contains_key(&resource) {
+                self.open(resource, limit, now);
+            }
+        }
+    }
+
+    /// Counts `demand` on rates and `cost` on budgets; a refund is below zero.
+    pub(super) fn count(
+        &mut self,
+        limits: impl Iterator<Item = (Resource, Limit)>,
+        demand: Demand,
+        cost: f64,
+        now: Moment,
+    ) {
+        let (has_lapsed, floor) = (self.has_lapsed(now.at), self.cover.floor);
+        for (resource, limit) in limits {
+            let line = self.open(resource, limit, now);
+            match limit {
+                Limit::Slots(_) => {}
+                Limit::Budget(_) => line.used = (line.used + cost).max(0.0),
+                Limit::Rate(rate) => {
+                    let amount = resource.kind.amount(demand, Money::ZERO);
+                    line.used += amount;
+                    if has_lapsed {
+                        line.draw_at_floor(floor_meter(Some(line), resource, rate, floor), amount, now.at);
+                    }
+                }
+            }
+        }
+    }
+
+    /// `None` if this Envoy's stock has room for `demand` now. Otherwise, when time alone may change that.
+    fn rate_ready_at(&self, resource: Resource, rate: Rate, demand: Demand, now: Instant) -> Option<Instant> {
+        let (line, amount) = (self.lines.get(&resource), resource.kind.amount(demand, Money::ZERO));
+        if !self.has_lapsed(now) {
+            return (!line.is_some_and(|line| line.has_room_for(amount.min(rate.burst)))).then_some(self.cover.until);
+        }
+        let meter = floor_meter(line, resource, rate, self.cover.floor).filter(|_| line.is_some() || !self.is_full());
+        Some(meter.map_or(now + INDEFINITELY, |meter| meter.ready_at(amount, now))).filter(|ready| *ready > now)
+    }
+
+    pub(super) fn rates_ready_at(
+        &self,
+        limits: impl Iterator<Item = (Resource, Limit)>,
+        demand: Demand,
+        now: Instant,
+    ) -> Option<Instant> {
+        rates(limits).filter_map(|(resource, rate)| self.rate_ready_at(resource, rate, demand, now)).max()
+    }
+
+    /// How long the stock for `demand` should take to come, behind `ahead`.
+    pub(super) fn rates_wait(
+        &self,
+        limits: impl Iterator<Item = (Resource, Limit)>,
+        demand: Demand,
+        ahead: Demand,
+        now: Instant,
+    ) -> Duration {
+        let wait = |(resource, rate): (Resource, Rate)| {
+            let ready = self.rate_ready_at(resource, rate, demand, now)?;
+            let span = |demand| resource.kind.amount(demand, Money::ZERO) / rate.per_minute * MINUTE.as_micros_f64();
+            Some(match self.has_lapsed(now) {
+                true => ready - now + Duration::from_micros_f64(span(ahead) / self.cover.floor).min(MINUTE),
+                false => Duration::from_micros_f64(span(ahead + demand).ceil()),
+            })
+        };
+        rates(limits).filter_map(wait).max().unwrap_or(Duration::ZERO)
+    }
+
+    fn current(&self, resource: Resource, budget: &Budget, hour: u32) -> Option<&Line> {
+        self.lines.get(&resource).filter(|line| !line.is_outdated(Limit::Budget(*budget), hour))
+    }
+
+    /// The purse, with what the whole fleet has spent.
+    pub(super) fn widen(&self, resource: Resource, budget: &Budget, purse: Purse, hour: u32) -> Purse {
+        let line = self.current(resource, budget, hour);
+        line.map_or(purse, |line| purse.with_spent(Money::nearest(line.elsewhere + line.used), line.hours.0))
+    }
+
+    /// A budget has no floor: what was granted counts as spent if this Envoy is lost, so it stays usable.
+    pub(super) fn funds(&self, resource: Resource, budget: &Budget, purse: Purse, price: Money, hour: u32) -> Funds {
+        let has_stock = |line: &Line| line.has_room_for((purse.held() + price).units());
+        match self.widen(resource, budget, purse, hour).funds(budget, price, hour) {
+            Funds::Available if !self.current(resource, budget, hour).is_some_and(has_stock) => Funds::Held,
+            funds => funds,
+        }
+    }
+
+    /// Whether the price is beyond this Envoy's stock, even with every refund, and no more can come.
+    pub(super) fn is_stranded(
+        &self,
+        mut limits: impl Iterator<Item = (Resource, Limit)>,
+        price: Money,
+        now: Moment,
+    ) -> bool {
+        let lacks_stock = |(resource, limit)| {
+            let Limit::Budget(budget) = limit else { return false };
+            !self.current(resource, &budget, now.hour).is_some_and(|line| line.has_room_for(price.units()))
+        };
+        self.has_lapsed(now.at) && limits.any(lacks_stock)
+    }
+
+    pub(super) fn restraint(&self, owner: Id, account: &Account, claim: &Claim, now: Moment) -> Option<Restraint> {
+        let (limits, of) = (&account.limits, |kind| Resource { owner, kind });
+        let funds =
+            limits.budget.map(|it| self.funds(of(Kind::TenantBudget), &it, account.purse, claim.price, now.hour));
+        if let Some(funds @ (Funds::Held | Funds::Spent)) = funds {
+            return Some(Restraint::Budget(funds));
+        }
+        let slots = |limit| self.cover.slots(self.allowed(of(Kind::TenantSlots)), limit, now.at);
+        if limits.max_active.is_some_and(|limit| account.active >= slots(limit)) {
+            return Some(Restraint::Slots);
+        }
+        let until = self.rates_ready_at(resource::of_tenant(owner, limits), Demand::of(claim.tokens), now.at)?;
+        Some(Restraint::Rate { until })
+    }
+}
+
+fn rates(limits: impl Iterator<Item = (Resource, Limit)>) -> impl Iterator<Item = (Resource, Rate)> {
+    limits.filter_map(|(resource, limit)| if let Limit::Rate(rate) = limit { Some((resource, rate)) } else { None })
+}

@@ -1,0 +1,185 @@
+//! The facts that change a lease.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Lease;
+use super::appetite::REFUSAL_SPAN;
+use super::line::Cover;
+use super::resource::{self, Kind, Limit, Resource};
+use crate::admission::Ledger;
+use crate::admission::accounts::LaneId;
+use crate::admission::demand::Demand;
+use crate::admission::fact::Claim;
+use crate::average::fading;
+use crate::health::Scope;
+use crate::id::Id;
+use crate::policy::terms::FleetTerms;
+use crate::time::{Duration, Instant};
+
+/// The part of a lease for which an Envoy trusts it. The rest allows for clocks that run at different speeds.
+const TRUSTED: f64 = 0.8;
+const MAX_REFUSED_LANES: usize = 256;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Change {
+    /// A new tenure begins, with no shares.
+    Enrolled(Id),
+    Opened(Vec<(Resource, Limit)>),
+    Closed(Vec<Resource>),
+    Granted(Granted),
+    /// etcd has taken a report that was sent at this time.
+    Renewed(Instant),
+    /// It cannot join, so it need not wait for its floor.
+    Stranded,
+    Announced(bool),
+    Refused(Vec<(Claim, u32)>),
+    /// Another Envoy was told to leave a pool alone until then.
+    Rested(Id, Scope, Instant),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Granted {
+    pub serial: u64,
+    pub members: u32,
+    /// Each line that has changed, with its `allowed` and `elsewhere`.
+    pub lines: Vec<(Resource, f64, f64)>,
+    /// The serials of lines whose spend is stored.
+    pub settled: Vec<u64>,
+}
+
+fn trusted_until(terms: &FleetTerms, since: Instant) -> Instant {
+    since + Duration::from_micros_f64(terms.lease.as_micros_f64() * TRUSTED)
+}
+
+impl Lease {
+    fn new(terms: FleetTerms, now: Instant) -> Lease {
+        let until = trusted_until(&terms, now);
+        Lease {
+            terms,
+            tenure: None,
+            heard: 0,
+            members: 1,
+            cover: Cover { until, rises_at: until, floor: terms.floor },
+            lapses: 0,
+            announced: None,
+            lines: BTreeMap::new(),
+            closed: Vec::new(),
+            next_serial: 0,
+            refused: BTreeMap::new(),
+        }
+    }
+
+    fn note_refusals(&mut self, claim: Claim, count: u32, now: Instant) {
+        self.refused.retain(|_, (_, _, last)| now < *last + REFUSAL_SPAN);
+        let lane = LaneId::of(&claim);
+        let earlier =
+            self.refused.remove(&lane).map_or(0.0, |(_, count, last)| count * fading(now - last, REFUSAL_SPAN));
+        if self.refused.len() < MAX_REFUSED_LANES {
+            self.refused.insert(lane, (claim, earlier + f64::from(count), now));
+        }
+    }
+}
+
+impl Ledger {
+    pub(in crate::admission) fn set_fleet(&mut self, terms: Option<FleetTerms>) {
+        self.lease = terms.map(|terms| match self.lease.take().filter(|lease| lease.terms.id == terms.id) {
+            Some(lease) => Lease { terms, ..lease },
+            None => Lease::new(terms, self.now.at),
+        });
+    }
+
+    pub(in crate::admission) fn change_lease(&mut self, change: Change) -> Option<()> {
+        let (lease, now) = (self.lease.as_mut()?, self.now);
+        let mut freed = Vec::new();
+        match change {
+            Change::Enrolled(tenure) => {
+                (lease.tenure, lease.heard) = (Some(tenure), 0);
+                lease.closed.clear();
+                for line in lease.lines.values_mut() {
+                    (line.elsewhere, line.allowed, line.used) = (line.elsewhere + line.used, 0.0, 0.0);
+                }
+            }
+            Change::Opened(limits) => {
+                limits.into_iter().for_each(|(resource, limit)| _ = lease.open(resource, limit, now))
+            }
+            Change::Closed(resources) => {
+                let closed = resources.into_iter().filter_map(|resource| lease.lines.remove_entry(&resource));
+                lease.closed.extend(closed.filter(|(resource, _)| resource.kind.is_budget()));
+            }
+            Change::Granted(Granted { serial, members, lines, settled }) => {
+                (lease.heard, lease.members) = (serial, members);
+                for (resource, allowed, elsewhere) in lines {
+                    lease
+                        .lines
+                        .entry(resource)
+                        .and_modify(|line| (line.allowed, line.elsewhere) = (allowed, elsewhere));
+                    freed.push(resource.owner);
+                }
+                lease.lines.retain(|_, line| !settled.contains(&line.serial));
+                lease.closed.retain(|(_, line)| !settled.contains(&line.serial));
+            }
+            Change::Renewed(sent) => {
+                if lease.has_lapsed(now.at) {
+                    lease.lapses += 1;
+                    freed.extend(lease.lines.keys().map(|resource| resource.owner));
+                }
+                lease.cover.until = trusted_until(&lease.terms, sent);
+                lease.cover.rises_at = lease.cover.until + lease.terms.lease / 2;
+            }
+            Change::Stranded => {
+                (lease.cover.until, lease.cover.rises_at) = (now.at, now.at);
+                freed.extend(lease.lines.keys().map(|resource| resource.owner));
+            }
+            Change::Announced(is_connected) => lease.announced = Some(is_connected),
+            Change::Refused(claims) => {
+                for (claim, count) in claims {
+                    self.ask_fleet(&claim);
+                    self.lease.as_mut()?.note_refusals(claim, count, now.at);
+                }
+            }
+            Change::Rested(pool, scope, until) => {
+                self.pools.get_mut(&pool)?.health.pauses.adopt(scope, until, self.now.at)
+            }
+        }
+        freed.into_iter().for_each(|owner| self.unpark(owner));
+        self.share_pools();
+        Some(())
+    }
+
+    /// Each pool keeps a copy of its share, which it needs in every decision.
+    pub(in crate::admission) fn share_pools(&mut self) {
+        if let Some(lease) = &mut self.lease {
+            lease.cover.floor = lease.terms.floor / f64::from(lease.members.max(1));
+        }
+        for (&owner, pool) in &mut self.pools {
+            pool.share =
+                self.lease.as_ref().map(|it| (it.allowed(Resource { owner, kind: Kind::PoolSlots }), it.cover));
+        }
+    }
+
+    /// Every limit that the claim falls under.
+    pub(in crate::admission) fn limits_of(
+        &self,
+        claim: &Claim,
+    ) -> Option<impl Iterator<Item = (Resource, Limit)> + use<>> {
+        let (pool, queue) = self.lease.as_ref().and_then(|_| self.place_of(claim))?;
+        let account = claim.account.as_deref().zip(self.accounts.get(claim));
+        let (tenant, limits) =
+            account.map_or((Id::NONE, Default::default()), |((id, _), account)| (*id, account.limits));
+        let of_class = resource::of_class(claim.class, &queue.terms);
+        Some(resource::of_pool(claim.pool, &pool.terms).chain(of_class).chain(resource::of_tenant(tenant, &limits)))
+    }
+
+    pub(in crate::admission) fn ask_fleet(&mut self, claim: &Claim) -> Option<()> {
+        self.accounts.prepare(claim, self.now.at);
+        let limits = self.limits_of(claim)?;
+        self.lease.as_mut().map(|lease| lease.ask(limits, self.now))
+    }
+
+    pub(in crate::admission) fn count_for_fleet(&mut self, claim: &Claim, demand: Demand, cost: f64) -> Option<()> {
+        let limits = self.limits_of(claim)?;
+        self.lease.as_mut().map(|lease| lease.count(limits, demand, cost, self.now))
+    }
+}

@@ -1,0 +1,324 @@
+//! The ledger: who holds what and who waits, for the whole process.
+//!
+//! Every worker keeps its own copy and applies the same facts in the same order (see `journal`). So this
+//! is plain single-threaded code. `apply` changes the books; `schedule` and `arrival` only decide.
+
+mod accounts;
+mod arrival;
+mod aside;
+pub mod cap_rules;
+mod demand;
+pub mod fact;
+mod first_outputs;
+mod forecast;
+mod habits;
+pub mod idempotency;
+mod lanes;
+pub mod lease;
+mod meter;
+pub mod overrides;
+mod parking;
+mod pool;
+mod preemption;
+mod provider_limits;
+mod purse;
+mod queue;
+mod retry_budget;
+pub mod scarcity;
+mod schedule;
+mod shares;
+#[cfg(test)]
+mod tests;
+mod traffic;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use self::accounts::Accounts;
+pub use self::arrival::Verdict;
+use self::demand::Demand;
+use self::fact::{Claim, Dismissal, Entry, Fact, Label, MemberId, Moment, RetryRole, Settlement, TicketId};
+use self::habits::Habits;
+use self::idempotency::{KeyFate, Keys};
+use self::lease::Lease;
+use self::overrides::Overrides;
+use self::parking::Parking;
+use self::pool::{Pool, Run};
+use self::purse::Purse;
+use self::retry_budget::RetryBudget;
+use self::scarcity::Scarcity;
+pub use self::schedule::Plan;
+pub use self::view::{Funding, Standing};
+use crate::health::{Outcome, Source};
+use crate::id::Id;
+use crate::policy::terms::{ClassTerms, PoolTerms};
+use crate::time::Instant;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Member {
+    /// The lowest number free when it joined. It names the member's wake-up queue, so those stay few.
+    pub seat: u32,
+    pub beats: u64,
+    loaded_at: Instant,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Ticket {
+    owner: MemberId,
+    claim: Box<Claim>,
+    state: State,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum State {
+    /// A reload may change its class's priority, so it remembers the one under which it was filed.
+    Waiting {
+        priority: u32,
+    },
+    Running(Run),
+    /// It holds nothing, and stays only until its owner has seen why.
+    Dismissed(Dismissal),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    now: Moment,
+    next_member: MemberId,
+    next_ticket: TicketId,
+    members: BTreeMap<MemberId, Member>,
+    tickets: BTreeMap<TicketId, Ticket>,
+    pools: BTreeMap<Id, Pool>,
+    accounts: Accounts,
+    class_purses: BTreeMap<Id, Purse>,
+    retry_budgets: BTreeMap<Id, RetryBudget>,
+    keys: Keys,
+    overrides: Overrides,
+    scarcity: Scarcity,
+    /// Set in a fleet.
+    lease: Option<Lease>,
+    /// When the policy that says whether there is one was loaded.
+    fleet_loaded_at: Instant,
+    parking: Parking,
+    habits: Habits,
+    labels: BTreeMap<Label, BTreeSet<Id>>,
+}
+
+impl Ledger {
+    /// Returns the ticket, if any, whose owner must now act.
+    pub fn apply(&mut self, now: Moment, fact: Fact) -> Option<(MemberId, TicketId)> {
+        self.now = now;
+        self.accounts.forget_idle(now.at);
+        match fact {
+            Fact::Started(ticket) => return self.start(ticket),
+            Fact::Dismissed(ticket, why) => return self.dismiss(ticket, why),
+            Fact::Preempted(ticket) => return self.preempt(ticket),
+            Fact::Configured { loaded_at, pools, classes, tenants, fleet } => {
+                self.configure(loaded_at, &pools, &classes);
+                if loaded_at >= self.fleet_loaded_at {
+                    self.fleet_loaded_at = loaded_at;
+                    self.set_fleet(fleet);
+                }
+                self.share_pools();
+                for (tenant, limits) in tenants {
+                    self.accounts.set_limits(tenant, limits);
+                    self.unpark(tenant);
+                }
+            }
+            Fact::Adopted(policy, loaded_at) => self.overrides.policy = Some((policy, loaded_at)),
+            Fact::Leased(change) => self.change_lease(*change)?,
+            Fact::Imposed(imposed) => self.overrides.add(*imposed, self.lease.is_some()),
+            Fact::Lifted(id) => self.overrides.remove(id),
+            Fact::Announced(pool, stage) => self.pools.get_mut(&pool)?.announced_stage = stage,
+            Fact::Strained { pool, impact, unix_ms } => {
+                self.scarcity.note(pool, self.stage(pool, now.at), &impact, unix_ms, now.at);
+            }
+            Fact::Eased(pool) => self.scarcity.end(pool),
+            Fact::Joined { loaded_at } => self.join(loaded_at),
+            Fact::Beat(member) => self.members.get_mut(&member)?.beats += 1,
+            Fact::Left(member) => self.remove_member(member),
+            Fact::Arrived { owner, claim, entry } => self.arrive(owner, claim, entry)?,
+            Fact::Ended(ticket, settlement) => self.end(ticket, &settlement)?,
+            Fact::Labelled(label, name) => _ = self.labels.entry(label).or_default().insert(name),
+            Fact::Advised { ticket, pause, allowances } => {
+                let (pool, source, run) = self.running(ticket)?;
+                if let Some(report) = pause {
+                    pool.health.pauses.report(source, report, run.since, now.at);
+                }
+                for allowance in &allowances {
+                    pool.provider_limits.advise(source, allowance, run.since, run.mark, now.at);
+                }
+            }
+            Fact::Timed(ticket, timed) => {
+                let Ticket { claim, state: State::Running(run), .. } = self.tickets.get_mut(&ticket)? else {
+                    return None;
+                };
+                let pool = self.pools.get_mut(&claim.pool)?;
+                pool.health.time(&pool.terms, &claim.workpiece(0), timed, now.at);
+                run.is_timed = true;
+            }
+            Fact::Staged(pool, stage) => self.pools.get_mut(&pool)?.health.ladder.move_to(stage, now.at),
+            Fact::Retried { class, tenant } => self.retry_budgets.entry(class).or_default().add(tenant, -1.0, now.at),
+            Fact::Proved(ticket) => {
+                let (pool, source, run) = self.running(ticket)?;
+                pool.health.pass_probe(&pool.terms, source, run.since, std::mem::take(&mut run.is_probe), now.at);
+            }
+        }
+        None
+    }
+
+    fn running(&mut self, ticket: TicketId) -> Option<(&mut Pool, Source, &mut Run)> {
+        let Ticket { claim, state: State::Running(run), .. } = self.tickets.get_mut(&ticket)? else { return None };
+        Some((self.pools.get_mut(&claim.pool)?, claim.source(), run))
+    }
+
+    fn configure(&mut self, loaded_at: Instant, pools: &[(Id, PoolTerms)], classes: &[(Id, ClassTerms)]) {
+        for &(id, terms) in pools {
+            self.pools.entry(id).or_insert_with(|| Pool::new(terms)).configure(terms, classes, loaded_at);
+        }
+        // What no living policy names, and nothing uses, is dropped.
+        let oldest = self.members.values().map(|member| member.loaded_at).fold(loaded_at, Ord::min);
+        for pool in self.pools.values_mut() {
+            pool.queues.retain(|queue| queue.loaded_at >= oldest || !queue.is_empty());
+        }
+        self.pools.retain(|_, pool| !pool.queues.is_empty());
+        let is_known = |class: &Id| self.pools.values().any(|pool| pool.queue(*class).is_some());
+        self.class_purses.retain(|class, _| is_known(class));
+        self.retry_budgets.retain(|class, _| is_known(class));
+    }
+
+    fn join(&mut self, loaded_at: Instant) {
+        let taken: BTreeSet<_> = self.members.values().map(|member| member.seat).collect();
+        let seat = (0..).find(|seat| !taken.contains(seat)).unwrap_or_default();
+        self.members.insert(self.next_member, Member { seat, beats: 0, loaded_at });
+        self.next_member.0 += 1;
+    }
+
+    fn remove_member(&mut self, member: MemberId) {
+        self.members.remove(&member);
+        let owned = self.tickets.iter().filter(|(_, ticket)| ticket.owner == member);
+        // Nobody saw these requests end, so each is charged all that it held.
+        let lost = |claim: &Claim| Settlement {
+            outcome: Outcome::Abandoned,
+            input: claim.tokens.input,
+            output: claim.tokens.output,
+            cost: claim.price,
+            key: KeyFate::Spent,
+            ..Settlement::UNSENT
+        };
+        for (ticket, settlement) in owned.map(|(id, ticket)| (*id, lost(&ticket.claim))).collect::<Vec<_>>() {
+            self.end(ticket, &settlement);
+        }
+    }
+
+    fn arrive(&mut self, owner: MemberId, claim: Box<Claim>, entry: Entry) -> Option<()> {
+        let (id, now) = (self.next_ticket, self.now.at);
+        self.next_ticket.0 += 1;
+        self.members.get(&owner)?;
+        self.accounts.prepare(&claim, now);
+        if let Some(role) = claim.retry {
+            let retries = if let RetryRole::Earns(part) = role { part.into() } else { -1.0 };
+            self.retry_budgets.entry(claim.class).or_default().add(claim.tenant, retries, now);
+        }
+
+        let pool = self.pools.get_mut(&claim.pool)?;
+        let queue = pool.queue_mut(claim.class)?;
+        queue.traffic.arrive(queue.active + queue.waiting() + 1, now);
+        let state = if entry == Entry::Waits {
+            let priority = queue.terms.priority;
+            queue.add_waiter(&claim, id, now);
+            pool.aside.add_waiter(&claim);
+            self.accounts.edit(&claim, now, |account| account.add_waiter(&claim, priority, id));
+            self.unpark_account_of(&claim);
+            self.ask_fleet(&claim);
+            State::Waiting { priority }
+        } else {
+            self.run(&claim, id, entry)?
+        };
+        if let Some(key) = &claim.key {
+            self.keys.take(claim.tenant, key, now);
+        }
+        self.tickets.insert(id, Ticket { owner, claim, state });
+        Some(())
+    }
+
+    fn run(&mut self, claim: &Claim, id: TicketId, entry: Entry) -> Option<State> {
+        let now = self.now.at;
+        let run = self.pools.get_mut(&claim.pool)?.start(claim, id, entry, now)?;
+        self.accounts.edit(claim, now, |account| account.start(claim, entry == Entry::Resumes, now));
+        let purse = self.class_purses.entry(claim.class).or_default();
+        purse.hold(claim.price);
+        if entry == Entry::Resumes {
+            purse.uncharge(claim.price);
+            self.count_for_fleet(claim, Demand::default(), -claim.price.units());
+        } else {
+            self.count_for_fleet(claim, Demand::of(claim.tokens), 0.0);
+        }
+        Some(State::Running(run))
+    }
+
+    fn start(&mut self, id: TicketId) -> Option<(MemberId, TicketId)> {
+        self.leave_queue(id, |ledger, claim| ledger.run(claim, id, Entry::Waits))
+    }
+
+    fn dismiss(&mut self, id: TicketId, why: Dismissal) -> Option<(MemberId, TicketId)> {
+        self.leave_queue(id, |_, _| Some(State::Dismissed(why)))
+    }
+
+    fn leave_queue(
+        &mut self,
+        id: TicketId,
+        next_state: impl FnOnce(&mut Ledger, &Claim) -> Option<State>,
+    ) -> Option<(MemberId, TicketId)> {
+        let State::Waiting { priority } = self.tickets.get(&id)?.state else { return None };
+        let Ticket { owner, claim, .. } = self.tickets.remove(&id)?;
+        let (state, now) = (next_state(self, &claim)?, self.now.at);
+        self.unpark_account_of(&claim);
+        let pool = self.pools.get_mut(&claim.pool)?;
+        pool.queue_mut(claim.class)?.remove_waiter(&claim, id, now);
+        pool.aside.remove_waiter(&claim);
+        self.accounts.edit(&claim, now, |account| account.remove_waiter(priority, id));
+        self.tickets.insert(id, Ticket { owner, claim, state });
+        Some((owner, id))
+    }
+
+    fn preempt(&mut self, id: TicketId) -> Option<(MemberId, TicketId)> {
+        let Ticket { owner, claim, state: State::Running(run) } = self.tickets.get_mut(&id)? else { return None };
+        self.pools.get_mut(&claim.pool)?.preempt(claim, id, run, self.now.at);
+        Some((*owner, id))
+    }
+
+    fn end(&mut self, id: TicketId, settlement: &Settlement) -> Option<()> {
+        self.dismiss(id, Dismissal::Expired);
+        let Ticket { claim, state, .. } = self.tickets.remove(&id)?;
+        if let Some(key) = &claim.key {
+            self.keys.settle(key, if matches!(state, State::Running(_)) { settlement.key } else { KeyFate::Free });
+        }
+        let State::Running(run) = state else { return None };
+        let (now, pool) = (self.now, self.pools.get_mut(&claim.pool)?);
+        pool.end(&claim, id, &run, settlement, now.at)?;
+        let budget = pool.queue(claim.class)?.terms.budget;
+        self.class_purses.entry(claim.class).or_default().settle(budget, claim.price, settlement.cost, now.hour);
+        self.accounts.edit(&claim, now.at, |account| account.end(&claim, settlement, now));
+        self.unpark_account_of(&claim);
+        let overrun = Demand::settled(claim.tokens, settlement) - Demand::of(claim.tokens);
+        self.count_for_fleet(&claim, overrun, settlement.cost.units());
+        self.habits.learn(&claim, settlement, now.at);
+        Some(())
+    }
+
+    fn unpark_account_of(&mut self, claim: &Claim) {
+        if let Some(&(account, _)) = claim.account.as_deref() {
+            self.unpark(account);
+        }
+    }
+
+    fn unpark(&mut self, account: Id) {
+        for lane in self.parking.release(account) {
+            if let Some(queue) = self.pools.get_mut(&lane.pool).and_then(|pool| pool.queue_mut(lane.class)) {
+                queue.lanes.set_parked(lane.tenant, false);
+            }
+        }
+    }
+}

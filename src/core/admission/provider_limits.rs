@@ -1,0 +1,86 @@
+//! The rate limits that a provider reports in its replies. It keeps them for each key and model, and so does this.
+//!
+//! A report binds the tenant whose reply brought it. Other tenants are held back only as far as two tenants' latest
+//! reports agree, so nothing that one tenant is told can stop the rest.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::demand::Demand;
+use super::meter::Meter;
+use crate::health::Source;
+use crate::id::Id;
+use crate::protocol::reply::limits::Allowance;
+use crate::time::Instant;
+
+const MAX_ACCOUNTS: usize = 1024;
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Reports {
+    /// Each with the tenant that brought it.
+    latest: (Id, Meter),
+    earlier: Option<(Id, Meter)>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Account {
+    /// One for each measure.
+    reports: Vec<Reports>,
+    /// Everything ever drawn. The difference between two readings is what a report cannot include.
+    drawn: Demand,
+}
+
+/// By key and model.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ProviderLimits(BTreeMap<(Id, Id), Account>);
+
+impl ProviderLimits {
+    /// The meters that hold back a request from `source`.
+    pub fn binding(&self, source: Source, demand: Demand, now: Instant) -> impl Iterator<Item = &Meter> {
+        let all = self.0.get(&(source.key, source.model)).into_iter().flat_map(|account| &account.reports);
+        all.filter_map(move |Reports { latest: (tenant, latest), earlier }| {
+            let meters = [latest, if *tenant == source.tenant { latest } else { &earlier.as_ref()?.1 }];
+            meters.iter().all(|meter| meter.is_current(now)).then_some(())?;
+            meters.into_iter().min_by_key(|meter| meter.ready_at(demand.amount(meter.measure), now))
+        })
+    }
+
+    /// Returns the reading that `advise` needs.
+    pub fn draw(&mut self, source: Source, demand: Demand, now: Instant) -> Demand {
+        if self.0.len() >= MAX_ACCOUNTS {
+            self.0.retain(|_, account| account.reports.iter().any(|it| it.latest.1.is_current(now)));
+            // The next reply brings a forgotten report again.
+            while self.0.len() > MAX_ACCOUNTS / 2 {
+                self.0.pop_last();
+            }
+        }
+        let account = self.0.entry((source.key, source.model)).or_default();
+        for (_, meter) in account.reports.iter_mut().flat_map(|it| it.earlier.iter_mut().chain([&mut it.latest])) {
+            meter.take(demand.amount(meter.measure), now);
+        }
+        account.drawn = account.drawn + demand;
+        account.drawn
+    }
+
+    /// Takes the provider's word, given in reply to a request that started at `as_of` with the reading `mark`.
+    /// Providers differ on refunds, so a meter is corrected only in this way.
+    pub fn advise(&mut self, source: Source, allowance: &Allowance, as_of: Instant, mark: Demand, now: Instant) {
+        let Some(Account { reports, drawn }) = self.0.get_mut(&(source.key, source.model)) else { return };
+        let known = reports.iter_mut().find(|it| it.latest.1.measure == allowance.measure);
+        let known_end = known.as_ref().and_then(|it| it.latest.1.window_end());
+        let mut meter = Meter::reported(allowance, known_end, as_of, now);
+        meter.take((*drawn - mark).amount(allowance.measure).max(0.0), as_of);
+        let report = (source.tenant, meter);
+        let Some(Reports { latest, earlier }) = known else {
+            return reports.push(Reports { latest: report, earlier: None });
+        };
+        let is_newer_than = |(_, meter): &(Id, Meter)| meter.reported_as_of() <= as_of;
+        match (latest.0 == source.tenant, is_newer_than(latest)) {
+            (true, true) => *latest = report,
+            (false, true) => *earlier = Some(std::mem::replace(latest, report)),
+            (false, false) if earlier.as_ref().is_none_or(is_newer_than) => *earlier = Some(report),
+            (_, false) => {}
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Spells in which a pool could not serve everyone as asked, and what each cost.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::health::Stage;
+use crate::id::Id;
+use crate::time::Instant;
+
+const KEPT_SPELLS: usize = 16;
+
+/// In requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Impact {
+    pub refused: u64,
+    pub delayed: u64,
+    pub rerouted: u64,
+    pub reduced: u64,
+}
+
+impl Impact {
+    pub fn add(&mut self, other: Impact) {
+        self.refused += other.refused;
+        self.delayed += other.delayed;
+        self.rerouted += other.rerouted;
+        self.reduced += other.reduced;
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spell {
+    pub pool: Id,
+    pub start_unix_ms: u64,
+    pub start: Instant,
+    /// Its latest sign.
+    pub last: Instant,
+    pub worst_stage: Stage,
+    /// By class.
+    pub impact: BTreeMap<Id, Impact>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Scarcity {
+    pub open: BTreeMap<Id, Spell>,
+    /// From the latest.
+    pub ended: VecDeque<Spell>,
+}
+
+impl Scarcity {
+    pub fn note(&mut self, pool: Id, stage: Stage, impact: &[(Id, Impact)], unix_ms: u64, now: Instant) {
+        let new = || Spell {
+            pool,
+            start_unix_ms: unix_ms,
+            start: now,
+            last: now,
+            worst_stage: Stage::Normal,
+            impact: BTreeMap::new(),
+        };
+        let spell = self.open.entry(pool).or_insert_with(new);
+        spell.last = now;
+        spell.worst_stage = spell.worst_stage.max(stage.severity());
+        impact.iter().for_each(|(class, impact)| spell.impact.entry(*class).or_default().add(*impact));
+    }
+
+    pub fn end(&mut self, pool: Id) {
+        self.open.remove(&pool).into_iter().for_each(|spell| self.ended.push_front(spell));
+        self.ended.truncate(KEPT_SPELLS);
+    }
+}

@@ -1,0 +1,273 @@
+//! What the rest of the filter may ask of the ledger.
+
+use super::cap_rules::CapRule;
+use super::fact::{Claim, Dismissal, Label, MemberId, Moment, TicketId};
+use super::forecast::Forecast;
+use super::habits::Habits;
+use super::idempotency::Key;
+use super::lease::Lease;
+use super::overrides::Overrides;
+use super::pool::Pool;
+use super::purse::{self, Purse};
+use super::queue::Queue;
+use super::scarcity::Scarcity;
+use super::{Ledger, Member, State};
+use crate::health::pauses::Pauses;
+use crate::health::{Applicant, Availability, Phase, Source, Stage};
+use crate::id::Id;
+use crate::money::Money;
+use crate::policy::control::Payer;
+use crate::policy::terms::Budget;
+use crate::protocol::reply::limits::Measure;
+use crate::refusal::Refusal;
+use crate::time::{Duration, Instant};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    Waiting,
+    Running,
+    Preempted,
+    Dismissed(Dismissal),
+}
+
+/// How one budget stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Funding {
+    pub payer: Payer,
+    pub amount: Money,
+    pub unspent: Money,
+    /// The part of `unspent` that running requests hold.
+    pub held: Money,
+    /// The hour since 1970 at which it is renewed.
+    pub turns_at: u32,
+}
+
+impl Ledger {
+    /// The time of the latest fact.
+    pub fn now(&self) -> Moment {
+        self.now
+    }
+
+    pub fn next_member(&self) -> MemberId {
+        self.next_member
+    }
+
+    pub fn next_ticket(&self) -> TicketId {
+        self.next_ticket
+    }
+
+    pub fn member(&self, id: MemberId) -> Option<&Member> {
+        self.members.get(&id)
+    }
+
+    /// False also for one that has joined since this copy was caught up.
+    pub fn has_left(&self, id: MemberId) -> bool {
+        id < self.next_member && !self.members.contains_key(&id)
+    }
+
+    /// Fails if another request has used this `Idempotency-Key`.
+    pub fn check_key(&self, key: &Key, now: Instant) -> Result<(), Refusal> {
+        self.keys.check(key, now)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (MemberId, &Member)> {
+        self.members.iter().map(|(id, member)| (*id, member))
+    }
+
+    pub fn standing(&self, ticket: TicketId) -> Option<Standing> {
+        Some(match self.tickets.get(&ticket)?.state {
+            State::Waiting { .. } => Standing::Waiting,
+            State::Running(run) if run.is_preempted => Standing::Preempted,
+            State::Running(_) => Standing::Running,
+            State::Dismissed(why) => Standing::Dismissed(why),
+        })
+    }
+
+    pub fn habits(&self) -> &Habits {
+        &self.habits
+    }
+
+    pub(super) fn place_of(&self, claim: &Claim) -> Option<(&Pool, &Queue)> {
+        let pool = self.pools.get(&claim.pool)?;
+        Some((pool, pool.queue(claim.class)?))
+    }
+
+    pub fn forecast(&self, claim: &Claim, now: Moment) -> Option<Forecast> {
+        self.place_of(claim).map(|(pool, queue)| self.forecast_at(pool, queue, claim, now))
+    }
+
+    pub fn quickest_output(&self, claim: &Claim, now: Instant) -> Duration {
+        self.pools.get(&claim.pool).map_or(Duration::ZERO, |pool| pool.first_outputs.quickest(claim, now))
+    }
+
+    pub fn cap_rule(&self, claim: &Claim) -> CapRule {
+        self.pools.get(&claim.pool).map(|pool| pool.cap_rules.get(claim.source())).unwrap_or_default()
+    }
+
+    pub fn phase(&self, pool: Id, now: Instant) -> Phase {
+        self.pools.get(&pool).map_or(Phase::Normal, |pool| pool.health.phase(&pool.terms, now))
+    }
+
+    /// Set while the breaker is open or probing for this source: when its cooldown ends.
+    pub fn tripped_until(&self, pool: Id, source: Source) -> Option<Instant> {
+        self.pools.get(&pool)?.health.tripped_until(source)
+    }
+
+    pub fn stage(&self, pool: Id, now: Instant) -> Stage {
+        self.pools.get(&pool).map_or(Stage::Normal, |pool| pool.health.stage(&pool.terms, now))
+    }
+
+    /// The share of the pool's requests to which a stage of the ladder applies.
+    pub fn force(&self, pool: Id, stage: Stage, now: Instant) -> f64 {
+        self.pools.get(&pool).map_or(0.0, |pool| pool.health.ladder.force(&pool.terms, stage, now))
+    }
+
+    pub fn is_any_pool_slow(&self) -> bool {
+        self.pools.values().any(|pool| pool.health.ladder.stage() != Stage::Normal)
+    }
+
+    /// Whether a slow pool should get a request that would go elsewhere, to show if it has recovered.
+    pub fn wants_scout(&self, pool: Id, now: Instant) -> bool {
+        self.pools.get(&pool).is_some_and(|pool| pool.health.ladder.wants_scout(&pool.terms, pool.active, now))
+    }
+
+    /// A pool whose ladder is due to move, and the stage to which.
+    pub fn due_stage(&self, now: Instant) -> Option<(Id, Stage)> {
+        self.pools.iter().find_map(|(id, pool)| Some((*id, pool.health.ladder.due(&pool.terms, now)?)))
+    }
+
+    /// How long a stream's first output may take before it counts as slow.
+    pub fn patience(&self, claim: &Claim) -> Option<Duration> {
+        let pool = self.pools.get(&claim.pool)?;
+        pool.health.patience(&pool.terms, &claim.workpiece(0))
+    }
+
+    pub fn has_retry_left(&self, class: Id, tenant: Id, now: Instant) -> bool {
+        self.retry_budgets.get(&class).is_none_or(|budget| budget.has_one(tenant, now))
+    }
+
+    /// Like the forecast's, but endless if the request would find its queue full.
+    pub fn expected_wait(&self, claim: &Claim, now: Moment) -> Duration {
+        let Some((pool, queue)) = self.place_of(claim) else { return Duration::ZERO };
+        match self.forecast_at(pool, queue, claim, now).wait() {
+            wait if !wait.is_zero() && queue.waiting() >= queue.terms.max_queue => Duration::MAX,
+            wait => wait,
+        }
+    }
+
+    pub fn availability(&self, pool: Id, applicant: Applicant, now: Instant) -> Availability {
+        self.pools.get(&pool).map_or(Availability::Usable, |pool| pool.availability(applicant, now))
+    }
+
+    pub fn active(&self, pool: Id) -> u32 {
+        self.pools.get(&pool).map_or(0, |pool| pool.active)
+    }
+
+    pub fn limit(&self, pool: Id, now: Instant) -> Option<u32> {
+        self.pools.get(&pool).map(|pool| pool.slots(now))
+    }
+
+    /// How many wait, and when the oldest arrived.
+    pub fn queued(&self, pool: Id, class: Id) -> (u32, Option<Instant>) {
+        let queue = self.pools.get(&pool).and_then(|pool| pool.queue(class));
+        queue.map_or((0, None), |queue| (queue.waiting(), queue.by_arrival.first().map(|(arrived, _)| *arrived)))
+    }
+
+    /// The same, over all classes.
+    pub fn waiters(&self, pool: Id) -> (u32, Option<Instant>) {
+        let queues = self.pools.get(&pool).into_iter().flat_map(|pool| &pool.queues);
+        let oldest = queues.clone().filter_map(|queue| queue.by_arrival.first()).map(|(arrived, _)| *arrived).min();
+        (queues.map(Queue::waiting).sum(), oldest)
+    }
+
+    /// How many of the class's requests run there, and whether it is paused.
+    pub fn class_at(&self, pool: Id, class: Id, now: Instant) -> (u32, bool) {
+        let place = self.pools.get(&pool).and_then(|pool| Some((pool, pool.queue(class)?)));
+        place.map_or((0, false), |(pool, queue)| (queue.active, pool.pause_left(queue, now) > Duration::ZERO))
+    }
+
+    pub fn announced_stage(&self, pool: Id) -> Stage {
+        self.pools.get(&pool).map_or(Stage::Normal, |pool| pool.announced_stage)
+    }
+
+    pub fn overrides(&self) -> &Overrides {
+        &self.overrides
+    }
+
+    pub fn scarcity(&self) -> &Scarcity {
+        &self.scarcity
+    }
+
+    pub fn lease(&self) -> Option<&Lease> {
+        self.lease.as_ref()
+    }
+
+    pub fn pauses(&self, pool: Id) -> Option<&Pauses> {
+        self.pools.get(&pool).map(|pool| &pool.health.pauses)
+    }
+
+    /// In a fleet, with what all its Envoys have spent.
+    fn purse(&self, payer: Payer, budget: &Budget, hour: u32) -> Purse {
+        let purse = match payer {
+            Payer::Tenant(tenant) => self.accounts.of(tenant).map(|account| account.purse),
+            Payer::Class(class) => self.class_purses.get(&class).copied(),
+        };
+        let purse = purse.unwrap_or_default();
+        self.lease.as_ref().map_or(purse, |lease| lease.widen(payer.into(), budget, purse, hour))
+    }
+
+    pub fn unspent(&self, payer: Payer, budget: &Budget, hour: u32) -> Money {
+        self.purse(payer, budget, hour).unspent(budget, hour)
+    }
+
+    pub fn has_account_room(&self, tenant: Id) -> bool {
+        self.accounts.has_room_for(tenant)
+    }
+
+    /// Each budget that applies to the claim.
+    pub fn budgets(&self, claim: &Claim, hour: u32) -> impl Iterator<Item = Funding> + use<'_> {
+        let of_tenant = claim.account.as_deref().and_then(|(id, limits)| Some((Payer::Tenant(*id), limits.budget?)));
+        let of_class =
+            self.place_of(claim).and_then(|(_, queue)| Some((Payer::Class(claim.class), queue.terms.budget?)));
+        of_tenant.into_iter().chain(of_class).map(move |(payer, budget)| {
+            let (purse, turns_at) = (self.purse(payer, &budget, hour), purse::period(budget.per, hour).1);
+            Funding {
+                payer,
+                amount: budget.amount,
+                unspent: purse.unspent(&budget, hour),
+                held: purse.held(),
+                turns_at,
+            }
+        })
+    }
+
+    /// Neither spent nor held.
+    pub fn remaining_budget(&self, claim: &Claim, hour: u32) -> Option<Money> {
+        self.budgets(claim, hour).map(|budget| budget.unspent - budget.held).min()
+    }
+
+    /// What is left of the tenant's own rate.
+    pub fn remaining_rate(&self, claim: &Claim, measure: Measure, now: Instant) -> Option<u64> {
+        let mut meters = self.accounts.get(claim)?.meters.iter();
+        meters.find(|meter| meter.measure == measure).map(|meter| meter.remaining(now) as u64)
+    }
+
+    pub fn labelled(&self, label: Label) -> usize {
+        self.labels.get(&label).map_or(0, |names| names.len())
+    }
+
+    pub fn is_labelled(&self, label: Label, name: Id) -> bool {
+        self.labels.get(&label).is_some_and(|names| names.contains(&name))
+    }
+
+    /// Whether nothing at all is held: no ticket, slot or money.
+    pub fn is_at_rest(&self) -> bool {
+        self.tickets.is_empty()
+            && self
+                .pools
+                .values()
+                .all(|pool| pool.active + pool.stopping == 0 && pool.queues.iter().all(Queue::is_empty))
+            && self.accounts.iter().all(|account| account.active == 0 && account.purse.held() == Money::ZERO)
+            && self.class_purses.values().all(|purse| purse.held() == Money::ZERO)
+    }
+}

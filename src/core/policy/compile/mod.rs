@@ -1,0 +1,16 @@
+//! From the written document to a `Policy`: defaults filled in, names resolved, numbers cross-checked.
+
+mod cache;
+mod callers;
+mod classes;
+mod common;
+mod control;
+mod fleet;
+mod order_text;
+mod orders;
+mod pools;
+mod price;
+mod store;
+mod whole;
+
+pub use self::whole::compile;

@@ -1,0 +1,18 @@
+//! Watches a reply go by: its first real output, its errors, its end and its usage.
+
+mod ending;
+mod fault;
+pub mod limits;
+mod seen;
+mod skim;
+mod sse;
+#[cfg(test)]
+mod tests;
+mod usage;
+mod watch;
+
+pub use self::fault::Fault;
+pub use self::seen::{ReplyFormat, Seen};
+pub use self::usage::Extras;
+pub(super) use self::usage::{UsageReader, count, reader};
+pub use self::watch::Watch;

@@ -1,0 +1,90 @@
+//! One pass over a body, which finds the fields that the gate acts on.
+
+use std::fmt;
+
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::body::{Body, MAX_MODEL_BYTES};
+use super::fields::{Fields, MODEL, STREAM, bad_field};
+use super::format::RequestFormat;
+use super::json::{Key, MAX_DEPTH, is_too_deep, object_in};
+use super::survey::{Survey, Walk};
+use crate::refusal::Refusal;
+
+struct TopLevel<'a, 'b> {
+    format: &'b RequestFormat,
+    fields: &'b mut Fields<'a>,
+    survey: &'b mut Survey,
+}
+
+impl<'de> Visitor<'de> for TopLevel<'de, '_> {
+    /// Whether the object has any field.
+    type Value = bool;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<bool, A::Error> {
+        let mut has_fields = false;
+        while let Some(Key(key)) = map.next_key()? {
+            has_fields = true;
+            if key == "messages" || key == "contents" {
+                map.next_value_seed(Walk { survey: self.survey, rescans: 0 })?;
+                continue;
+            }
+            let raw = map.next_value::<&RawValue>()?.get();
+            self.survey.is_too_deep |= is_too_deep(raw);
+            let is_wanted = self.fields.offer(&key, raw);
+            if matches!(&*key, "input" | "requests") || key == "prompt" && self.format.quirks.is_general {
+                self.survey.add_content(raw, 0);
+            } else if !is_wanted || matches!(&*key, "generationConfig" | "generation_config" | "thinking") {
+                self.survey.add_setting(self.format.quirks, &key, raw);
+            }
+        }
+        Ok(has_fields)
+    }
+}
+
+fn top_level<'a>(format: &RequestFormat, bytes: &'a [u8]) -> Result<(Fields<'a>, Survey), Refusal> {
+    let text = str::from_utf8(bytes).map_err(|error| {
+        Refusal::invalid(format!("The body is not UTF-8 at byte {}; send JSON in UTF-8.", error.valid_up_to()))
+    })?;
+    let object = object_in(text);
+    if !object.starts_with('{') {
+        return Err(Refusal::invalid("The body must be a JSON object."));
+    }
+    let (mut fields, mut survey) = (Fields::new(text, object, format.fields), Survey::default());
+    let mut input = serde_json::Deserializer::from_str(object);
+    let has_fields = input.deserialize_map(TopLevel { format, fields: &mut fields, survey: &mut survey });
+    match has_fields.and_then(|has_fields| input.end().map(|()| has_fields)) {
+        Ok(_) if survey.is_too_deep => {
+            Err(Refusal::invalid(format!("The body is nested more than {MAX_DEPTH} levels deep; flatten it.")))
+        }
+        Ok(true) => Ok((fields.checked()?, survey)),
+        Ok(false) => Err(Refusal::invalid("The body is an empty object; send a request.")),
+        Err(error) => Err(Refusal::invalid(format!("The body is not a valid JSON request: {error}."))),
+    }
+}
+
+pub fn scan(format: &RequestFormat, bytes: &[u8]) -> Result<Body, Refusal> {
+    let (top, survey) = top_level(format, bytes)?;
+    let read_model = |raw: &str| (raw.len() <= MAX_MODEL_BYTES).then(|| serde_json::from_str::<String>(raw).ok())?;
+    let model = top.value(MODEL).map(|raw| read_model(raw).filter(|name| !name.contains(char::is_control)));
+    let mut body = Body {
+        model: model.map(|name| name.ok_or_else(|| bad_field(MODEL, "a short string on one line"))).transpose()?,
+        streams: top.flag(STREAM)?,
+        prompt: survey.prompt,
+        needs: survey.needs,
+        names_other_models: survey.names_other_models,
+        has_stored_settings: survey.has_stored_settings,
+        model_places: top.raw(MODEL).map(|_| top.place(MODEL)).into_iter().collect(),
+        new_model_place: top.raw(MODEL).is_none().then(|| top.place(MODEL)),
+        is_background: survey.is_background,
+        service: survey.service,
+        caches_for_an_hour: survey.caches_for_an_hour,
+        ..Body::new(bytes)
+    };
+    (format.read)(&top, &mut body).map(|()| body)
+}

@@ -1,0 +1,9 @@
+//! Keeps every worker's copy of the ledger the same. A `Replica` is one worker's copy, and the `journal` its changes.
+
+pub mod journal;
+mod mail;
+mod terms;
+mod tickets;
+mod workers;
+
+pub use self::tickets::{AGENT, Replica, TICK};

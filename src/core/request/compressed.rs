@@ -1,0 +1,42 @@
+//! A body that came compressed. It goes on unpacked, since few providers take anything else.
+
+use super::reply::HeaderEdit;
+use crate::headers::Headers;
+use crate::memory::{Held, Memory};
+use crate::protocol::encoding::Coding;
+use crate::protocol::request::BodyEdit;
+use crate::refusal::{Reason, Refusal};
+use crate::time::SECOND;
+
+pub struct Unpacked {
+    pub bytes: Vec<u8>,
+    /// Of the body that Envoy holds.
+    packed_length: usize,
+    _held: Held,
+}
+
+impl Unpacked {
+    /// `None` if the body is not compressed. Otherwise `headers` lose their `Content-Encoding`.
+    pub fn of(
+        headers: &mut Headers,
+        packed: &[u8],
+        limit: u64,
+        memory: &Memory,
+    ) -> Result<Option<Box<Unpacked>>, Refusal> {
+        let Some(coding) = Coding::of(headers)? else { return Ok(None) };
+        let mut bytes = coding.unpack(packed, limit)?;
+        bytes.shrink_to_fit();
+        let crowded = Refusal::new(Reason::QueueFull, "Too many large bodies are waiting at this gateway.");
+        let held = memory.hold(bytes.len()).ok_or(crowded.retry_in(SECOND))?;
+        *headers = headers.iter().filter(|(name, _)| *name != b"content-encoding").collect();
+        Ok(Some(Box::new(Unpacked { bytes, packed_length: packed.len(), _held: held })))
+    }
+
+    /// Turns an edit of the unpacked body into one of the body that Envoy holds.
+    pub fn replace(&self, edit: &BodyEdit, headers: &mut HeaderEdit) -> BodyEdit {
+        let sent = edit.apply(&self.bytes);
+        headers.remove.push("content-encoding".into());
+        headers.replace("content-length", sent.len());
+        BodyEdit::replacing(self.packed_length, sent)
+    }
+}

@@ -1,0 +1,60 @@
+//! What was done with a request, and why if it was refused or cut.
+
+use std::fmt;
+
+use crate::refusal::Reason;
+
+bitflags::bitflags! {
+    /// It prints as `x-weirgate-action` shows it: the names in this order, or `served` if there are none.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Actions: u16 {
+        const CAPPED = 1;
+        const REDUCED = 1 << 1;
+        const REROUTED = 1 << 2;
+        const CACHED = 1 << 3;
+        const BATCHED = 1 << 4;
+        const DEFERRED = 1 << 5;
+        const REFUSED = 1 << 6;
+        /// It is no inference call, and was sent on with no slot.
+        const PASSED = 1 << 7;
+        /// It was for one of the gate's own routes.
+        const ANSWERED = 1 << 8;
+        const ABANDONED = 1 << 9;
+        /// Only in observe mode: it would have waited.
+        const QUEUED = 1 << 10;
+    }
+}
+
+impl Actions {
+    pub fn only_if(self, holds: bool) -> Actions {
+        if holds { self } else { Actions::empty() }
+    }
+}
+
+impl fmt::Display for Actions {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if self.is_empty() {
+            return out.write_str("served");
+        }
+        let names: Vec<_> = self.iter_names().map(|(name, _)| name.to_ascii_lowercase()).collect();
+        out.write_str(&names.join(","))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Decision {
+    pub actions: Actions,
+    pub reason: Option<Reason>,
+}
+
+impl From<Actions> for Decision {
+    fn from(actions: Actions) -> Decision {
+        Decision { actions, reason: None }
+    }
+}
+
+impl Decision {
+    pub fn refused(reason: Reason) -> Decision {
+        Decision { actions: Actions::REFUSED, reason: Some(reason) }
+    }
+}

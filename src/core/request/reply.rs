@@ -1,0 +1,120 @@
+//! Changes to a message's headers, and the replies that the gate writes itself.
+
+use std::borrow::Cow;
+
+use super::decision::Actions;
+use crate::headers::HeaderList;
+use crate::protocol::Vendor;
+use crate::protocol::request::{Body, BodyEdit};
+use crate::refusal::{Reason, Refusal};
+use crate::time::Duration;
+
+/// So that callers which were refused together do not all come back together.
+const JITTER: f64 = 0.1;
+const SOONEST_RETRY: Duration = Duration::from_millis(100);
+const SHOULD_RETRY: &str = "x-should-retry";
+
+#[derive(Debug, Default)]
+pub struct HeaderEdit {
+    /// Applied before `set`.
+    pub remove: Vec<Cow<'static, str>>,
+    pub set: HeaderList,
+}
+
+impl HeaderEdit {
+    pub fn set(&mut self, name: &'static str, value: impl ToString) {
+        self.set.push((name.into(), value.to_string()));
+    }
+
+    /// For a header that may have been set already.
+    pub fn replace(&mut self, name: &'static str, value: impl ToString) {
+        self.set.retain(|(other, _)| other != name);
+        self.set(name, value);
+    }
+
+    /// Envoy has removed any `transfer-encoding`, but does not correct the length.
+    pub fn fit_length(&mut self, body: &Body, edit: &BodyEdit) {
+        if !edit.is_empty() {
+            self.set("content-length", edit.new_length(body.length));
+        }
+    }
+
+    /// Overrules what SDKs would conclude from the status.
+    pub fn set_should_retry(&mut self, should_retry: bool) {
+        self.replace(SHOULD_RETRY, should_retry);
+    }
+
+    pub fn set_retry_after(&mut self, retry_in: Duration) {
+        self.set("retry-after", retry_in.ceil_secs());
+        self.set("retry-after-ms", retry_in.ceil_millis());
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderList,
+    pub body: Vec<u8>,
+    /// Set if it is the gate's refusal, as the caller is told it.
+    pub refusal: Option<Refusal>,
+}
+
+/// Whether the policy lets a refused request be sent again, if its reason is worth that.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CallerRetry {
+    Allowed,
+    Forbidden,
+}
+
+impl CallerRetry {
+    /// Once the gate has retried, the caller must not.
+    pub fn after(attempts: u32) -> CallerRetry {
+        if attempts == 0 { CallerRetry::Allowed } else { CallerRetry::Forbidden }
+    }
+}
+
+impl Reply {
+    pub fn reason(&self) -> Option<Reason> {
+        self.refusal.as_ref().map(|refusal| refusal.reason)
+    }
+
+    /// For a request that never became a call.
+    pub fn refusing_head(vendor: &Vendor, refusal: Refusal, random: &mut fastrand::Rng) -> Reply {
+        Reply::refusing(vendor, refusal, HeaderEdit::default(), CallerRetry::Allowed, random)
+    }
+
+    pub fn json(status: u16, body: &impl serde::Serialize) -> Reply {
+        let headers =
+            vec![("content-type".into(), "application/json".into()), ("cache-control".into(), "no-store".into())];
+        Reply { status, headers, body: serde_json::to_vec(body).unwrap_or_default(), refusal: None }
+    }
+
+    /// `headers` holds whatever else the caller should be told.
+    pub fn refusing(
+        vendor: &Vendor,
+        refusal: Refusal,
+        mut headers: HeaderEdit,
+        retry: CallerRetry,
+        random: &mut fastrand::Rng,
+    ) -> Reply {
+        let refusal = Refusal { retry_in: jittered(refusal.retry_in, random), ..refusal }.advising(match retry {
+            CallerRetry::Allowed => "Retry after the time given.",
+            CallerRetry::Forbidden => "The policy allows no further attempt for this request.",
+        });
+        headers.set("content-type", "application/json");
+        headers.replace("x-weirgate-action", Actions::REFUSED);
+        headers.replace("x-weirgate-reason", refusal.reason.name());
+        if refusal.reason.is_worth_retrying() {
+            headers.set_retry_after(refusal.retry_in);
+        }
+        if retry == CallerRetry::Forbidden || !refusal.reason.is_worth_retrying() {
+            headers.set_should_retry(false);
+        }
+        let (status, body) = (refusal.reason.status(), vendor.error_body(&refusal));
+        Reply { status, headers: headers.set, body, refusal: Some(refusal) }
+    }
+}
+
+pub fn jittered(retry_in: Duration, random: &mut fastrand::Rng) -> Duration {
+    retry_in.max(SOONEST_RETRY).mul_f64(1.0 + JITTER * random.f64())
+}

@@ -1,0 +1,115 @@
+//! The decision record: one JSON line for each request, for Envoy's access log. It holds no prompt and no key.
+
+use serde::Serialize;
+
+use crate::health::{Outcome, Stage};
+use crate::policy::Policy;
+use crate::printable::json_line;
+use crate::refusal::Reason;
+use crate::request::call::{Call, Deferrable};
+use crate::request::decision::Decision;
+use crate::request::head::Head;
+use crate::request::history::{Charge, History};
+use crate::request::summary::Summary;
+use crate::routing::classify::{Caller, Profile};
+use crate::time::{self, Instant};
+
+#[derive(Serialize)]
+struct Record<'a> {
+    start_time: String,
+    class: Option<&'a str>,
+    tenant: &'a str,
+    workload: Option<&'a str>,
+    action: String,
+    reason: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    would: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    would_reason: Option<&'a str>,
+    #[serde(flatten)]
+    call: Option<CallRecord<'a>>,
+}
+
+#[derive(Serialize)]
+struct CallRecord<'a> {
+    model: &'a str,
+    streams: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    embeds: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    respond_async: bool,
+    pool: &'a str,
+    served_by: Option<&'a str>,
+    stage: Stage,
+    attempts: u32,
+    outcome: Option<&'a str>,
+    queue_ms: u64,
+    dispatch_ms: Option<u64>,
+    first_output_ms: Option<u64>,
+    duration_ms: u64,
+    input_tokens: u64,
+    cache_read_tokens: u64,
+    cache_write_tokens: u64,
+    output_tokens: u64,
+    tokens_estimated: bool,
+    cost: f64,
+}
+
+impl<'a> Record<'a> {
+    fn new(
+        policy: &'a Policy,
+        caller: &'a Caller,
+        profile: Option<&'a Profile>,
+        history: &History,
+        decision: Decision,
+        would: Option<Decision>,
+    ) -> Self {
+        Record {
+            start_time: time::timestamp(history.arrived_unix_ms),
+            class: profile.map(|profile| policy.classes[profile.class].name.as_str()),
+            tenant: &caller.tenant,
+            workload: profile.and_then(|profile| profile.workload.as_deref()),
+            action: decision.actions.to_string(),
+            reason: decision.reason.map(Reason::name),
+            would: would.map(|would| would.actions.to_string()),
+            would_reason: would.and_then(|would| would.reason).map(Reason::name),
+            call: None,
+        }
+    }
+}
+
+/// For a request that never became a call. `would` is what an observed policy wanted.
+pub fn of_head(policy: &Policy, head: &Head, decision: Decision, would: Option<Decision>) -> String {
+    json_line(&Record::new(policy, &head.caller, head.profile.as_ref(), &head.history, decision, would))
+}
+
+/// `stage` is that of the pool that the call asked for.
+pub fn of_call(policy: &Policy, call: &Call, summary: &Summary, stage: Stage, now: Instant) -> String {
+    let (sent, arrived, Charge { usage, cost, is_estimate }) =
+        (summary.sent.as_ref(), call.history.arrived, summary.charge);
+    // A replay of the log needs the size of a request that never ran.
+    let never_ran = usage.total() == 0;
+    let record = CallRecord {
+        model: &call.primary.name,
+        streams: call.streams(),
+        embeds: call.embeds(),
+        respond_async: call.deferrable != Deferrable::NotAsked,
+        pool: &summary.route(call).pool(policy).name,
+        served_by: sent.map(|sent| &*sent.route.name),
+        stage,
+        attempts: summary.attempts,
+        outcome: summary.outcome().map(Outcome::name),
+        queue_ms: summary.waited.as_millis(),
+        dispatch_ms: sent.map(|sent| (sent.at - arrived).as_millis()),
+        first_output_ms: sent.and_then(|sent| sent.first_output).map(|took| took.as_millis()),
+        duration_ms: (now - arrived).as_millis(),
+        input_tokens: if never_ran { call.body.prompt.tokens() } else { usage.input },
+        cache_read_tokens: usage.cache_read,
+        cache_write_tokens: usage.cache_write,
+        output_tokens: usage.output,
+        tokens_estimated: is_estimate || never_ran,
+        cost: cost.units(),
+    };
+    let common = Record::new(policy, &call.caller, Some(&call.profile), &call.history, summary.decision, summary.would);
+    json_line(&Record { call: Some(record), ..common })
+}

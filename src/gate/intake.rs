@@ -1,0 +1,299 @@
+//! From a request's first byte until the gate knows what it is.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use weirgate_core::admission::idempotency::Key;
+use weirgate_core::headers::Headers;
+use weirgate_core::id::RequestId;
+use weirgate_core::policy::OtherRequests;
+use weirgate_core::protocol::endpoint::Endpoint;
+use weirgate_core::protocol::request::Body;
+use weirgate_core::protocol::{Purpose, doubts, generic};
+use weirgate_core::refusal::{Reason, Refusal};
+use weirgate_core::request::call::{Call, Deferrable};
+use weirgate_core::request::compressed::Unpacked;
+use weirgate_core::request::decision::Decision;
+use weirgate_core::request::head::Head;
+use weirgate_core::request::history::{History, Sender};
+use weirgate_core::request::reply::Reply;
+use weirgate_core::request::rewrite::HeaderRewrite;
+use weirgate_core::routing::classify::{self, Caller, Profile};
+use weirgate_core::routing::reduce;
+use weirgate_core::routing::route::{self, Route};
+use weirgate_jobs::Source;
+
+use super::action::Action;
+use super::cors::is_preflight;
+use super::driver::{Gate, context};
+use super::front::{self, NextAttempt};
+use super::table::{State, Step};
+use super::upload::Upload;
+
+/// Reads one of Envoy's attributes.
+type Property<'a> = &'a dyn Fn(&[&str]) -> Option<Vec<u8>>;
+
+/// Whether it is too large to be read, and has nothing of a call about it.
+fn is_upload(head: &Head, limit: u64) -> bool {
+    let is_readable = |kind: &str| kind.contains("json") || kind.starts_with("multipart/");
+    head.endpoint.api == Some(&generic::ANY)
+        && head.endpoint.model().is_none()
+        && head.declared_length().is_some_and(|length| length > limit)
+        && (head.endpoint.purpose == Purpose::Manage || !head.headers.text("content-type").is_none_or(is_readable))
+}
+
+fn idempotency_key(head: &Head, body: &[u8]) -> Result<Option<Box<Key>>, Refusal> {
+    // The standard puts the key in quotes, and most clients leave them out.
+    let name = classify::control(&head.headers, "idempotency-key")?.map(|name| name.trim_matches('"'));
+    Ok(name.map(|name| Box::new(Key::new(&head.caller.tenant, name, &head.endpoint.path, body, head.history.nonce))))
+}
+
+impl Gate {
+    /// `None` means that the request is held: for its body, or in a queue.
+    pub fn on_request_headers(&mut self, id: RequestId, headers: Headers, property: Property) -> Option<Action> {
+        self.clock.read();
+        if self.overrides.may_be_stale() {
+            _ = self.overrides.sync(context!(self));
+            self.apply_effects();
+        }
+        self.cors.arrive(id, &headers);
+        let step = match self.read_head(headers, property) {
+            Ok(head) => self.place_head(id, head),
+            Err(reply) => Step::finish(Action::Reply(reply), None),
+        };
+        self.commit(id, step)
+    }
+
+    /// Whether the gate is still waiting for this request's body.
+    pub fn wants_body(&self, id: RequestId) -> bool {
+        matches!(self.requests.get(id), Some(State::Reading(..)))
+    }
+
+    /// Call as a body grows, before it is copied anywhere.
+    pub fn on_request_size(&mut self, id: RequestId, size: usize) -> Option<Action> {
+        let refusal = self.note_upload(id, size).err()?;
+        let head = self.take_head(id)?;
+        if head.is_for_gate() {
+            self.operators.note_refusal(context!(self), &head, &refusal);
+        }
+        let step = self.refuse_head(&head, None, refusal);
+        self.commit(id, step)
+    }
+
+    pub fn on_request_body(&mut self, id: RequestId, body: &[u8]) -> Option<Action> {
+        let head = self.take_head(id)?;
+        self.clock.read();
+        let step = match self.read_call(id, *head, body) {
+            Continue(call) => {
+                self.cors.note_pool(id, call.primary.pool(&self.policy).id);
+                self.place_call(id, call)
+            }
+            Break(step) => step,
+        };
+        let action = self.commit(id, step);
+        self.replica.serve_waiters();
+        action
+    }
+
+    pub(super) fn take_head(&mut self, id: RequestId) -> Option<Box<Head>> {
+        let (State::Reading(head, _), _) = self.wants_body(id).then(|| self.requests.take(id))?? else { return None };
+        Some(head)
+    }
+
+    /// A later attempt runs only if the gate asked for it. It has been counted already if not.
+    fn read_head(&mut self, headers: Headers, property: Property) -> Result<Box<Head>, Reply> {
+        let (endpoint, attempt) =
+            (Endpoint::of(&headers), self.front.as_ref().and_then(|_| front::attempt_id(&headers)));
+        let sender = attempt.map_or(Sender::Caller, Sender::FrontHop);
+        let history =
+            match self.front.as_ref().zip(attempt.filter(|it| it.number > 1)).map(|(front, it)| front.take(it)) {
+                None => History::new(&headers, sender, &self.clock, self.random.u64(..)),
+                Some(Some(NextAttempt::Retry(history))) => History { sender, ..history },
+                Some(Some(NextAttempt::Refuse(reply))) => return Err(reply),
+                Some(None) => return Err(Reply::refusing_head(endpoint.vendor, Refusal::broken(), &mut self.random)),
+            };
+        let verified =
+            |path: &[&str]| self.front.as_ref().and_then(|_| front::caller(&headers)).or_else(|| property(path));
+        let (caller, objection) = match classify::identify(&self.policy, &headers, &endpoint, verified) {
+            Ok(caller) => (caller, None),
+            Err(refusal) => (Caller::nobody(), Some(refusal)),
+        };
+        Ok(Box::new(Head { headers, endpoint, caller, history, profile: None, objection }))
+    }
+
+    fn place_head(&mut self, id: RequestId, mut head: Box<Head>) -> Step {
+        if head.is_for_gate() {
+            return self.answer_own_route(id, head);
+        }
+        // A browser sends no key with it.
+        if is_preflight(&head.headers) && head.endpoint.api.is_none() && !head.always_passes(&self.policy) {
+            return match doubts::check_request(&head.headers, &head.endpoint) {
+                Ok(()) if head.may_have_body() => {
+                    self.refuse_head(&head, None, Refusal::invalid("A preflight has no body."))
+                }
+                Ok(()) => self.start_preflight(id, head),
+                Err(refusal) => self.refuse_head(&head, None, refusal),
+            };
+        }
+        let checked = head.objection.take().map_or_else(|| doubts::check_request(&head.headers, &head.endpoint), Err);
+        if checked.is_ok() && self.lists_models(&head) {
+            return self.start_listing(head);
+        }
+        if head.endpoint.api.is_none() || is_upload(&head, self.policy.max_body_bytes) {
+            return checked
+                .and_then(|()| self.pass_other(&head))
+                .unwrap_or_else(|it| self.refuse_head(&head, None, it));
+        }
+        match checked.and_then(|()| self.check_head(&mut head)) {
+            Ok(()) => {}
+            // Its body says which pool it was meant for.
+            Err(refusal) if head.always_passes(&self.policy) => head.objection = Some(refusal),
+            Err(refusal) => return self.refuse_head(&head, None, refusal),
+        }
+        self.keep_reading(head, Upload::new(self.now()))
+    }
+
+    /// Refuses what can be refused before a large body is uploaded.
+    fn check_head(&self, head: &mut Head) -> Result<(), Refusal> {
+        if !self.policy.has_model_rules() {
+            head.profile = Some(head.classify(&self.policy, None)?);
+        }
+        doubts::check_encoding(&head.headers)?;
+        self.check_size(head, head.declared_length().unwrap_or(0))
+    }
+
+    fn check_size(&self, head: &Head, size: u64) -> Result<(), Refusal> {
+        match if head.is_for_gate() { weirgate_control::MAX_BODY_BYTES } else { self.policy.max_body_bytes } {
+            limit if size <= limit => Ok(()),
+            limit => Err(Refusal::new(
+                Reason::TooLarge,
+                format!("The body is over {limit} bytes; send less, or use file uploads."),
+            )),
+        }
+    }
+
+    /// Fails if the body is too large, by itself or beside the others.
+    fn note_upload(&mut self, id: RequestId, size: usize) -> Result<(), Refusal> {
+        if let Some(State::Reading(_, upload)) = self.requests.get_mut(id) {
+            upload.size = size;
+        }
+        let Some(State::Reading(head, _)) = self.requests.get(id) else { return Ok(()) };
+        self.check_size(head, size as u64)?;
+        if head.is_observed(&self.policy) {
+            return Ok(());
+        }
+        self.uploads
+            .check(id, size, self.policy.max_body_bytes, |id| matches!(self.requests.get(id), Some(State::Reading(..))))
+    }
+
+    /// A slow upload uses up the deadline like any other wait.
+    pub(super) fn keep_reading(&mut self, head: Box<Head>, mut upload: Upload) -> Step {
+        if head.is_observed(&self.policy) {
+            return Step::wait(State::Reading(head, upload), None);
+        }
+        let timeout = head.profile.as_ref().map_or_else(|| self.policy.longest_deadline(), |profile| profile.timeout);
+        let (now, deadline) = (self.now(), head.history.arrived + timeout);
+        match if now < deadline { upload.check_pace(now) } else { Err(Refusal::out_of_time()) } {
+            Ok(()) => {
+                let due = deadline.min(upload.due);
+                Step::wait(State::Reading(head, upload), due)
+            }
+            Err(refusal) => self.refuse_head(&head, None, refusal),
+        }
+    }
+
+    /// Breaks if the request is answered or passed on, with no need of a slot.
+    pub(super) fn read_call(&mut self, id: RequestId, mut head: Head, bytes: &[u8]) -> ControlFlow<Step, Box<Call>> {
+        if head.is_for_gate() {
+            return Break(self.post_override(&head, bytes));
+        }
+        let read =
+            Unpacked::of(&mut head.headers, bytes, self.policy.max_body_bytes, &self.memory).and_then(|unpacked| {
+                Ok((head.endpoint.read_body(&head.headers, unpacked.as_ref().map_or(bytes, |it| &it.bytes))?, unpacked))
+            });
+        let objection = head.objection.take();
+        let (body, unpacked) = match read {
+            Ok(read) => read,
+            Err(refusal) => return Break(self.refuse_head(&head, head.endpoint.model(), objection.unwrap_or(refusal))),
+        };
+        let (bytes, model) = (unpacked.as_ref().map_or(bytes, |it| &it.bytes), body.model.as_deref());
+        if head.endpoint.api == Some(&generic::ANY) && model.is_none() {
+            let passed = objection.map_or_else(|| self.pass_other(&head), Err);
+            return Break(passed.unwrap_or_else(|it| self.refuse_head(&head, None, it)));
+        }
+        let routed = objection.map_or_else(|| self.route(&head, &body), Err).and_then(|(mut profile, primary)| {
+            let source = Source { head: &head, primary: &primary, has_hosted_tools: body.needs.hosted_tools, bytes };
+            let deferrable = match self.jobs.as_mut().filter(|_| !head.history.is_subrequest()) {
+                Some(jobs) => jobs.api.prepare(context!(self), id, source, &mut profile)?,
+                None => Deferrable::NotAsked,
+            };
+            Ok((profile, primary, deferrable, idempotency_key(&head, bytes)?))
+        });
+        let (profile, primary, deferrable, key) = match routed {
+            Ok(routed) => routed,
+            Err(refusal) => return Break(self.refuse_head(&head, Some(model.unwrap_or_default()), refusal)),
+        };
+        let is_no_call = match head.endpoint.purpose {
+            Purpose::Count | Purpose::Manage => true,
+            Purpose::Unfamiliar => self.policy.other_requests == Some(OtherRequests::Deny),
+            Purpose::Call | Purpose::Stream => false,
+        };
+        if is_no_call {
+            self.leave_services(id);
+            head.profile = Some(profile.clone());
+            let passed = self.pass_to_model(&head, &profile, &primary, &body, unpacked.as_deref());
+            return Break(passed.unwrap_or_else(|it| self.refuse_head(&head, Some(&primary.name), it)));
+        }
+        let rewrite = HeaderRewrite::of(&self.policy, &head, self.policy.classes[profile.class].terms.is_observed);
+        let may_reduce = self.replica.ledger().is_any_pool_slow();
+        let savings = may_reduce.then(|| reduce::savings(&self.policy, &profile, primary.api, &body, bytes)).flatten();
+        let Head { headers, endpoint, caller, history, .. } = head;
+        let (ready, has_queued) = (self.now().max(history.not_before), false);
+        let mut call = Box::new(Call {
+            endpoint,
+            caller,
+            profile,
+            primary,
+            body,
+            unpacked: None,
+            savings,
+            key,
+            deferrable,
+            rewrite,
+            history,
+            ready,
+            has_queued,
+        });
+        if !call.history.is_subrequest() {
+            self.cache.prepare(context!(self), id, &call, &headers, bytes);
+            self.batcher.prepare(context!(self), id, &call, &headers, bytes);
+        }
+        call.unpacked = unpacked;
+        Continue(call)
+    }
+
+    /// What the policy allows the request, and the deployment that it asks for.
+    fn route(&self, head: &Head, body: &Body) -> Result<(Profile, Route), Refusal> {
+        let model = body.model.as_deref().unwrap_or_default();
+        let profile = match &head.profile {
+            Some(profile) if classify::is_plain_text(model) => profile.clone(),
+            _ => head.classify(&self.policy, Some(model))?,
+        };
+        let primary = route::primary(&self.policy, &profile, model, head.endpoint.api())?;
+        self.check_origin(head, primary.pool)?;
+        if body.names_other_models && self.policy.restricts_models(profile.class) {
+            return Err(Refusal::denied(
+                "The policy chooses the model and its cap; send it without `fallbacks` or `models`.",
+            ));
+        }
+        Ok((profile, primary))
+    }
+
+    /// `model` is the one that it names, if that is known.
+    pub(super) fn refuse_head(&mut self, head: &Head, model: Option<&str>, refusal: Refusal) -> Step {
+        if head.always_passes(&self.policy) && !head.is_for_gate() {
+            return self.pass_refused(head, model, &refusal);
+        }
+        let record = self.conclude_head(head, Decision::refused(refusal.reason), None);
+        Step::finish(Action::Reply(Reply::refusing_head(head.endpoint.vendor, refusal, &mut self.random)), record)
+    }
+}

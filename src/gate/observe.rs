@@ -1,0 +1,82 @@
+//! Observe mode. A request is sent at once and as it came, while its ticket lives the life that it would have had.
+
+use weirgate_core::admission::Standing;
+use weirgate_core::admission::fact::{Dismissal, Settlement};
+use weirgate_core::id::RequestId;
+use weirgate_core::refusal::Refusal;
+use weirgate_core::request::call::{Attempt, Call};
+use weirgate_core::request::decision::{Actions, Decision};
+use weirgate_core::request::head::Head;
+use weirgate_core::request::rewrite::HeaderRewrite;
+use weirgate_core::time::Instant;
+
+use super::action::Action;
+use super::driver::{Gate, context};
+use super::in_flight::InFlight;
+use super::pools::KeyRule;
+use super::table::Step;
+
+impl Gate {
+    /// It does not get the pool's credential, which the policy would not have lent it.
+    pub(super) fn pass_refused(&mut self, head: &Head, model: Option<&str>, refusal: &Refusal) -> Step {
+        let (policy, rewrite) = (&self.policy, HeaderRewrite::of(&self.policy, head, true));
+        let by_model = model.and_then(|name| policy.model(name)).map(|model| policy.models[model].pool);
+        let by_default = policy.default_pool.filter(|default| !default.is_guess).map(|default| default.pool);
+        let rule = KeyRule { lends_pools: false, drops_callers: false };
+        let headers = match by_model.or(by_default) {
+            Some(pool) => rewrite.to(self.pools.destination(policy, pool, rule), &head.endpoint),
+            None => rewrite.without_pool(&head.endpoint),
+        };
+        let record = self.conclude_head(head, Actions::PASSED.into(), Some(Decision::refused(refusal.reason)));
+        Step::finish(Action::Forward { headers, body: Default::default() }, record)
+    }
+
+    /// What would have been cached takes no ticket.
+    pub(super) fn observe(&mut self, id: RequestId, mut call: Box<Call>) -> Step {
+        let is_cached = self.cache.would_answer(context!(self), id, &call);
+        let would = if is_cached { Actions::CACHED.into() } else { self.take_shadow_ticket(id, &mut call) };
+        let attempt = Attempt::plain(call.primary.clone());
+        self.send(id, call, attempt, Some(would))
+    }
+
+    fn take_shadow_ticket(&mut self, id: RequestId, call: &mut Call) -> Decision {
+        match self.take_ticket(id, call) {
+            Err(refusal) => Decision::refused(refusal.reason),
+            // What the real pool does with it must not be held against the fallback.
+            Ok(attempt) if attempt.route.is_fallback => {
+                self.replica.release(id, Settlement::UNSENT);
+                attempt.actions().into()
+            }
+            Ok(attempt) if self.replica.standing(id) == Some(Standing::Running) => attempt.actions().into(),
+            Ok(_) => Actions::QUEUED.into(),
+        }
+    }
+
+    /// Notes what would have been done by now. Returns when to look again.
+    pub(super) fn resume_observed(&mut self, id: RequestId, flight: &mut InFlight) -> Option<Instant> {
+        let start_by = self.replica.claim(id)?.start_by;
+        let refusal = match self.replica.standing(id)? {
+            Standing::Waiting if self.now() < start_by => return Some(start_by),
+            Standing::Running | Standing::Preempted => {
+                self.replica.mark_sent(id);
+                match self.reason_to_cut(id, flight) {
+                    _ if flight.is_complete() => return None,
+                    None => return Some(flight.due(flight.call.class(&self.policy))),
+                    Some(refusal) => refusal,
+                }
+            }
+            Standing::Dismissed(Dismissal::Replan) => {
+                self.replica.release(id, Settlement::UNSENT);
+                flight.would = Some(self.take_shadow_ticket(id, &mut flight.call));
+                return Some(self.now());
+            }
+            Standing::Waiting | Standing::Dismissed(_) => {
+                let refusal = self.why_it_never_started(id, &flight.call);
+                self.replica.release(id, Settlement::UNSENT);
+                refusal
+            }
+        };
+        flight.would = Some(Decision::refused(refusal.reason));
+        None
+    }
+}

@@ -1,0 +1,8 @@
+//! Requests that are no inference calls. They take no slot.
+
+mod fan_out;
+mod forecast;
+mod model_list;
+mod own_routes;
+mod pass;
+mod preflight;

@@ -1,0 +1,105 @@
+//! The list of models: the names that this caller may use. A pattern stands for those in its pool's own list.
+
+use std::collections::BTreeMap;
+
+use weirgate_core::host::Fetched;
+use weirgate_core::policy::{OtherRequests, Pattern, PoolIndex};
+use weirgate_core::protocol::ModelList;
+use weirgate_core::refusal::Refusal;
+use weirgate_core::request::decision::Actions;
+use weirgate_core::request::head::Head;
+use weirgate_core::request::reply::{HeaderEdit, Reply};
+use weirgate_core::request::rewrite::HeaderRewrite;
+use weirgate_core::routing::route::{self, Route};
+
+use crate::gate::action::Action;
+use crate::gate::driver::Gate;
+use crate::gate::pools::KeyRule;
+use crate::gate::table::Step;
+
+impl Gate {
+    /// Whether the gate answers it. With one entry for every name, the provider's own list is the right one.
+    pub(in crate::gate) fn lists_models(&self, head: &Head) -> bool {
+        head.asks_for_models()
+            && self.policy.models.iter().any(|model| model.name.as_str() != "*")
+            && self.policy.other_requests != Some(OtherRequests::Deny)
+            && !head.always_passes(&self.policy)
+    }
+
+    fn usable(&self, head: &Head, name: &str) -> Result<Route, Refusal> {
+        route::primary(&self.policy, &head.classify(&self.policy, Some(name))?, name, head.endpoint.api())
+    }
+
+    /// The caller's key goes only to a pool that it is known to be meant for.
+    fn list_request(&self, head: &Head, pool: PoolIndex, is_meant: bool) -> HeaderEdit {
+        let rule = KeyRule { lends_pools: true, drops_callers: !is_meant };
+        HeaderRewrite::of(&self.policy, head, false)
+            .to(self.pools.destination(&self.policy, pool, rule), &head.endpoint)
+    }
+
+    pub(in crate::gate) fn start_listing(&mut self, head: Box<Head>) -> Step {
+        let shape = match (head.classify(&self.policy, None), head.endpoint.model_list()) {
+            (Err(refusal), _) => return self.refuse_head(&head, None, refusal),
+            (_, Some((shape, Some(name)))) => return self.describe_model(&head, shape, name),
+            (_, listed) => listed.map(|(shape, _)| shape),
+        };
+        let mut pools: Vec<_> = self.policy.models.iter().filter(|it| !it.name.is_exact()).map(|it| it.pool).collect();
+        pools.sort_unstable();
+        pools.dedup();
+        let default = self.policy.default_pool.filter(|default| !default.is_guess).map(|default| default.pool);
+        let call = |pool| {
+            let mut edit = self.list_request(&head, pool, Some(pool) == default);
+            if let Some(whole) = shape.and_then(|shape| shape.whole_page).filter(|_| !head.endpoint.has_query()) {
+                edit.replace(":path", format!("{}?{whole}", head.endpoint.raw_path()));
+            }
+            (pool, edit)
+        };
+        match pools.into_iter().map(call).collect::<Vec<_>>() {
+            calls if calls.is_empty() => self.finish_listing(&head, &[]),
+            calls => self.fan_out(head, calls),
+        }
+    }
+
+    fn describe_model(&mut self, head: &Head, shape: &ModelList, name: &str) -> Step {
+        match self.usable(head, name) {
+            Ok(route) if route.model(&self.policy).name.is_exact() => {
+                self.answer_with(head, Reply::json(200, &(shape.entry)(name)))
+            }
+            Ok(route) => self.pass(head, self.list_request(head, route.pool, true), Default::default()),
+            Err(refusal) => {
+                let reply = Reply::refusing_head(head.endpoint.vendor, refusal, &mut self.random);
+                self.answer_with(head, Reply { status: 404, ..reply })
+            }
+        }
+    }
+
+    /// `replies` are the lists of the pools that have a pattern.
+    pub(super) fn finish_listing(&mut self, head: &Head, replies: &[(PoolIndex, Fetched)]) -> Step {
+        let Some((shape, _)) = head.endpoint.model_list() else {
+            return self.refuse_head(head, None, Refusal::broken());
+        };
+        let own =
+            self.policy.models.iter().map(|model| &model.name).filter(|name| name.is_exact()).map(Pattern::as_str);
+        let mut entries: BTreeMap<_, _> = own
+            .filter(|name| self.usable(head, name).is_ok())
+            .map(|name| (name.to_owned(), (shape.entry)(name)))
+            .collect();
+        for (pool, reply) in replies.iter().filter(|(_, reply)| reply.status() == Some(200)) {
+            let leads_there = |route: Route| route.pool == *pool && route.upstream_name(&self.policy).is_none();
+            entries.extend(
+                shape.read(&reply.body).into_iter().filter(|(name, _)| self.usable(head, name).is_ok_and(leads_there)),
+            );
+        }
+        // An empty list would hide that the caller's key is wrong, or the provider down.
+        let failure = replies.iter().find(|(_, reply)| reply.status() != Some(200)).filter(|_| entries.is_empty());
+        match failure.map(|(_, reply)| (reply.status(), reply.body.clone())) {
+            None => self.answer_with(head, Reply::json(200, &(shape.list)(entries.into_values().collect()))),
+            Some((Some(status @ 400..500), body)) => self.answer_with(head, Reply { body, ..Reply::json(status, &()) }),
+            Some(_) => self.refuse_head(head, None, Refusal::broken()),
+        }
+    }
+
+    fn answer_with(&mut self, head: &Head, reply: Reply) -> Step {
+        Step::finish(Action::Reply(reply), self.conclude_head(head, Actions::ANSWERED.into(), None))
+    }
+}

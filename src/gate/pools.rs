@@ -1,0 +1,92 @@
+//! How this worker reaches the pools.
+
+use weirgate_core::headers::{HeaderList, Headers};
+use weirgate_core::host::{Fetch, HttpClient, PendingFetch};
+use weirgate_core::policy::{Policy, PolicyError, Pool, PoolIndex, Site, TiVec};
+use weirgate_core::request::reply::HeaderEdit;
+use weirgate_core::request::rewrite::{CLUSTER, Destination};
+use weirgate_core::service::Environment;
+use weirgate_core::time::{Duration, Instant};
+
+/// Envoy's own timeout replaces the route's, and ends the call even if this worker dies. It comes this long
+/// after the deadline, so that the caller hears the reason from the gate.
+pub const BACKSTOP: Duration = Duration::from_millis(250);
+/// These describe one message on one connection, so they are never copied to another.
+const NOT_COPIED: [&str; 10] = [
+    ":scheme",
+    ":status",
+    "accept-encoding",
+    "connection",
+    "content-length",
+    "expect",
+    "keep-alive",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+pub struct Pools {
+    pub http: HttpClient,
+    keys: TiVec<PoolIndex, Option<String>>,
+    /// Comes before the name of each cluster that was made from a `url`.
+    cluster_prefix: String,
+    /// The latest start of a request of this worker that each has begun to answer.
+    pub answered: TiVec<PoolIndex, Instant>,
+}
+
+/// Which keys may travel with a request.
+#[derive(Clone, Copy)]
+pub struct KeyRule {
+    /// The pool's credential, if it has one, replaces the caller's key.
+    pub lends_pools: bool,
+    /// The caller's key was not meant for this pool.
+    pub drops_callers: bool,
+}
+
+/// `headers` with an edit made, and without what is only for Envoy or for one connection.
+pub fn copy_headers(headers: &Headers, edit: HeaderEdit) -> HeaderList {
+    let is_edited =
+        |name: &str| edit.remove.iter().chain(edit.set.iter().map(|(name, _)| name)).any(|other| other == name);
+    let texts = headers.iter().filter_map(|(name, value)| str::from_utf8(name).ok().zip(str::from_utf8(value).ok()));
+    let kept = texts.filter(|(name, _)| !is_edited(name) && !name.starts_with("x-weirgate-"));
+    let mut copied: HeaderList = kept.map(|(name, value)| (name.to_owned().into(), value.to_owned())).collect();
+    copied.extend(edit.set);
+    copied.retain(|(name, _)| !NOT_COPIED.contains(&&**name) && !name.starts_with("x-envoy-") && name != CLUSTER);
+    copied
+}
+
+impl Pools {
+    pub fn new(env: &Environment) -> Result<Pools, PolicyError> {
+        let (keys, answered) = (env.policy.keys(env.variable)?, vec![Instant::ZERO; env.policy.pools.len()].into());
+        Ok(Pools { http: env.http.clone(), keys, cluster_prefix: env.cluster_prefix.into(), answered })
+    }
+
+    pub fn destination<'a>(&'a self, policy: &'a Policy, pool: PoolIndex, rule: KeyRule) -> Destination<'a> {
+        let pool_key = self.keys[pool].as_deref().filter(|_| rule.lends_pools);
+        Destination { pool: &policy.pools[pool], pool_key, drops_caller_key: rule.drops_callers, model: None }
+    }
+
+    /// Does for a call of the gate's own what the pool's route would do. `None` if it could not start.
+    pub fn fetch(
+        &self,
+        pool: &Pool,
+        headers: &Headers,
+        mut edit: HeaderEdit,
+        body: Vec<u8>,
+        timeout: Duration,
+    ) -> Option<PendingFetch> {
+        let mut cluster = pool.cluster.clone();
+        if let Some(site) = pool.url.as_ref().map(Site::of) {
+            let edited = edit.set.iter().find(|(name, _)| name == ":path").map(|(_, path)| path.as_str());
+            let target = site.target(edited.or(headers.text(":path"))?);
+            edit.replace(":path", target);
+            edit.set(":authority", site.host_header);
+            cluster.insert_str(0, &self.cluster_prefix);
+        } else if headers.text(":authority").is_none() {
+            edit.set(":authority", "localhost");
+        }
+        let mut headers = copy_headers(headers, edit);
+        headers.extend((!body.is_empty()).then(|| ("content-length".into(), body.len().to_string())));
+        self.http.start(&Fetch { cluster, headers, body, timeout })
+    }
+}

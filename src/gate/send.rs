@@ -1,0 +1,77 @@
+//! What a call looks like when it leaves for its pool.
+
+use weirgate_core::admission::Standing;
+use weirgate_core::health::Phase;
+use weirgate_core::id::RequestId;
+use weirgate_core::protocol::request::Changes;
+use weirgate_core::request::call::{Attempt, Call};
+use weirgate_core::request::decision::Decision;
+use weirgate_core::request::rewrite::Destination;
+use weirgate_core::time::Instant;
+
+use super::action::Action;
+use super::driver::{Gate, context};
+use super::in_flight::{InFlight, Owed, ReplySoFar, Retry, Upstream};
+use super::pools::{BACKSTOP, KeyRule};
+use super::table::{State, Step};
+
+impl Gate {
+    /// `would` is set for a request that is only observed.
+    pub(super) fn send(
+        &mut self,
+        id: RequestId,
+        mut call: Box<Call>,
+        attempt: Attempt,
+        would: Option<Decision>,
+    ) -> Step {
+        if let Some(jobs) = &mut self.jobs {
+            jobs.api.drop_body(id);
+        }
+        match attempt.is_full() {
+            true => self.cache.set_queued(context!(self), id, None),
+            false => self.cache.give_up(context!(self), id),
+        }
+        let is_running = would.is_none() || self.replica.standing(id) == Some(Standing::Running);
+        if is_running {
+            self.replica.mark_sent(id);
+        }
+        let (now, policy, route, unpacked) = (self.now(), &*self.policy, &attempt.route, call.unpacked.take());
+        let (class, pool, model) = (call.class(policy), route.pool(policy), route.upstream_name(policy));
+        let asks_for_usage = would.is_none() && call.body.omits_usage() && pool.stream_usage;
+        let savings = call.savings(&attempt);
+        let body =
+            call.body.edit(&Changes { model, cap: attempt.cap, cap_place: attempt.cap_place, asks_for_usage, savings });
+
+        let rule = KeyRule { lends_pools: true, drops_callers: route.changes_pool };
+        let mut headers =
+            call.rewrite.to(Destination { model, ..self.pools.destination(policy, route.pool, rule) }, &call.endpoint);
+        headers.fit_length(&call.body, &body);
+        let unpacked = unpacked.filter(|_| would.is_none() || !body.is_empty());
+        let body = unpacked.map(|unpacked| unpacked.replace(&body, &mut headers)).unwrap_or(body);
+        headers.set("x-weirgate-class", &class.name);
+        // A server that schedules would act on these, and so does the front hop.
+        if would.is_none() {
+            headers.set("x-weirgate-priority", class.terms.priority);
+            headers.set("x-weirgate-deadline", call.profile.deadline_unix_ms);
+            headers.set("x-envoy-upstream-rq-timeout-ms", (call.deadline() - now + BACKSTOP).as_millis());
+        }
+        if call.rewrite.accepts_encodings {
+            headers.set("accept-encoding", "identity");
+        }
+
+        let (ledger, claim) = (self.replica.ledger(), self.replica.claim(id));
+        let is_timed = call.streams() && pool.terms.slowdown.is_some();
+        let owed = Owed {
+            proof: matches!(ledger.phase(pool.id, now), Phase::Probing | Phase::Open { .. })
+                || claim.is_some_and(|claim| ledger.tripped_until(pool.id, claim.source()).is_some()),
+            timing: claim.filter(|_| is_timed).map(|claim| ledger.patience(claim).map(|patience| now + patience)),
+            pause: true,
+        };
+        let reply = ReplySoFar { last_progress: now, last_byte: now, ..ReplySoFar::default() };
+        let (upstream, retry, hides_usage) = (Upstream::AwaitingHeaders, Retry::NotConsidered, asks_for_usage);
+        let flight = Box::new(InFlight { call, attempt, sent: now, would, upstream, reply, owed, retry, hides_usage });
+        let starts_by = claim.filter(|_| !is_running).map(|claim| claim.start_by);
+        let due = Some(starts_by.into_iter().fold(flight.due(class), Instant::min));
+        Step { state: State::InFlight(flight), due, action: Some(Action::Forward { headers, body }) }
+    }
+}

@@ -1,0 +1,120 @@
+//! The requests of one worker: the state of each, and when to look at it again.
+
+use std::collections::BTreeSet;
+
+use hashbrown::HashMap;
+use weirgate_core::host::{Fetched, PendingFetch};
+use weirgate_core::id::RequestId;
+use weirgate_core::policy::PoolIndex;
+use weirgate_core::request::call::{Attempt, Call};
+use weirgate_core::request::head::Head;
+use weirgate_core::request::reply::HeaderEdit;
+use weirgate_core::time::Instant;
+
+use super::action::Action;
+use super::in_flight::InFlight;
+use super::upload::Upload;
+
+pub enum State {
+    Reading(Box<Head>, Upload),
+    /// For the status, until the list of the fleet's members has come.
+    AwaitingRoster(Box<Head>),
+    /// For a job's URL, until the store has answered.
+    AwaitingJob(Box<Head>),
+    FanningOut(Box<FanOut>),
+    Parked(Box<Call>, Service),
+    BackingOff(Box<Call>),
+    Queued(Box<Call>, Attempt),
+    InFlight(Box<InFlight>),
+    /// The gate is done with it, and keeps only its record until Envoy is too.
+    Done(Option<String>),
+}
+
+/// Who can park a call, in the order in which a call meets them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Service {
+    JobLookup,
+    Cache,
+    Batch,
+    /// To store it as a job.
+    Jobs,
+}
+
+/// A request with no body that is put to several pools at once.
+pub struct FanOut {
+    pub head: Box<Head>,
+    /// Each pool, with the changes that the request needs there. Calls can start only in a poll.
+    pub unsent: Vec<(PoolIndex, HeaderEdit)>,
+    pub pending: Vec<(PoolIndex, PendingFetch)>,
+    pub replies: Vec<(PoolIndex, Fetched)>,
+}
+
+/// What one step did to a request.
+pub struct Step {
+    pub state: State,
+    pub due: Option<Instant>,
+    /// For the shell.
+    pub action: Option<Action>,
+}
+
+impl Step {
+    pub fn wait(state: State, due: impl Into<Option<Instant>>) -> Step {
+        Step { state, due: due.into(), action: None }
+    }
+
+    pub fn finish(action: Action, record: Option<String>) -> Step {
+        Step { state: State::Done(record), due: None, action: Some(action) }
+    }
+}
+
+#[derive(Default)]
+pub struct RequestTable {
+    states: HashMap<RequestId, (State, Option<Instant>)>,
+    timers: BTreeSet<(Instant, RequestId)>,
+}
+
+impl RequestTable {
+    pub fn is_empty(&self) -> bool {
+        self.states.is_empty()
+    }
+
+    pub fn get(&self, id: RequestId) -> Option<&State> {
+        self.states.get(&id).map(|(state, _)| state)
+    }
+
+    pub fn get_mut(&mut self, id: RequestId) -> Option<&mut State> {
+        self.states.get_mut(&id).map(|(state, _)| state)
+    }
+
+    pub fn in_flight(&self, id: RequestId) -> Option<&InFlight> {
+        let State::InFlight(flight) = self.get(id)? else { return None };
+        Some(flight)
+    }
+
+    /// With when it was due.
+    pub fn take(&mut self, id: RequestId) -> Option<(State, Option<Instant>)> {
+        let (state, due) = self.states.remove(&id)?;
+        if let Some(due) = due {
+            self.timers.remove(&(due, id));
+        }
+        Some((state, due))
+    }
+
+    pub fn put(&mut self, id: RequestId, state: State, due: Option<Instant>) {
+        self.timers.extend(due.map(|due| (due, id)));
+        self.states.insert(id, (state, due));
+    }
+
+    /// Has the poll that is under way, or else the next, look at a request that is waiting for a call or a service.
+    pub fn wake(&mut self, id: RequestId) {
+        if matches!(self.get(id), Some(State::Parked(..) | State::AwaitingJob(_) | State::FanningOut(_)))
+            && let Some((state, _)) = self.take(id)
+        {
+            self.put(id, state, Some(Instant::ZERO));
+        }
+    }
+
+    pub fn first_due(&self) -> Option<(Instant, RequestId)> {
+        self.timers.first().copied()
+    }
+}

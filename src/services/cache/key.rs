@@ -1,0 +1,53 @@
+//! What makes two requests the same. Everything counts, unless it is known not to reach the answer.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use weirgate_core::headers::Headers;
+use weirgate_core::policy::{Cache, Pool};
+use weirgate_core::protocol::incidental::{is_incidental, names_caller};
+use weirgate_core::protocol::request::Wording;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Key([u8; 32]);
+
+impl Key {
+    pub fn start(self) -> u64 {
+        u64::from_le_bytes(self.0.first_chunk().copied().unwrap_or_default())
+    }
+}
+
+/// A key in the making. Each part goes in with its length, so that no two lists of parts read alike.
+#[derive(Clone, Default)]
+pub struct KeyBuilder(Sha256);
+
+impl KeyBuilder {
+    pub fn with(mut self, part: impl AsRef<[u8]>) -> KeyBuilder {
+        self.0.update((part.as_ref().len() as u64).to_le_bytes());
+        self.0.update(part);
+        self
+    }
+
+    /// A new policy may give a model's name to another model.
+    pub fn with_model(self, pool: &Pool, upstream_name: &str) -> KeyBuilder {
+        let url = pool.url.as_ref().map(ToString::to_string).unwrap_or_default();
+        let credential = pool.credential.as_ref().map_or("", |credential| &credential.env);
+        self.with(&pool.cluster).with(url).with(credential).with(upstream_name)
+    }
+
+    /// With the path and the query. The caller's key counts whatever the policy says.
+    pub fn with_headers(self, headers: &Headers, terms: &Cache) -> KeyBuilder {
+        let is_ignored = |name: &str| is_incidental(name) || terms.ignored_headers.iter().any(|own| own == name);
+        let counts = |name: &str| !is_ignored(name) || names_caller(name);
+        let mut counted: Vec<_> = headers.iter().filter(|(name, _)| counts(&String::from_utf8_lossy(name))).collect();
+        counted.sort_by_key(|(name, _)| *name);
+        let start = self.with((counted.len() as u64).to_le_bytes());
+        counted.into_iter().fold(start, |draft, (name, value)| draft.with(name).with(value))
+    }
+
+    /// `holes` are strings of the body to leave out.
+    pub fn finish(mut self, body: &Wording, holes: &[&str]) -> Key {
+        body.spell(holes, |bytes| self.0.update(bytes));
+        Key(self.0.finalize().0)
+    }
+}

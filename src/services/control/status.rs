@@ -1,0 +1,80 @@
+//! What an operator sees of the gate.
+
+use serde_json::{Value, json};
+use weirgate_core::admission::lease::resource::{Kind, Resource};
+use weirgate_core::health::Stage;
+use weirgate_core::policy::control::Payer;
+use weirgate_core::policy::terms::Budget;
+use weirgate_core::policy::{Mode, Pool};
+use weirgate_core::service::Context;
+use weirgate_core::time;
+
+use crate::monitor;
+use crate::overrides::list_overrides;
+
+pub fn status(cx: &Context) -> Value {
+    let (policy, scarcity) = (cx.policy, cx.ledger().scarcity());
+    let open = scarcity.open.values().map(|spell| monitor::describe(spell, false, policy));
+    let ended = scarcity.ended.iter().map(|spell| monitor::describe(spell, true, policy));
+    json!({
+        "policy": {"name": cx.audit.policy, "hash": policy.hash, "mode": policy.mode},
+        "workers": cx.replica.workers(),
+        "pools": policy.pools.iter().map(|pool| pool_status(cx, pool)).collect::<Value>(),
+        "budgets": budgets(cx),
+        "overrides": list_overrides(cx.ledger()),
+        "scarcity": open.chain(ended).collect::<Value>(),
+    })
+}
+
+fn pool_status(cx: &Context, pool: &Pool) -> Value {
+    let (ledger, now) = (cx.ledger(), cx.now());
+    let classes = cx.policy.classes.iter().map(|class| {
+        let (queued, oldest) = ledger.queued(pool.id, class.id);
+        let (active, is_paused) = ledger.class_at(pool.id, class.id, now);
+        json!({
+            "name": class.name,
+            "mode": if class.terms.is_observed { Mode::Observe } else { Mode::Enforce },
+            "active": active,
+            "queued": queued,
+            "oldest_queued_ms": oldest.map_or(0, |arrived| (now - arrived).as_millis()),
+            "paused": is_paused,
+        })
+    });
+    json!({
+        "name": pool.name,
+        "stage": ledger.stage(pool.id, now),
+        "fault": monitor::account_fault(ledger, pool.id, now),
+        "active": ledger.active(pool.id),
+        "limit": ledger.limit(pool.id, now),
+        "max_active": pool.terms.max_active,
+        "lowered_by": lowered_by(cx, pool),
+        "scarce_since": ledger.scarcity().open.get(&pool.id).map(|spell| time::timestamp(spell.start_unix_ms)),
+        "classes": classes.collect::<Value>(),
+    })
+}
+
+/// Why the pool's limit is below its `max_active`.
+fn lowered_by(cx: &Context, pool: &Pool) -> Vec<&'static str> {
+    let (ledger, now, most) = (cx.ledger(), cx.now(), pool.terms.max_active);
+    let slots = Resource { owner: pool.id, kind: Kind::PoolSlots };
+    let share = ledger.lease().map_or(most, |lease| lease.cover.slots(lease.allowed(slots), most, now));
+    let is_unwell = ledger.limit(pool.id, now).is_some_and(|limit| limit < share);
+    let is_adaptive = pool.terms.min_active.is_some() && ledger.stage(pool.id, now) == Stage::Normal;
+    let causes = [(share < most, "fleet"), (is_unwell, if is_adaptive { "adaptive" } else { "health" })];
+    causes.into_iter().filter_map(|(holds, cause)| holds.then_some(cause)).collect()
+}
+
+fn budgets(cx: &Context) -> Vec<Value> {
+    let describe = |kind: &str, name: &str, payer, budget: Budget| {
+        let remaining = cx.ledger().unspent(payer, &budget, cx.replica.moment().hour);
+        json!({kind: name, "amount": budget.amount.units(), "per": budget.per, "remaining": remaining.units()})
+    };
+    let classes = cx.policy.classes.iter();
+    let of_classes = classes.filter_map(|it| Some(describe("class", &it.name, Payer::Class(it.id), it.terms.budget?)));
+    let mut tenants: Vec<_> = cx.policy.tenants.iter().collect();
+    tenants.sort_unstable_by_key(|(name, _)| *name);
+    let of_tenants = tenants
+        .into_iter()
+        .filter_map(|(name, it)| Some(describe("tenant", name, Payer::Tenant(it.id), it.limits?.budget?)));
+    of_classes.chain(of_tenants).collect()
+}

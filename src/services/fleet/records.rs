@@ -1,0 +1,189 @@
+//! What a fleet keeps in etcd. Later releases must read all of it, so a field is never renamed or given a new meaning.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::etcd::{Entry, Revision};
+use weirgate_core::admission::lease::appetite::Appetite;
+use weirgate_core::admission::lease::line::Hours;
+use weirgate_core::admission::lease::resource::{Kind, Resource};
+use weirgate_core::health::Scope;
+use weirgate_core::id::Id;
+use weirgate_core::policy::control::Order;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    format: u32,
+    record: T,
+}
+
+pub fn encode(record: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(&Stored { format: FORMAT, record }).unwrap_or_default()
+}
+
+pub fn decode<T: DeserializeOwned>(Entry { key, value, .. }: &Entry) -> Result<T, String> {
+    let garbled = |_| format!("the record {key} is not Weirgate's");
+    match serde_json::from_slice::<Stored<&RawValue>>(value).map_err(garbled)? {
+        Stored { format: FORMAT, record } => serde_json::from_str(record.get()).map_err(garbled),
+        Stored { format, .. } => Err(format!("the record {key} has format {format}, and this release reads {FORMAT}")),
+    }
+}
+
+/// The keys of one fleet. Those that end in a slash are folders.
+pub struct Keys {
+    pub leader: String,
+    pub reports: String,
+    pub grants: String,
+    pub spends: String,
+    pub notices: String,
+}
+
+impl Keys {
+    pub fn of(fleet: &str) -> Keys {
+        let [leader, reports, grants, spends, notices] =
+            ["leader", "reports/", "grants/", "spends/", "notices/"].map(|name| format!("weirgate/{fleet}/{name}"));
+        Keys { leader, reports, grants, spends, notices }
+    }
+
+    pub fn report(&self, member: Id) -> String {
+        format!("{}{member}", self.reports)
+    }
+
+    pub fn grant(&self, member: Id) -> String {
+        format!("{}{member}", self.grants)
+    }
+
+    pub fn spend(&self, (Resource { owner, kind }, (start, end)): Pot) -> String {
+        format!("{}{}/{owner}/{start}-{end}", self.spends, if kind.is_tenants() { "tenant" } else { "class" })
+    }
+}
+
+/// One limit of the fleet; for a budget, in one period.
+pub type Pot = (Resource, Hours);
+
+/// From what follows the folder in `Keys::spend`.
+pub fn pot_of_spend(name: &str) -> Option<Pot> {
+    let [payer, owner, hours] = name.split('/').collect::<Vec<_>>().try_into().ok()?;
+    let (start, end) = hours.split_once('-')?;
+    let kind = if payer == "tenant" { Kind::TenantBudget } else { Kind::ClassBudget };
+    Some((Resource { owner: owner.parse().ok()?, kind }, (start.parse().ok()?, end.parse().ok()?)))
+}
+
+/// Rewritten by the leader with each of its writes, which fences off the leader before it.
+#[derive(Serialize, Deserialize)]
+pub struct Lead {
+    pub member: Id,
+}
+
+/// What a member holds and wants. Only that member writes it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub node: Option<String>,
+    /// The serial of the grant that it obeyed when it counted.
+    pub heard: u64,
+    /// How often it has been at its floor.
+    pub lapses: u32,
+    /// The part of each limit that it may use whatever it is granted, if no answer reaches it. Mostly zero.
+    #[serde(default)]
+    pub floor: f64,
+    /// Its wall clock, in hours since 1970.
+    pub hour: u32,
+    /// How long its requests may go on after it is lost.
+    pub lingers_s: u32,
+    pub lines: Vec<ReportLine>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReportLine {
+    pub serial: u64,
+    pub pot: Pot,
+    /// By its own policy: slots, an amount for each minute, or money. `None` once it has closed the line.
+    pub limit: Option<f64>,
+    pub burst: f64,
+    pub is_listed: bool,
+    pub used: f64,
+    pub held: f64,
+    pub appetite: Appetite,
+}
+
+impl ReportLine {
+    pub fn kind(&self) -> Kind {
+        self.pot.0.kind
+    }
+
+    /// The part of a grant that is gone, and cannot be taken back. Slots come back by themselves.
+    pub fn base(&self) -> f64 {
+        if self.kind().is_slots() { 0.0 } else { self.used + self.held }
+    }
+}
+
+/// What a member may use. Only the leader writes it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Grant {
+    pub serial: u64,
+    pub members: u32,
+    /// Others lack something that it holds, so it should say at once what it can spare.
+    pub is_contested: bool,
+    /// Its lease ran out, with its report at this revision.
+    pub lapsed: Option<Revision>,
+    /// By their serials.
+    pub lines: BTreeMap<u64, GrantLine>,
+    /// The lines whose spend has been stored.
+    pub settled: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrantLine {
+    pub pot: Pot,
+    pub allowed: f64,
+    /// What it may still be using until it has heard the grant with the serial `lowered_at`.
+    pub ceiling: f64,
+    pub lowered_at: u64,
+    /// What the others have spent of a budget.
+    pub elsewhere: f64,
+    /// It should preempt what it runs beyond its share, for a waiter of this priority.
+    pub yields_to: Option<u32>,
+}
+
+impl GrantLine {
+    /// The most that a member which has `heard` so far believes that it may use.
+    pub fn believed(&self, heard: u64) -> f64 {
+        if heard < self.lowered_at { self.allowed.max(self.ceiling) } else { self.allowed }
+    }
+}
+
+/// What lines that are gone have spent of one budget.
+#[derive(Serialize, Deserialize)]
+pub struct Spend {
+    pub spent: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Notice {
+    Override(SharedOverride),
+    Rest {
+        pool: Id,
+        /// A record without it is for everyone.
+        #[serde(default)]
+        scope: Scope,
+        for_ms: u64,
+        until_unix_ms: u64,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SharedOverride {
+    pub id: u64,
+    pub by: String,
+    pub order: Order,
+    pub since_unix_ms: u64,
+    pub until_unix_ms: u64,
+    /// It is kept until it would have expired, so that an Envoy which was cut off does not bring it back.
+    pub is_lifted: bool,
+}

@@ -1,0 +1,118 @@
+//! What a member says of itself.
+
+use std::collections::BTreeMap;
+
+use super::limits::Limits;
+use super::records::{Report, ReportLine};
+use weirgate_core::admission::Ledger;
+use weirgate_core::admission::fact::Moment;
+use weirgate_core::admission::lease::Lease;
+use weirgate_core::admission::lease::appetite::{Appetite, Tier};
+use weirgate_core::admission::lease::line::Line;
+use weirgate_core::admission::lease::resource::{Limit, Resource};
+use weirgate_core::id::Id;
+use weirgate_core::time::{Duration, Instant};
+
+/// The others of a tier are reported as one.
+const TENANTS_PER_TIER: usize = 32;
+/// Slots count as wanted for this many rounds after they last were. A caller's next request is often a moment away.
+const ROUNDS_WANTED: u64 = 4;
+
+/// By resource, priority and tenant: the weight, the most slots wanted lately, and until when that counts.
+#[derive(Default)]
+pub struct Peaks(BTreeMap<(Resource, u32, Id), (f32, f64, Instant)>);
+
+impl Peaks {
+    pub fn appetites(&mut self, ledger: &Ledger, pace: Duration, now: Moment) -> BTreeMap<Resource, Appetite> {
+        let mut appetites = ledger.appetites(now);
+        self.0.retain(|_, (_, _, until)| now.at < *until);
+        for (&resource, appetite) in appetites.iter().filter(|(resource, _)| resource.kind.is_slots()) {
+            for tier in &appetite.tiers {
+                for (&tenant, &(weight, amount)) in &tier.tenants {
+                    let peak = self.0.entry((resource, tier.priority, tenant)).or_default();
+                    if amount >= peak.1 {
+                        *peak = (weight, amount, now.at + ROUNDS_WANTED * pace);
+                    }
+                }
+            }
+        }
+        for (&(resource, priority, tenant), &(weight, amount, _)) in &self.0 {
+            appetites.entry(resource).or_default().tier(priority).tenants.insert(tenant, (weight, amount));
+        }
+        appetites.values_mut().flat_map(|appetite| &mut appetite.tiers).for_each(merge_small_tenants);
+        appetites
+    }
+}
+
+fn merge_small_tenants(tier: &mut Tier) {
+    if tier.tenants.len() > TENANTS_PER_TIER {
+        let mut all: Vec<_> = std::mem::take(&mut tier.tenants).into_iter().collect();
+        all.sort_by(|(_, (_, one)), (_, (_, other))| other.total_cmp(one));
+        let small = all.split_off(TENANTS_PER_TIER).into_iter();
+        let merged = small.fold((0.0, 0.0), |sum, (_, (weight, amount))| (sum.0 + weight, sum.1 + amount));
+        tier.tenants = all.into_iter().chain([(Id::OVERFLOW, merged)]).collect();
+    }
+}
+
+impl Report {
+    pub fn of(
+        ledger: &Ledger,
+        lease: &Lease,
+        limits: &Limits,
+        mut wanted: BTreeMap<Resource, Appetite>,
+        now: Moment,
+    ) -> Report {
+        let line = |(resource, line, is_open): (Resource, &Line, bool)| {
+            let (limit, burst) = match limits.get(resource) {
+                Some(Limit::Slots(slots)) => (slots.into(), 0.0),
+                Some(Limit::Rate(rate)) => (rate.per_minute, rate.burst),
+                Some(Limit::Budget(budget)) => (budget.amount.units(), 0.0),
+                // Only requests under an earlier policy still use it.
+                None => (u32::MAX.into(), u32::MAX.into()),
+            };
+            ReportLine {
+                serial: line.serial,
+                pot: (resource, line.hours),
+                limit: is_open.then_some(limit),
+                burst,
+                is_listed: limits.is_listed(resource),
+                used: line.used,
+                held: if is_open { ledger.held(resource) } else { 0.0 },
+                appetite: is_open.then(|| wanted.remove(&resource)).flatten().unwrap_or_default(),
+            }
+        };
+        let open = lease.lines.iter().map(|(resource, line)| (*resource, line, true));
+        let closed = lease.closed.iter().map(|(resource, line)| (*resource, line, false));
+        // Once it has read this, the leader will not take this member for lost until a whole lease has passed.
+        let is_near_floor = lease.heard > 0 && now.at + lease.terms.lease >= lease.cover.rises_at;
+        Report {
+            node: None,
+            heard: lease.heard,
+            lapses: lease.lapses + u32::from(lease.has_lapsed(now.at)),
+            floor: if is_near_floor { lease.cover.floor } else { 0.0 },
+            hour: now.hour,
+            lingers_s: ledger.longest_hold(now.at).ceil_secs() as u32,
+            lines: open.chain(closed).map(line).collect(),
+        }
+    }
+
+    /// Whether requests lack something that only the fleet can give.
+    pub fn is_short(&self, lease: &Lease) -> bool {
+        let lacks = |line: &ReportLine| line.base() + line.appetite.wanted() > lease.allowed(line.pot.0) * (1.0 + 1e-9);
+        self.lines.iter().any(|line| line.appetite.wanted() > 0.0 && lacks(line))
+    }
+
+    /// Whether it ran more than it may now, so that each slot which comes free is awaited.
+    pub fn is_above_share(&self, lease: &Lease) -> bool {
+        self.lines.iter().any(|line| line.kind().is_slots() && line.held > lease.allowed(line.pot.0))
+    }
+
+    /// Whether there are other lines than at the `last` report, or half of some stock has gone since.
+    pub fn has_moved(&self, last: &Report, lease: &Lease) -> bool {
+        let has_moved = |(line, last): (&ReportLine, &ReportLine)| {
+            let stock = (lease.allowed(line.pot.0) - last.base()).max(0.0);
+            (line.serial, line.limit) != (last.serial, last.limit) || line.base() - last.base() > stock / 2.0
+        };
+        self.lines.len() != last.lines.len() || self.lines.iter().zip(&last.lines).any(has_moved)
+    }
+}
