@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::Serialize;
 
-use crate::rehearsal::{Comparison, Finding, Question, Rehearsal};
+use crate::evaluation::{Comparison, Evaluation, Finding, Question};
 use crate::report;
 use crate::table::table;
 
@@ -48,7 +48,7 @@ impl Output {
 }
 
 impl Publisher<'_> {
-    pub fn add(&mut self, result: Rehearsal) -> Result<()> {
+    pub fn add(&mut self, result: Evaluation) -> Result<()> {
         self.show(&result, &result, report::of_result)
     }
 
@@ -60,7 +60,7 @@ impl Publisher<'_> {
     fn show<T: Serialize + Display>(
         &mut self,
         all: &T,
-        result: &Rehearsal,
+        result: &Evaluation,
         page: fn(&T) -> Result<String>,
     ) -> Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());

@@ -1,4 +1,4 @@
-//! What the gate wrote and reads back: shared data, etcd's records and the store's. Also its errands' replies.
+//! What the gate wrote and reads back: shared data, etcd's records and the store's. Also its subrequests' replies.
 //!
 //! Two workers play one story with a fleet, a cache, a batch and a job. The input says what is damaged on the way.
 

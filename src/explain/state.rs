@@ -1,7 +1,7 @@
-//! Brings pools into chosen states, by writing the facts that traffic would have written.
+//! Brings pools into chosen states, by writing the entries that traffic would have written.
 
 use crate::sim::MemoryHost;
-use weirgate_core::admission::fact::{Claim, Entry, Fact, MemberId, Settlement, TicketId};
+use weirgate_core::admission::entry::{ArrivalMode, Claim, JournalEntry, MemberId, Settlement, TicketId};
 use weirgate_core::health::{Outcome, Stage};
 use weirgate_core::id::Id;
 use weirgate_core::policy::{Policy, Pool};
@@ -53,7 +53,7 @@ struct Past<'a> {
     class: Id,
 }
 
-/// Lets each state be reached with few facts. None of these numbers decides what becomes of one request in it.
+/// Lets each state be reached with few entries. None of these numbers decides what becomes of one request in it.
 pub fn shorten_the_way(policy: &mut Policy) {
     for Pool { terms, .. } in &mut policy.pools {
         terms.max_active = terms.max_active.min(MAX_SLOTS);
@@ -70,7 +70,7 @@ pub fn reach(
     states: &[(&Pool, State)],
 ) -> Result<(), Corrupt> {
     let (owner, class) = (replica.ledger().next_member(), policy.classes.first().map_or(Id::NONE, |class| class.id));
-    replica.write(|_| Some(Fact::Joined { loaded_at: Instant::ZERO }))?;
+    replica.write(|_| Some(JournalEntry::Joined { loaded_at: Instant::ZERO }))?;
     replica.set_terms(policy, Vec::new())?;
     let mut past = Past { host, replica, owner, class };
     let at = |wanted| states.iter().filter(move |(_, state)| *state == wanted).map(|(pool, _)| *pool);
@@ -79,20 +79,20 @@ pub fn reach(
     at(State::At(Stage::Probing)).chain(at(State::At(Stage::Ramping))).try_for_each(|pool| past.fail(pool))?;
     past.wait();
     let probing = at(State::At(Stage::Ramping)).flat_map(|pool| (0..pool.terms.breaker.probes).map(move |_| pool));
-    let probes = probing.map(|pool| past.start(pool, Entry::Starts)).collect::<Result<Vec<_>, _>>()?;
+    let probes = probing.map(|pool| past.start(pool, ArrivalMode::Starts)).collect::<Result<Vec<_>, _>>()?;
     past.wait();
     for probe in probes {
-        past.replica.write(|_| Some(Fact::Proved(probe)))?;
-        past.replica.write(|_| Some(Fact::Ended(probe, Settlement::UNSENT)))?;
+        past.replica.write(|_| Some(JournalEntry::Proved(probe)))?;
+        past.replica.write(|_| Some(JournalEntry::Ended(probe, Settlement::UNSENT)))?;
     }
     at(State::At(Stage::Open)).try_for_each(|pool| past.fail(pool))?;
     for (pool, state) in states.iter().filter(|(_, state)| state.needs_slowdown()) {
         let State::At(stage) = *state else { continue };
-        past.replica.write(|_| Some(Fact::Staged(pool.id, stage)))?;
+        past.replica.write(|_| Some(JournalEntry::Staged(pool.id, stage)))?;
     }
     for pool in at(State::Full) {
         for _ in 0..past.replica.ledger().limit(pool.id, Instant::ZERO + PRESENT).unwrap_or(0) {
-            past.start(pool, Entry::Resumes)?;
+            past.start(pool, ArrivalMode::Resumes)?;
         }
     }
     Ok(())
@@ -105,12 +105,12 @@ impl Past<'_> {
     }
 
     /// One that `Resumes` takes a slot, and nothing from the pool's rates.
-    fn start(&mut self, pool: &Pool, entry: Entry) -> Result<TicketId, Corrupt> {
-        self.start_as(pool, entry, Id::NONE)
+    fn start(&mut self, pool: &Pool, mode: ArrivalMode) -> Result<TicketId, Corrupt> {
+        self.start_as(pool, mode, Id::NONE)
     }
 
     /// `name` is that of its key, its model and its tenant.
-    fn start_as(&mut self, pool: &Pool, entry: Entry, name: Id) -> Result<TicketId, Corrupt> {
+    fn start_as(&mut self, pool: &Pool, mode: ArrivalMode, name: Id) -> Result<TicketId, Corrupt> {
         let (ticket, now, owner) = (self.replica.ledger().next_ticket(), self.replica.now(), self.owner);
         let claim = Claim {
             api_key: name,
@@ -118,7 +118,7 @@ impl Past<'_> {
             tenant: name,
             ..Claim::bare(pool.id, self.class, now, now + LONG)
         };
-        self.replica.write(|_| Some(Fact::Arrived { owner, claim: claim.clone().into(), entry }))?;
+        self.replica.write(|_| Some(JournalEntry::Arrived { owner, claim: claim.clone().into(), mode }))?;
         Ok(ticket)
     }
 
@@ -126,10 +126,10 @@ impl Past<'_> {
     fn fail(&mut self, pool: &Pool) -> Result<(), Corrupt> {
         for name in [Id::NONE, Id::OVERFLOW, Id::OVERFLOW] {
             let (ticket, failure) = (
-                self.start_as(pool, Entry::Resumes, name)?,
+                self.start_as(pool, ArrivalMode::Resumes, name)?,
                 Settlement { outcome: Outcome::Failure, ..Settlement::UNSENT },
             );
-            self.replica.write(|_| Some(Fact::Ended(ticket, failure)))?;
+            self.replica.write(|_| Some(JournalEntry::Ended(ticket, failure)))?;
         }
         Ok(())
     }

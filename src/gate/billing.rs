@@ -1,6 +1,6 @@
 //! What the provider will bill for an attempt.
 
-use weirgate_core::admission::fact::{Claim, Tokens};
+use weirgate_core::admission::entry::{Claim, Tokens};
 use weirgate_core::health::Outcome;
 use weirgate_core::money::{Money, Usage};
 use weirgate_core::policy::Policy;

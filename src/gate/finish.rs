@@ -1,7 +1,7 @@
 //! The one place where a request that has ended gives back what it holds, and is charged, counted and recorded.
 
 use weirgate_cache::Ended;
-use weirgate_core::admission::fact::Settlement;
+use weirgate_core::admission::entry::Settlement;
 use weirgate_core::admission::idempotency::KeyFate;
 use weirgate_core::health::Outcome;
 use weirgate_core::host::Origin;
@@ -104,7 +104,7 @@ impl Gate {
             input: narrow(usage.total() - usage.output),
             output: narrow(usage.output),
             cost,
-            lesson: (is_success && !is_estimate)
+            sample: (is_success && !is_estimate)
                 .then(|| (narrow(call.prompt_tokens(attempt)), narrow(call.body.choices))),
             pause: flight
                 .blame(&self.policy)

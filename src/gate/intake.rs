@@ -2,13 +2,13 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use weirgate_core::admission::idempotency::Key;
+use weirgate_core::admission::idempotency::IdempotencyKey;
 use weirgate_core::headers::Headers;
 use weirgate_core::id::RequestId;
 use weirgate_core::policy::OtherRequests;
 use weirgate_core::protocol::endpoint::Endpoint;
 use weirgate_core::protocol::request::Body;
-use weirgate_core::protocol::{Purpose, doubts, generic};
+use weirgate_core::protocol::{Purpose, generic, validation};
 use weirgate_core::refusal::{Reason, Refusal};
 use weirgate_core::request::call::{Call, Deferrable};
 use weirgate_core::request::compressed::Unpacked;
@@ -41,10 +41,12 @@ fn is_upload(head: &Head, limit: u64) -> bool {
         && (head.endpoint.purpose == Purpose::Manage || !head.headers.text("content-type").is_none_or(is_readable))
 }
 
-fn idempotency_key(head: &Head, body: &[u8]) -> Result<Option<Box<Key>>, Refusal> {
+fn idempotency_key(head: &Head, body: &[u8]) -> Result<Option<Box<IdempotencyKey>>, Refusal> {
     // The standard puts the key in quotes, and most clients leave them out.
     let name = classify::control(&head.headers, "idempotency-key")?.map(|name| name.trim_matches('"'));
-    Ok(name.map(|name| Box::new(Key::new(&head.caller.tenant, name, &head.endpoint.path, body, head.history.nonce))))
+    Ok(name.map(|name| {
+        Box::new(IdempotencyKey::new(&head.caller.tenant, name, &head.endpoint.path, body, head.history.nonce))
+    }))
 }
 
 impl Gate {
@@ -126,7 +128,7 @@ impl Gate {
         }
         // A browser sends no key with it.
         if is_preflight(&head.headers) && head.endpoint.api.is_none() && !head.always_passes(&self.policy) {
-            return match doubts::check_request(&head.headers, &head.endpoint) {
+            return match validation::check_request(&head.headers, &head.endpoint) {
                 Ok(()) if head.may_have_body() => {
                     self.refuse_head(&head, None, Refusal::invalid("A preflight has no body."))
                 }
@@ -134,7 +136,8 @@ impl Gate {
                 Err(refusal) => self.refuse_head(&head, None, refusal),
             };
         }
-        let checked = head.objection.take().map_or_else(|| doubts::check_request(&head.headers, &head.endpoint), Err);
+        let checked =
+            head.objection.take().map_or_else(|| validation::check_request(&head.headers, &head.endpoint), Err);
         if checked.is_ok() && self.lists_models(&head) {
             return self.start_listing(head);
         }
@@ -157,7 +160,7 @@ impl Gate {
         if !self.policy.has_model_rules() {
             head.profile = Some(head.classify(&self.policy, None)?);
         }
-        doubts::check_encoding(&head.headers)?;
+        validation::check_encoding(&head.headers)?;
         self.check_size(head, head.declared_length().unwrap_or(0))
     }
 

@@ -1,7 +1,7 @@
 //! Observe mode. A request is sent at once and as it came, while its ticket lives the life that it would have had.
 
-use weirgate_core::admission::Standing;
-use weirgate_core::admission::fact::{Dismissal, Settlement};
+use weirgate_core::admission::TicketState;
+use weirgate_core::admission::entry::{Dismissal, Settlement};
 use weirgate_core::id::RequestId;
 use weirgate_core::refusal::Refusal;
 use weirgate_core::request::call::{Attempt, Call};
@@ -47,7 +47,7 @@ impl Gate {
                 self.replica.release(id, Settlement::UNSENT);
                 attempt.actions().into()
             }
-            Ok(attempt) if self.replica.standing(id) == Some(Standing::Running) => attempt.actions().into(),
+            Ok(attempt) if self.replica.ticket_state(id) == Some(TicketState::Running) => attempt.actions().into(),
             Ok(_) => Actions::QUEUED.into(),
         }
     }
@@ -55,9 +55,9 @@ impl Gate {
     /// Notes what would have been done by now. Returns when to look again.
     pub(super) fn resume_observed(&mut self, id: RequestId, flight: &mut InFlight) -> Option<Instant> {
         let start_by = self.replica.claim(id)?.start_by;
-        let refusal = match self.replica.standing(id)? {
-            Standing::Waiting if self.now() < start_by => return Some(start_by),
-            Standing::Running | Standing::Preempted => {
+        let refusal = match self.replica.ticket_state(id)? {
+            TicketState::Waiting if self.now() < start_by => return Some(start_by),
+            TicketState::Running | TicketState::Preempted => {
                 self.replica.mark_sent(id);
                 match self.reason_to_cut(id, flight) {
                     _ if flight.is_complete() => return None,
@@ -65,12 +65,12 @@ impl Gate {
                     Some(refusal) => refusal,
                 }
             }
-            Standing::Dismissed(Dismissal::Replan) => {
+            TicketState::Dismissed(Dismissal::Replan) => {
                 self.replica.release(id, Settlement::UNSENT);
                 flight.would = Some(self.take_shadow_ticket(id, &mut flight.call));
                 return Some(self.now());
             }
-            Standing::Waiting | Standing::Dismissed(_) => {
+            TicketState::Waiting | TicketState::Dismissed(_) => {
                 let refusal = self.why_it_never_started(id, &flight.call);
                 self.replica.release(id, Settlement::UNSENT);
                 refusal

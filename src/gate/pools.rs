@@ -2,7 +2,7 @@
 
 use weirgate_core::headers::{HeaderList, Headers};
 use weirgate_core::host::{Fetch, HttpClient, PendingFetch};
-use weirgate_core::policy::{Policy, PolicyError, Pool, PoolIndex, Site, TiVec};
+use weirgate_core::policy::{BaseUrl, Policy, PolicyError, Pool, PoolIndex, TiVec};
 use weirgate_core::request::reply::HeaderEdit;
 use weirgate_core::request::rewrite::{CLUSTER, Destination};
 use weirgate_core::service::Environment;
@@ -76,11 +76,11 @@ impl Pools {
         timeout: Duration,
     ) -> Option<PendingFetch> {
         let mut cluster = pool.cluster.clone();
-        if let Some(site) = pool.url.as_ref().map(Site::of) {
+        if let Some(base_url) = pool.url.as_ref().map(BaseUrl::of) {
             let edited = edit.set.iter().find(|(name, _)| name == ":path").map(|(_, path)| path.as_str());
-            let target = site.target(edited.or(headers.text(":path"))?);
+            let target = base_url.target(edited.or(headers.text(":path"))?);
             edit.replace(":path", target);
-            edit.set(":authority", site.host_header);
+            edit.set(":authority", base_url.host_header);
             cluster.insert_str(0, &self.cluster_prefix);
         } else if headers.text(":authority").is_none() {
             edit.set(":authority", "localhost");

@@ -1,7 +1,7 @@
 //! From a request being understood until it starts or is refused.
 
-use weirgate_core::admission::Standing;
-use weirgate_core::admission::fact::{Dismissal, Settlement};
+use weirgate_core::admission::TicketState;
+use weirgate_core::admission::entry::{Dismissal, Settlement};
 use weirgate_core::id::RequestId;
 use weirgate_core::refusal::{Reason, Refusal};
 use weirgate_core::request::call::{Attempt, Call};
@@ -26,7 +26,9 @@ impl Gate {
             return self.park(id, call, Service::Jobs, until);
         }
         match self.take_ticket(id, &mut call) {
-            Ok(attempt) if self.replica.standing(id) == Some(Standing::Running) => self.send(id, call, attempt, None),
+            Ok(attempt) if self.replica.ticket_state(id) == Some(TicketState::Running) => {
+                self.send(id, call, attempt, None)
+            }
             Ok(attempt) => self.keep_waiting(id, call, attempt),
             Err(refusal) => self.defer_or_refuse(id, call, refusal),
         }
@@ -65,13 +67,13 @@ impl Gate {
 
     pub(super) fn resume_queued(&mut self, id: RequestId, call: Box<Call>, attempt: Attempt) -> Step {
         let (now, start_by) = (self.now(), self.start_by(id));
-        match self.replica.standing(id) {
+        match self.replica.ticket_state(id) {
             Some(_) if now >= call.deadline() => self.give_up(id, call, Refusal::out_of_time()),
-            Some(Standing::Running) => self.send(id, call, attempt, None),
-            Some(Standing::Waiting) if self.has_better_route(&call, &attempt) => self.choose_again(id, call),
-            Some(Standing::Waiting) if now < start_by => self.keep_waiting(id, call, attempt),
+            Some(TicketState::Running) => self.send(id, call, attempt, None),
+            Some(TicketState::Waiting) if self.has_better_route(&call, &attempt) => self.choose_again(id, call),
+            Some(TicketState::Waiting) if now < start_by => self.keep_waiting(id, call, attempt),
             // A slot that was taken back before it was used has lost nothing, so the request queues again.
-            Some(Standing::Dismissed(Dismissal::Replan) | Standing::Preempted) => self.choose_again(id, call),
+            Some(TicketState::Dismissed(Dismissal::Replan) | TicketState::Preempted) => self.choose_again(id, call),
             _ => {
                 let refusal = self.why_it_never_started(id, &call);
                 self.give_up(id, call, refusal)
@@ -81,14 +83,16 @@ impl Gate {
 
     /// For a waiter whose time is up, or that has been dismissed.
     pub(super) fn why_it_never_started(&self, id: RequestId, call: &Call) -> Refusal {
-        let Some((standing, claim)) = self.replica.standing(id).zip(self.replica.claim(id)) else {
+        let Some((ticket_state, claim)) = self.replica.ticket_state(id).zip(self.replica.claim(id)) else {
             return Refusal::no_shared_state();
         };
-        let (reason, message) = match standing {
-            Standing::Dismissed(Dismissal::Crowded) => {
+        let (reason, message) = match ticket_state {
+            TicketState::Dismissed(Dismissal::Crowded) => {
                 (Reason::QueueFull, "The queue is full, and this tenant holds most of it.")
             }
-            Standing::Waiting | Standing::Dismissed(Dismissal::Expired) if claim.start_by >= call.waits_until() => {
+            TicketState::Waiting | TicketState::Dismissed(Dismissal::Expired)
+                if claim.start_by >= call.waits_until() =>
+            {
                 (Reason::QueueTimeout, "Its turn did not come within its wait.")
             }
             _ => (Reason::DeadlineUnreachable, "Too little of its deadline is left to answer it."),

@@ -1,6 +1,6 @@
 //! The pool's reply on its way to the caller. Its start is held while another attempt could still take its place.
 
-use weirgate_core::admission::fact::Fact;
+use weirgate_core::admission::entry::JournalEntry;
 use weirgate_core::headers::Headers;
 use weirgate_core::health::Timed;
 use weirgate_core::host::Origin;
@@ -106,7 +106,11 @@ impl Gate {
             // What the provider says of its rates is shared with every worker.
             let allowances = limits::allowances(headers, self.clock.unix_ms());
             if !allowances.is_empty() {
-                self.replica.report(id, |ticket| Fact::Advised { ticket, pause: None, allowances: allowances.clone() });
+                self.replica.report(id, |ticket| JournalEntry::Advised {
+                    ticket,
+                    pause: None,
+                    allowances: allowances.clone(),
+                });
             }
             if is_error {
                 self.clock.read();
@@ -208,11 +212,11 @@ impl Gate {
     fn report_progress(&mut self, id: RequestId, flight: &mut InFlight) {
         let Some(took) = flight.reply.first_output else { return };
         if flight.owed.timing.take().is_some() {
-            self.replica.report(id, |ticket| Fact::Timed(ticket, Timed::After(took)));
+            self.replica.report(id, |ticket| JournalEntry::Timed(ticket, Timed::After(took)));
         }
         let is_sound = flight.seen().is_some_and(|seen| seen.fault().is_none());
         if is_sound && self.now() >= flight.sent + took + PROBE_SPAN && std::mem::take(&mut flight.owed.proof) {
-            self.replica.report(id, Fact::Proved);
+            self.replica.report(id, JournalEntry::Proved);
         }
     }
 
@@ -241,7 +245,11 @@ impl Gate {
 
         let blame = flight.blame(&self.policy);
         if let Some(pause) = blame.and_then(|blame| blame.pause) {
-            self.replica.report(id, |ticket| Fact::Advised { ticket, pause: Some(pause), allowances: Vec::new() });
+            self.replica.report(id, |ticket| JournalEntry::Advised {
+                ticket,
+                pause: Some(pause),
+                allowances: Vec::new(),
+            });
             flight.owed.pause = false;
         }
         if !blame.map_or(is_unfinished, |blame| blame.is_worth_retrying()) {

@@ -1,6 +1,6 @@
 //! The headers that tell a caller what was done with its request.
 
-use weirgate_core::admission::fact::Claim;
+use weirgate_core::admission::entry::Claim;
 use weirgate_core::health::Stage;
 use weirgate_core::id::RequestId;
 use weirgate_core::protocol::reply::limits::Measure;

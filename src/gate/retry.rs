@@ -1,6 +1,6 @@
 //! Whether a failed attempt is followed by another. The gate is the one owner of retries, so its callers' count too.
 
-use weirgate_core::admission::fact::Fact;
+use weirgate_core::admission::entry::JournalEntry;
 use weirgate_core::health::Availability;
 use weirgate_core::id::{Id, RequestId};
 use weirgate_core::refusal::Refusal;
@@ -82,7 +82,7 @@ impl Gate {
             replica
                 .ledger()
                 .has_retry_left(class, tenant, replica.now())
-                .then_some((Fact::Retried { class, tenant }, ()))
+                .then_some((JournalEntry::Retried { class, tenant }, ()))
         });
         spent.is_ok_and(|spent| spent.is_some())
     }
@@ -112,7 +112,7 @@ impl Gate {
     pub(super) fn pause_after_failure(&self, InFlight { call, attempt, .. }: &InFlight) -> Duration {
         let (now, applicant) = (self.now(), call.applicant(&self.policy, &attempt.route));
         match self.replica.ledger().availability(attempt.route.pool(&self.policy).id, applicant, now) {
-            Availability::Resting { until } | Availability::Shut { until, .. } => until - now,
+            Availability::Paused { until } | Availability::Shut { until, .. } => until - now,
             Availability::Usable | Availability::Rationed | Availability::LastResort => RETRY_AFTER_FAILURE,
         }
     }
@@ -138,7 +138,7 @@ impl Gate {
             return None;
         }
         let pause = match ledger.availability(claim.pool, claim.applicant(), now.at) {
-            Availability::Resting { until } => jittered(until - now.at, &mut self.random),
+            Availability::Paused { until } => jittered(until - now.at, &mut self.random),
             _ => Duration::ZERO,
         };
         let failures = failures.iter().filter(|pool| **pool == claim.pool).count() as u32;

@@ -1,6 +1,6 @@
 //! What a call looks like when it leaves for its pool.
 
-use weirgate_core::admission::Standing;
+use weirgate_core::admission::TicketState;
 use weirgate_core::health::Phase;
 use weirgate_core::id::RequestId;
 use weirgate_core::protocol::request::Changes;
@@ -31,7 +31,7 @@ impl Gate {
             true => self.cache.set_queued(context!(self), id, None),
             false => self.cache.give_up(context!(self), id),
         }
-        let is_running = would.is_none() || self.replica.standing(id) == Some(Standing::Running);
+        let is_running = would.is_none() || self.replica.ticket_state(id) == Some(TicketState::Running);
         if is_running {
             self.replica.mark_sent(id);
         }
@@ -64,7 +64,7 @@ impl Gate {
         let owed = Owed {
             proof: matches!(ledger.phase(pool.id, now), Phase::Probing | Phase::Open { .. })
                 || claim.is_some_and(|claim| ledger.tripped_until(pool.id, claim.source()).is_some()),
-            timing: claim.filter(|_| is_timed).map(|claim| ledger.patience(claim).map(|patience| now + patience)),
+            timing: claim.filter(|_| is_timed).map(|claim| ledger.timeout(claim).map(|timeout| now + timeout)),
             pause: true,
         };
         let reply = ReplySoFar { last_progress: now, last_byte: now, ..ReplySoFar::default() };

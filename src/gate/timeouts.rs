@@ -1,7 +1,7 @@
 //! Cuts an attempt if its deadline passes, its pool falls silent or it is preempted.
 
-use weirgate_core::admission::Standing;
-use weirgate_core::admission::fact::Fact;
+use weirgate_core::admission::TicketState;
+use weirgate_core::admission::entry::JournalEntry;
 use weirgate_core::health::Timed;
 use weirgate_core::id::RequestId;
 use weirgate_core::refusal::{Reason, Refusal};
@@ -22,7 +22,7 @@ impl Gate {
         let now = self.now();
         let is_overdue = flight.owed.timing.take_if(|overdue| overdue.is_some_and(|at| now >= at)).is_some();
         if is_overdue && flight.stop().is_none() && !flight.has_failed_unseen() {
-            self.replica.report(id, |ticket| Fact::Timed(ticket, Timed::NotWithin(now - flight.sent)));
+            self.replica.report(id, |ticket| JournalEntry::Timed(ticket, Timed::NotWithin(now - flight.sent)));
         }
         let (due, action) = match flight.upstream {
             Upstream::Stopped(Stop::Cut(_)) => (None, Some(Action::Reset)),
@@ -54,7 +54,7 @@ impl Gate {
             ));
         }
         let is_nearly_done = flight.seen().is_some_and(|seen| seen.is_finished || !call.streams());
-        if self.replica.standing(id) != Some(Standing::Preempted) || is_nearly_done {
+        if self.replica.ticket_state(id) != Some(TicketState::Preempted) || is_nearly_done {
             return None;
         }
         let forecast =

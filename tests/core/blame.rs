@@ -117,7 +117,7 @@ fn callers_that_give_up_on_a_silent_pool_lead_the_next_to_its_fallback() {
                 true => Answer::mute(),
                 false => Answer::ok(),
             });
-            world.send_all(every(gap, 90 * SECOND / gap, Call { streams, patience: Some(12 * SECOND), ..ask() }));
+            world.send_all(every(gap, 90 * SECOND / gap, Call { streams, timeout: Some(12 * SECOND), ..ask() }));
             world.finish();
             let is_rerouted = |it: &&crate::world::Record| it.is_whole && it.pools() == ["spare"];
             assert_within(world.records().iter().find(is_rerouted).unwrap().call.at, 30 * SECOND..MINUTE);
@@ -131,7 +131,7 @@ fn callers_that_give_up_on_a_silent_pool_lead_the_next_to_its_fallback() {
 fn a_callers_short_patience_with_a_working_pool_counts_for_nothing() {
     let world = world("", FALLBACK);
     world.set_main(Answer::after(4 * SECOND));
-    world.send_all(every(100 * MS, 300, Call { patience: Some(2 * SECOND), ..ask() }));
+    world.send_all(every(100 * MS, 300, Call { timeout: Some(2 * SECOND), ..ask() }));
     world.finish();
     assert_eq!(world.count(|it| it.pools() == ["main"]), 300);
 }

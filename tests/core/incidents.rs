@@ -57,7 +57,7 @@ classes:
         for &(class, tenant, load, _) in sources {
             let like = match class {
                 "background" => call(class).lasting(4 * SECOND * pace / brevity),
-                _ => Call { patience: Some(2 * SECOND * pace), ..call(class).lasting(500 * MS * pace / brevity) },
+                _ => Call { timeout: Some(2 * SECOND * pace), ..call(class).lasting(500 * MS * pace / brevity) },
             };
             world.send_all(traffic(&mut random, &like.of(tenant), load * f64::from(slots), to));
         }

@@ -1,4 +1,4 @@
-//! The books that workers share: catching up, deaths, reloads, and their cost.
+//! The ledger that workers share: catching up, deaths, reloads, and their cost.
 
 use fastrand::Rng;
 use sha2::{Digest, Sha256};
@@ -73,11 +73,11 @@ fn a_worker_taken_for_dead_states_its_holdings_again() {
     world.send_all(every(0, 3, call("only").lasting(10 * SECOND).on(0)));
     world.run_until(SECOND);
     world.stall(0, 5 * SECOND);
-    let books = [5, 7].map(|second| {
+    let counts = [5, 7].map(|second| {
         world.run_until(second * SECOND);
         (world.metric("active", &[]), world.metric("queued", &[]))
     });
-    assert_eq!(books, [(0, 0), (2, 1)]);
+    assert_eq!(counts, [(0, 0), (2, 1)]);
     assert!(world.ask(call("only").on(1)).sent > Some(10 * SECOND));
     world.finish();
     assert_eq!(world.count(|it| it.is_whole), 4);
@@ -159,15 +159,15 @@ fn thousands_of_tenant_names_leave_the_metrics_bounded() {
     assert_eq!(world.metric("requests_total", &[("tenant", "other")]), 4000 - 64);
 }
 
-/// Nothing here waits, so the scheduler's numbers change neither the facts nor the size of the ledger.
+/// Nothing here waits, so the scheduler's numbers change neither the entries nor the size of the ledger.
 #[test]
 fn the_stored_encoding_changes_only_with_its_format_number() {
     let world = World::seeded(TWO_POOLS, 1, 1);
     churn(&world, "snapshot", 1);
-    let facts: Vec<_> = (0..64).flat_map(|page| stored(&world, &page.to_string()).unwrap().1).collect();
+    let entries: Vec<_> = (0..64).flat_map(|page| stored(&world, &page.to_string()).unwrap().1).collect();
     let (key, snapshot, _) = stored(&world, "snapshot").unwrap();
     assert_eq!(
-        (key.as_str(), &hex::encode(Sha256::digest(facts))[..16], snapshot.len()),
+        (key.as_str(), &hex::encode(Sha256::digest(entries))[..16], snapshot.len()),
         ("weirgate/4/test/snapshot", "824759014a022691", 9274),
         "if facts or the ledger are now encoded differently, raise FORMAT in src/journal.rs; then update this test"
     );

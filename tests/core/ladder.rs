@@ -159,9 +159,9 @@ fn large_jobs_that_slow_down_do_move_it() {
 }
 
 #[test]
-fn a_short_spell_a_minority_or_too_few_samples_move_no_stage() {
-    let spell = slow_until(27 * SECOND);
-    spell.send_all(every(100 * MS, 600, call("interactive")));
+fn a_short_episode_a_minority_or_too_few_samples_move_no_stage() {
+    let episode = slow_until(27 * SECOND);
+    episode.send_all(every(100 * MS, 600, call("interactive")));
     let minority = World::new(POLICY);
     minority.set_provider(|visit| {
         Answer::after(if visit.record.call.at % (300 * MS) == 0 { 2 * SECOND } else { 200 * MS })
@@ -169,7 +169,7 @@ fn a_short_spell_a_minority_or_too_few_samples_move_no_stage() {
     minority.send_all(every(100 * MS, 600, call("interactive")));
     let few = slow_until(10 * MINUTE);
     few.send_all(every(3 * SECOND, 20, call("interactive")));
-    for world in [spell, minority, few] {
+    for world in [episode, minority, few] {
         assert_eq!(stages(&world, 70 * SECOND), [(0, 0)]);
     }
 }

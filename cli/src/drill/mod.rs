@@ -22,8 +22,8 @@ pub use self::lag::Lag;
 use self::side::Side;
 pub use self::stock::{Lane, stock_envoy};
 use crate::envoy::Module;
+use crate::evaluation::{Engine, Evaluation};
 use crate::plan::Plan;
-use crate::rehearsal::{Engine, Rehearsal};
 use crate::traffic::{Ending, Record};
 
 /// Each takes about 100 MB.
@@ -52,7 +52,7 @@ pub struct Gateway {
 }
 
 /// Plays the plan through Weirgate and through its first-come-first-served twin at once.
-pub async fn drill(plan: &Plan, gateway: &Gateway) -> Result<Rehearsal> {
+pub async fn drill(plan: &Plan, gateway: &Gateway) -> Result<Evaluation> {
     raise_open_files_limit();
     let (ours, twin) = tokio::try_join!(Side::weirgate(plan, gateway), Side::twin(plan))?;
 
@@ -60,15 +60,15 @@ pub async fn drill(plan: &Plan, gateway: &Gateway) -> Result<Rehearsal> {
     let playing = lag.during(try_join(ours.play(plan, start), twin.play(plan, start)));
     let (ours, twin) = progress::show(plan, start, playing).await?;
 
-    let mut rehearsal = Rehearsal::judge(plan, Engine::Envoy, started, ours, twin)?;
-    let trip = slow_trip(&rehearsal.weirgate.record).filter(|trip| *trip > HARMLESS_TRIP);
+    let mut evaluation = Evaluation::judge(plan, Engine::Envoy, started, ours, twin)?;
+    let trip = slow_trip(&evaluation.weirgate.record).filter(|trip| *trip > HARMLESS_TRIP);
     if let Some(lag) = lag.worst().filter(|lag| *lag > HARMLESS_LAG).max(trip) {
         let note =
             format!("This machine ran {lag:.0?} late at times, which may have made calls late. Try a quieter one.");
         eprintln!("warning: {note}");
-        rehearsal.notes.push(note);
+        evaluation.notes.push(note);
     }
-    Ok(rehearsal)
+    Ok(evaluation)
 }
 
 /// The 90th percentile of the time from caller to provider, less the wait in a queue. Envoy can be short of CPU

@@ -11,7 +11,7 @@ use super::store::Store;
 use super::{Gateway, Lane, stock_envoy};
 use crate::envoy::{self, Envoy, Ports};
 use crate::etcd::{self, Etcd};
-use crate::plan::{POOL_HEADER, Plan, STAND_IN_KEY};
+use crate::plan::{DUMMY_KEY, POOL_HEADER, Plan};
 use crate::traffic::{Driver, Provider, Record};
 
 /// Calls that are still open this long after the scenario's end count as unfinished.
@@ -44,9 +44,7 @@ impl Side {
         for at in 0..gateway.envoys.unwrap_or(1) {
             let admin_port = gateway.admin_port.filter(|_| at == 0).unwrap_or(0);
             let config = envoy::render(&policy, Ports { admin_port, ..Ports::ANY_ON_LOOPBACK }, &module)?;
-            envoys.push(
-                Envoy::start_with(&config, Some(gateway.workers), "error", &[(STAND_IN_KEY, "simulated")]).await?,
-            );
+            envoys.push(Envoy::start_with(&config, Some(gateway.workers), "error", &[(DUMMY_KEY, "simulated")]).await?);
         }
         if etcd.is_some() {
             etcd::until_joined(&envoys).await?;

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 use http::Uri;
 use serde::Serialize;
-use weirgate_core::policy::Site;
+use weirgate_core::policy::BaseUrl;
 use weirgate_core::policy::service::{Certificates, Service};
 use weirgate_core::policy::{Policy, Pool};
 
@@ -21,7 +21,7 @@ pub struct Cluster {
     is_pool: bool,
     pub certificates: Certificates,
     #[serde(flatten)]
-    site: Site,
+    base_url: BaseUrl,
 }
 
 impl Cluster {
@@ -38,7 +38,7 @@ impl Cluster {
             is_tls,
             is_pool: true,
             certificates: Certificates::default(),
-            site: Site::of(url),
+            base_url: BaseUrl::of(url),
         }
     }
 }
@@ -82,7 +82,11 @@ mod tests {
             ("http://[0:0::1]:8000", "::1", 8000, "[0:0::1]:8000"),
         ] {
             let cluster = Cluster::new(&url.parse().unwrap());
-            assert_eq!((&*cluster.host, cluster.port, &*cluster.site.host_header), (host, port, host_header), "{url}");
+            assert_eq!(
+                (&*cluster.host, cluster.port, &*cluster.base_url.host_header),
+                (host, port, host_header),
+                "{url}"
+            );
         }
     }
 }

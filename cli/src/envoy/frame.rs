@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
-use weirgate_core::printable::tamed;
+use weirgate_core::printable::escaped;
 
 use super::access_log::AccessLog;
 use super::cluster::{Cluster, clusters};
@@ -90,7 +90,7 @@ impl Frame {
 
 /// The policy as JSON that a YAML block can hold. YAML would break its lines at some characters, and refuses others.
 pub fn policy_text(file: &PolicyFile) -> Result<String> {
-    Ok(tamed(serde_json::to_string_pretty(file.document())?))
+    Ok(escaped(serde_json::to_string_pretty(file.document())?))
 }
 
 /// An attribute of Envoy's as a header's value. The steps after the first two are keys of maps, and may hold any text.

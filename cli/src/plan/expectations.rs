@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use weirgate_core::policy::values::{List, Text};
 
+use super::entitlement::unknown;
 use super::scale::Scale;
-use super::standing::unknown;
 use crate::scenario::{Expect, Question};
 
 #[derive(Clone, Debug)]

@@ -8,8 +8,8 @@ use weirgate_core::policy::Policy;
 use weirgate_core::policy::values::Span;
 
 use super::Event;
+use super::entitlement::unknown;
 use super::scale::Scale;
-use super::standing::unknown;
 use crate::scenario::{self, FaultKind};
 use crate::traffic::{Behaviour, Effect, Fault, Pace};
 

@@ -9,9 +9,9 @@ use weirgate_core::policy::terms::TenantLimits;
 use weirgate_core::policy::values::{Span, Text};
 use weirgate_core::policy::{Class, ClassIndex, Policy};
 
+use super::entitlement::is_low;
 use super::scale::Scale;
-use super::standing::is_low;
-use super::{Event, Standing, cast};
+use super::{Entitlement, Event, callers};
 use crate::scenario::{self, Document};
 use crate::traffic::{Caller, Flow, Pace};
 
@@ -83,7 +83,7 @@ impl<'a> Traffic<'a> {
                     caller.name = format!("{}/{workload}", class.name);
                     caller.headers.push(("x-weirgate-workload".into(), workload.clone()));
                 }
-                let Some(caller) = cast::admitted(policy, &caller) else {
+                let Some(caller) = callers::admitted(policy, &caller) else {
                     self.notes.push(format!("No tenant may use the class `{}`, so it has no traffic.", class.name));
                     break;
                 };
@@ -95,12 +95,13 @@ impl<'a> Traffic<'a> {
         for (tier, split) in tiers.into_iter().zip(USUAL_SPLIT) {
             let share = load * split / in_use / tier.len() as f64;
             for caller in tier {
-                let standing = Standing::of(policy, &caller)?;
-                let mut flow = Flow::new(caller, 0.0, self.usual_tokens(standing.class));
+                let entitlement = Entitlement::of(policy, &caller)?;
+                let mut flow = Flow::new(caller, 0.0, self.usual_tokens(entitlement.class));
                 // It stays well inside its tenant's own limits, as that tenant's real traffic would.
-                let own = self.capacity(policy.tenant(&standing.tenant).limits.unwrap_or_default(), &flow) * load / 2.0;
+                let own =
+                    self.capacity(policy.tenant(&entitlement.tenant).limits.unwrap_or_default(), &flow) * load / 2.0;
                 flow.slots =
-                    own.min(share * self.capacity(policy.pools[standing.primary.model.pool].terms.limits(), &flow));
+                    own.min(share * self.capacity(policy.pools[entitlement.primary.model.pool].terms.limits(), &flow));
                 self.flows.push(flow);
             }
         }
@@ -111,13 +112,14 @@ impl<'a> Traffic<'a> {
         let load = f64::from(written.load.0);
         ensure!(load <= MAX_LOAD, "`load` is a multiple of the pool's capacity, such as 0.5 or 3; at most {MAX_LOAD}");
         let Some(caller) = self.written_caller(written)? else { return Ok(()) };
-        let standing = Standing::of(self.policy, &caller)?;
-        let tokens = written.output_tokens.as_ref().map_or(self.usual_tokens(standing.class), |count| count.0.into());
+        let entitlement = Entitlement::of(self.policy, &caller)?;
+        let tokens =
+            written.output_tokens.as_ref().map_or(self.usual_tokens(entitlement.class), |count| count.0.into());
         let mut flow = Flow::new(caller, 0.0, tokens);
         flow.input_tokens = written.input_tokens.as_ref().map_or(flow.input_tokens, |count| count.0);
         flow.questions = written.questions.as_ref().map(|count| count.0);
         flow.during = self.scale.during(written.from.as_ref(), written.until.as_ref())?;
-        flow.slots = load * self.capacity(self.policy.pools[standing.primary.model.pool].terms.limits(), &flow);
+        flow.slots = load * self.capacity(self.policy.pools[entitlement.primary.model.pool].terms.limits(), &flow);
 
         let name = &flow.caller.name;
         if written.from.is_some() || written.until.is_some() {
@@ -138,7 +140,7 @@ impl<'a> Traffic<'a> {
         let text = |text: &Option<Text>| text.as_ref().map(|text| text.0.clone());
         let own_tenant = text(&written.name).unwrap_or_else(|| format!("tenant-{}", self.flows.len() + 1));
         let is_left_to_us = written.overspends.is_some() && written.tenant.is_none() && written.class.is_none();
-        let budgeted = is_left_to_us.then(|| cast::budgeted(self.policy, &own_tenant)).flatten();
+        let budgeted = is_left_to_us.then(|| callers::budgeted(self.policy, &own_tenant)).flatten();
         let tenant = text(&written.tenant).or_else(|| budgeted.as_ref()?.1.clone());
         let class = match (text(&written.class), budgeted, &tenant) {
             (Some(class), ..) => self.class_named(&class)?,
@@ -161,7 +163,7 @@ impl<'a> Traffic<'a> {
         let workload = text(&written.workload).or_else(|| cache?.workloads.0.as_ref()?.first().cloned());
         let mut sensitivity = text(&written.sensitivity);
         if sensitivity.as_deref() == Some("$trusted") {
-            let pool = Standing::of(self.policy, &caller)?.primary.model.pool;
+            let pool = Entitlement::of(self.policy, &caller)?.primary.model.pool;
             sensitivity = self.policy.pools[pool].trusted_for.first().cloned();
             if sensitivity.is_none() {
                 self.notes.push(format!("`{}` is left out, since its pool is `trusted_for` nothing.", caller.name));
@@ -197,9 +199,9 @@ impl<'a> Traffic<'a> {
         caller.retries = written.retries.as_ref().map_or(caller.retries, |count| count.0);
         ensure!(caller.retries <= MAX_RETRIES, "`retries` may be at most {MAX_RETRIES}");
 
-        let found = if tenant.is_none() { cast::admitted(self.policy, &caller) } else { None };
-        let caller = found.unwrap_or_else(|| cast::addressed(self.policy, caller));
-        if !Standing::of(self.policy, &caller)?.may_use_class {
+        let found = if tenant.is_none() { callers::admitted(self.policy, &caller) } else { None };
+        let caller = found.unwrap_or_else(|| callers::addressed(self.policy, caller));
+        if !Entitlement::of(self.policy, &caller)?.may_use_class {
             let who = tenant.map_or("no tenant may".into(), |tenant| format!("the tenant `{tenant}` may not"));
             bail!("by the policy, {who} use the class `{}`; change `class`, or the policy's `tenants`", caller.class);
         }
@@ -208,7 +210,7 @@ impl<'a> Traffic<'a> {
 
     fn class_named(&self, name: &str) -> Result<ClassIndex> {
         let classes = &self.policy.classes;
-        let is_usable = |class: &Class| cast::admitted(self.policy, &self.caller(class, "tenant")).is_some();
+        let is_usable = |class: &Class| callers::admitted(self.policy, &self.caller(class, "tenant")).is_some();
         let found = match name {
             "$highest" => classes.position(is_usable),
             "$default" => Some(self.policy.default_class),
@@ -230,7 +232,7 @@ impl<'a> Traffic<'a> {
             "$cached",
             "$deferring",
         ]);
-        found.with_context(|| super::standing::unknown("class", name, known))
+        found.with_context(|| super::entitlement::unknown("class", name, known))
     }
 
     pub fn caller(&self, class: &Class, tenant: &str) -> Caller {

@@ -1,13 +1,13 @@
 //! A scenario made definite for one policy: every call, each provider's behaviour, and what is expected.
 
-mod cast;
+mod callers;
+mod entitlement;
 mod expectations;
 mod faults;
 mod flows;
 mod recorded;
+mod sandbox;
 mod scale;
-mod stand_in;
-mod standing;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -18,12 +18,12 @@ use serde::Serialize;
 use weirgate_core::policy::Policy;
 use weirgate_core::time::Instant;
 
+pub use self::entitlement::{Destination, Entitlement, cost, unknown};
 pub use self::expectations::{Expectations, Who};
 use self::flows::Traffic;
 pub use self::recorded::Replay;
+pub use self::sandbox::DUMMY_KEY;
 use self::scale::Scale;
-pub use self::stand_in::STAND_IN_KEY;
-pub use self::standing::{Destination, Standing, cost, unknown};
 use crate::policy_file::PolicyFile;
 use crate::scenario::{self, Question, Scenario};
 use crate::seconds;
@@ -98,15 +98,15 @@ impl Plan {
     ) -> Result<Self> {
         let written = &scenario.written;
         let as_written = file.policy();
-        let model = cast::main_model(&as_written, staging.model.as_deref())?;
+        let model = callers::main_model(&as_written, staging.model.as_deref())?;
         let asked_for = written.traffic().iter().filter_map(|flow| flow.model.as_ref()).map(|name| name.0.as_str());
         let scale = Scale::new(staging, &as_written, asked_for.chain([model.as_str()]), written.length());
 
         let (mut notes, fleet) = (scale.notes(), file.document()["fleet"].clone());
         let file = file.edit(|document| {
-            stand_in::detach(document, &as_written, &mut notes);
-            stand_in::adapt_caches(document, &as_written, &mut notes);
-            stand_in::enforce(document, &mut notes);
+            sandbox::detach(document, &as_written, &mut notes);
+            sandbox::adapt_caches(document, &as_written, &mut notes);
+            sandbox::enforce(document, &mut notes);
             scale.apply(document, &as_written);
         })?;
         let policy = file.policy();
@@ -120,7 +120,7 @@ impl Plan {
         };
         let Traffic { mut events, culprits, burns, notes: traffic_notes, .. } = traffic;
         notes.extend(traffic_notes);
-        let file = stand_in::drain_budgets(&file, &policy, &burns, &calls, &mut notes)?;
+        let file = sandbox::drain_budgets(&file, &policy, &burns, &calls, &mut notes)?;
 
         let mut providers = faults::healthy(&policy, pace, staging.seed);
         let main_pool = policy.model_entry(&model).map_or(0, |model| model.pool.into());
@@ -202,7 +202,7 @@ fn escalated(policy: &Policy) -> Option<Policy> {
     let mut changed = (!policy.escalations.is_empty()).then(|| policy.clone())?;
     for escalation in &policy.escalations {
         // One that clashes with an earlier one changes nothing in the filter either.
-        changed.obey(&escalation.order, Instant::ZERO).ok();
+        changed.apply_order(&escalation.order, Instant::ZERO).ok();
     }
     Some(changed)
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use weirgate_core::policy::{ClassIndex, Policy};
 
+use super::entitlement::{unknown, unnamed_class};
 use super::flows::Traffic;
 use super::scale::Scale;
-use super::standing::{unknown, unnamed_class};
-use super::{POOL_HEADER, Plan, Staging, Standing, cast};
+use super::{Entitlement, POOL_HEADER, Plan, Staging, callers};
 use crate::trace::{Row, Sender, Trace};
 use crate::traffic::{Call, Caller, Pace, in_order};
 
@@ -29,7 +29,7 @@ pub struct Replay<'a> {
 impl Plan {
     /// Adds the traces' requests to its calls. Those that name no model ask for `model`, or the policy's main one.
     pub fn add_traces(&mut self, replays: &[Replay], model: Option<&str>) -> Result<()> {
-        let (model, pace) = (cast::main_model(self.policy(), model)?, self.providers[0].pace);
+        let (model, pace) = (callers::main_model(self.policy(), model)?, self.providers[0].pace);
         let scale = Scale::new(&Staging::default(), self.policy(), [].into_iter(), self.length);
         let traffic = Traffic::new(self.policy(), &scale, pace, &model);
 
@@ -98,17 +98,17 @@ impl Plan {
                 (policy.class(name).or_else(|| policy.classes.position(|own| own.name.eq_ignore_ascii_case(name))))
                     .ok_or_else(|| fix("class", unknown("class", name, names())))?
             }
-            None => unnamed_class(policy, &cast::addressed(policy, in_class(policy.default_class))),
+            None => unnamed_class(policy, &callers::addressed(policy, in_class(policy.default_class))),
         };
         let caller = in_class(class);
-        Standing::of(policy, &caller).map_err(|error| fix("model", error.to_string()))?;
-        let admitted = sender.tenant.is_none().then(|| cast::admitted(policy, &caller)).flatten();
-        Ok(admitted.unwrap_or_else(|| cast::addressed(policy, caller)))
+        Entitlement::of(policy, &caller).map_err(|error| fix("model", error.to_string()))?;
+        let admitted = sender.tenant.is_none().then(|| callers::admitted(policy, &caller)).flatten();
+        Ok(admitted.unwrap_or_else(|| callers::addressed(policy, caller)))
     }
 
     fn note_denials(&mut self, callers: &[Caller]) -> Result<()> {
         for caller in callers {
-            if !Standing::of(self.policy(), caller).context("a trace's caller")?.may_use_class {
+            if !Entitlement::of(self.policy(), caller).context("a trace's caller")?.may_use_class {
                 let (tenant, class) = (&caller.tenant, &caller.class);
                 self.notes.push(format!("The tenant `{tenant}` may not use the class `{class}`, so it is refused."));
                 break;
@@ -187,8 +187,8 @@ pub(super) fn readdressed(calls: &[Call], policy: &Policy) -> Result<Vec<Call>> 
         if !callers.contains_key(&call.caller.name) {
             let mut caller = Caller::clone(&call.caller);
             caller.headers.retain(|(name, _)| name != POOL_HEADER);
-            Standing::of(policy, &caller)?;
-            callers.insert(caller.name.clone(), Arc::new(cast::addressed(policy, caller)));
+            Entitlement::of(policy, &caller)?;
+            callers.insert(caller.name.clone(), Arc::new(callers::addressed(policy, caller)));
         }
         call.caller = callers[&call.caller.name].clone();
     }

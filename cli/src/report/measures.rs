@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::bins::Bins;
 use super::series::Legend;
+use crate::evaluation::Case;
 use crate::plan::POOL_HEADER;
-use crate::rehearsal::Case;
 use crate::traffic::{Attempt, Ending, Record};
 
 /// For sums and means.

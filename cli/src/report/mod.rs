@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use self::series::{Legend, Series};
 use self::timelines::Timelines;
-use crate::rehearsal::{Comparison, Engine, Finding, Rehearsal, Run, Tally, Verdict};
+use crate::evaluation::{Comparison, Engine, Evaluation, Finding, Run, Tally, Verdict};
 use crate::words::{per_cent, time};
 
 const MOST_NOTES: usize = 20;
@@ -70,7 +70,7 @@ struct Cells {
 }
 
 /// A result beside its first-come-first-served twin.
-pub fn of_result(result: &Rehearsal) -> Result<String> {
+pub fn of_result(result: &Evaluation) -> Result<String> {
     let runs = [&result.weirgate, &result.twin].map(|run| (run, &result.pools[..]));
     render(&[result], ["Weirgate", "First come, first served"], runs)
 }
@@ -80,7 +80,7 @@ pub fn of_comparison(Comparison { policies, results }: &Comparison) -> Result<St
     render(&results.each_ref(), policies.each_ref().map(String::as_str), runs)
 }
 
-fn render(results: &[&Rehearsal], names: [&str; 2], runs: [(&Run, &[String]); 2]) -> Result<String> {
+fn render(results: &[&Evaluation], names: [&str; 2], runs: [(&Run, &[String]); 2]) -> Result<String> {
     let (result, figures) = (results[0], runs.map(|(run, _)| &run.figures));
     let legend = Legend::of(runs.map(|(run, _)| run));
     let callers = figures[0].beside(figures[1]);
@@ -90,7 +90,7 @@ fn render(results: &[&Rehearsal], names: [&str; 2], runs: [(&Run, &[String]); 2]
         is_protected: figures[0].callers.iter().any(|caller| caller.name == name && caller.is_protected),
         ..Row::total(tallies)
     };
-    let rows = callers.iter().take(Rehearsal::MOST_ROWS).map(row);
+    let rows = callers.iter().take(Evaluation::MOST_ROWS).map(row);
     let page = Page {
         scenario: &result.scenario,
         description: &result.description,
@@ -106,7 +106,7 @@ fn render(results: &[&Rehearsal], names: [&str; 2], runs: [(&Run, &[String]); 2]
         capacity: result.least_capacity.as_ref().map(ToString::to_string),
         incident: format!("{} to {}", time(result.incident.start), time(result.incident.end)),
         rows: rows.chain([Row::total(figures.map(|it| Some(&it.total)))]).collect(),
-        hidden_callers: callers.len().saturating_sub(Rehearsal::MOST_ROWS),
+        hidden_callers: callers.len().saturating_sub(Evaluation::MOST_ROWS),
         cost_decimals: if figures.iter().all(|it| it.total.cost < 1.0) { 4 } else { 2 },
         series: &legend.series,
         timelines: Timelines::new(result, runs, &legend),

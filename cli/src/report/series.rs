@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use crate::rehearsal::{CallerFigures, Run};
+use crate::evaluation::{CallerFigures, Run};
 use crate::traffic::Call;
 
 /// As many as style.css has colours.

@@ -11,7 +11,7 @@ use super::chart::{Chart, Plot, Spacing, peak, share};
 use super::measures::{COARSE_BINS, FINE_BINS, Grid, Measures, NORMAL};
 use super::scale::{Scale, Tick, time_axis};
 use super::series::Legend;
-use crate::rehearsal::{Rehearsal, Run};
+use crate::evaluation::{Evaluation, Run};
 use crate::traffic::Attempt;
 use crate::words::time;
 
@@ -69,7 +69,7 @@ struct Stretch<'a> {
 
 impl<'a> Timelines<'a> {
     /// Each run comes with the names of its pools.
-    pub fn new(result: &'a Rehearsal, runs: [(&'a Run, &'a [String]); 2], legend: &'a Legend) -> Self {
+    pub fn new(result: &'a Evaluation, runs: [(&'a Run, &'a [String]); 2], legend: &'a Legend) -> Self {
         let sides = runs.map(|(run, _)| Measures::new(&run.record, legend, result.length));
         let places = |pool: &str| runs.map(|(_, pools)| pools.iter().position(|own| own == pool));
         let mut pools = busiest_pools(runs);
@@ -187,7 +187,7 @@ fn grades(useful: &[Option<f64>]) -> Vec<Stretch<'static>> {
 }
 
 /// Also returns how many events found no room.
-fn marks(result: &Rehearsal) -> (Vec<Mark<'_>>, usize) {
+fn marks(result: &Evaluation) -> (Vec<Mark<'_>>, usize) {
     let (mut marks, mut unmarked) = (Vec::<Mark>::new(), 0);
     let per_cent = |span: Duration| (span.div_duration_f64(result.length) * 1e4).round() / 100.0;
     for event in &result.events {

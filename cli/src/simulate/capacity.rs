@@ -6,16 +6,16 @@ use weirgate_core::policy::Pool;
 
 use super::demand::Demand;
 use super::{play_ours, play_twin, simulate};
+use crate::evaluation::{Capacity, Engine, Evaluation, Verdict};
 use crate::plan::{Plan, unknown};
 use crate::policy_file::PolicyFile;
-use crate::rehearsal::{Capacity, Engine, Rehearsal, Verdict};
 
 const MOST_SLOTS: u32 = 100_000;
 /// The search gives up at this multiple of the pool's size.
 const MOST_GROWTH: u32 = 1024;
 
 /// The run at the least capacity. With no `name`, the pool is the one that most calls ask for.
-pub fn search(demand: &Demand, file: &PolicyFile, name: Option<&str>) -> Result<Rehearsal> {
+pub fn search(demand: &Demand, file: &PolicyFile, name: Option<&str>) -> Result<Evaluation> {
     let (policy, written) = (file.policy(), demand.plan(file, None)?);
     let pool = &policy.pools.raw[choose(&written, name)?];
     let slots = pool.terms.max_active;
@@ -24,7 +24,7 @@ pub fn search(demand: &Demand, file: &PolicyFile, name: Option<&str>) -> Result<
         let plan = plan_with(slots)?;
         let record = if is_twin { play_twin(&plan) } else { play_ours(&plan, demand.started)? };
         // The verdict's finding on the first record does not depend on the second.
-        let mut result = Rehearsal::judge(&plan, Engine::Simulator, demand.started, record.clone(), record)?;
+        let mut result = Evaluation::judge(&plan, Engine::Simulator, demand.started, record.clone(), record)?;
         let is_asked = result.weirgate.figures.callers.iter().any(|caller| caller.is_protected);
         ensure!(is_asked, "no caller is protected, so any capacity would do; name some with --protect");
         Ok(result.verdicts.swap_remove(0))
@@ -50,7 +50,7 @@ pub fn search(demand: &Demand, file: &PolicyFile, name: Option<&str>) -> Result<
         written_max_active: slots,
         twin_max_active,
     };
-    Ok(Rehearsal { least_capacity: Some(found), ..simulate(&plan, demand.started)? })
+    Ok(Evaluation { least_capacity: Some(found), ..simulate(&plan, demand.started)? })
 }
 
 fn choose(plan: &Plan, name: Option<&str>) -> Result<usize> {

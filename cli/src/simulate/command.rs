@@ -8,10 +8,10 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use super::demand::{self, Demand};
 use super::{capacity, simulate};
+use crate::evaluation::Comparison;
 use crate::output::Output;
 use crate::plan::Plan;
 use crate::policy_file::PolicyFile;
-use crate::rehearsal::Comparison;
 use crate::scenario::{DEFAULT_SCENARIO, Scenario};
 use crate::trace::{Source, Trace};
 use crate::words::{paragraph, time};

@@ -13,10 +13,10 @@ use weirgate_core::id::RequestId;
 use weirgate_core::policy::Policy;
 use weirgate_core::time::Instant;
 
-use super::errands::Errands;
 use super::link::Part;
+use super::subrequests::Subrequests;
 use super::world::{self, Gateway, Script, World};
-use crate::plan::STAND_IN_KEY;
+use crate::plan::DUMMY_KEY;
 use crate::traffic::{Caller, Record, Stop};
 
 /// Reading a job takes two calls to the store.
@@ -29,11 +29,11 @@ const TIMER_STEP: Duration = Duration::from_millis(1);
 /// Plays a script through a policy that has no real credentials, and whose pools have no `cluster` of their own.
 pub fn play(script: Script, policy: &Policy, started: Timestamp, seed: u64) -> Result<Record> {
     let host = Rc::new(MemoryHost::starting_at(started.as_millisecond().try_into()?));
-    let variable = |name: &str| (name == STAND_IN_KEY).then(|| "simulated".into());
+    let variable = |name: &str| (name == DUMMY_KEY).then(|| "simulated".into());
     let settings = Settings { name: "simulate".into(), seed, ..Settings::default() };
     let proxy = Proxy::new(host.clone(), policy.clone(), settings, &variable)?;
-    let (attempts, errands) = (vec![0; script.calls.len()], Errands::default());
-    Ok(world::play(script, &mut Filter { proxy, host, policy, attempts, errands, last_poll: Duration::ZERO }))
+    let (attempts, subrequests) = (vec![0; script.calls.len()], Subrequests::default());
+    Ok(world::play(script, &mut Filter { proxy, host, policy, attempts, subrequests, last_poll: Duration::ZERO }))
 }
 
 struct Filter<'a> {
@@ -42,7 +42,7 @@ struct Filter<'a> {
     policy: &'a Policy,
     /// For each call, the one that was last forwarded.
     attempts: Vec<RequestId>,
-    errands: Errands,
+    subrequests: Subrequests,
     last_poll: Duration,
 }
 
@@ -88,24 +88,24 @@ impl Gateway for Filter<'_> {
             return Some((self.host.now() - Instant::ZERO).into());
         }
         let due = Duration::from(self.proxy.gate.next_poll() - Instant::ZERO).max(self.last_poll + TIMER_STEP);
-        (!self.proxy.is_idle() || self.has_jobs()).then_some(due).into_iter().chain(self.errands.next_end()).min()
+        (!self.proxy.is_idle() || self.has_jobs()).then_some(due).into_iter().chain(self.subrequests.next_end()).min()
     }
 
     fn poll(&mut self, world: &mut World) {
         self.last_poll = world.now();
         self.host.is_woken.set(false);
         self.host.audit.take();
-        let replies: Vec<_> = std::iter::from_fn(|| self.errands.take_ended(world)).collect();
+        let replies: Vec<_> = std::iter::from_fn(|| self.subrequests.take_ended(world)).collect();
         self.with_proxy(world, |proxy, wires| {
             replies.into_iter().for_each(|(id, reply)| proxy.gate.on_fetched(id, reply));
             proxy.poll(wires);
         });
         for (id, fetch) in self.host.outbox.take() {
             match pool_of(self.policy, &fetch.cluster) {
-                Some(pool) => self.errands.begin(world, pool, id, &fetch),
+                Some(pool) => self.subrequests.begin(world, pool, id, &fetch),
                 None => {
-                    let reply = self.errands.ask_store(&fetch, self.host.unix_ms());
-                    self.errands.answer_soon(world.now(), id, reply);
+                    let reply = self.subrequests.ask_store(&fetch, self.host.unix_ms());
+                    self.subrequests.answer_soon(world.now(), id, reply);
                 }
             }
         }
@@ -124,7 +124,7 @@ impl Gateway for Filter<'_> {
             action = action.or_else(|| gate.poll().into_iter().find(|(id, _)| *id == READ_ID).map(|it| it.1));
             for (id, fetch) in self.host.outbox.take() {
                 if pool_of(self.policy, &fetch.cluster).is_none() {
-                    gate.on_fetched(id, self.errands.ask_store(&fetch, self.host.unix_ms()));
+                    gate.on_fetched(id, self.subrequests.ask_store(&fetch, self.host.unix_ms()));
                 }
             }
         }

@@ -3,9 +3,9 @@
 mod capacity;
 mod command;
 mod demand;
-mod errands;
 mod filter;
 mod link;
+mod subrequests;
 mod twin;
 mod world;
 
@@ -19,8 +19,8 @@ pub use self::command::Simulate;
 pub use self::filter::play as play_policy;
 pub use self::twin::play as play_first_come;
 pub use self::world::Script;
+use crate::evaluation::{Engine, Evaluation};
 use crate::plan::Plan;
-use crate::rehearsal::{Engine, Rehearsal};
 use crate::traffic::Record;
 
 /// The wall clock at the start, unless a trace has dates: the start of 2026, so that every budget is whole.
@@ -29,13 +29,13 @@ pub const USUAL_START: Timestamp = Timestamp::constant(1_767_225_600, 0);
 const DRAIN: Duration = Duration::from_secs(3600);
 
 /// Plays the plan through Weirgate and through its first-come-first-served twin. `started` is the wall clock.
-pub fn simulate(plan: &Plan, started: Timestamp) -> Result<Rehearsal> {
+pub fn simulate(plan: &Plan, started: Timestamp) -> Result<Evaluation> {
     let (ours, twin) = thread::scope(|threads| {
         let twin = threads.spawn(|| play_twin(plan));
         let ours = play_ours(plan, started);
         (ours, twin.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
     });
-    Rehearsal::judge(plan, Engine::Simulator, started, ours?, twin)
+    Evaluation::judge(plan, Engine::Simulator, started, ours?, twin)
 }
 
 fn play_ours(plan: &Plan, started: Timestamp) -> Result<Record> {

@@ -11,20 +11,24 @@ use weirgate::sim::Head;
 
 /// Each pool's queue has this many `places`. `policy` says which pool has a call's model.
 pub fn play(script: Script, policy: &Policy, places: usize) -> Record {
-    let lanes = script.providers.iter().map(|provider| Lane { free: provider.slots, queue: BTreeMap::new() });
-    world::play(script, &mut Twin { policy, places, lanes: lanes.collect(), open: HashMap::new(), serial: 0 })
+    let pool_queues =
+        script.providers.iter().map(|provider| PoolQueue { free: provider.slots, queue: BTreeMap::new() });
+    world::play(
+        script,
+        &mut Twin { policy, places, pool_queues: pool_queues.collect(), open: HashMap::new(), serial: 0 },
+    )
 }
 
 struct Twin<'a> {
     policy: &'a Policy,
     places: usize,
     /// One for each pool.
-    lanes: Vec<Lane>,
+    pool_queues: Vec<PoolQueue>,
     open: HashMap<usize, Request>,
     serial: u64,
 }
 
-struct Lane {
+struct PoolQueue {
     free: usize,
     /// Calls, by their serial numbers.
     queue: BTreeMap<u64, usize>,
@@ -39,13 +43,13 @@ struct Request {
 impl Gateway for Twin<'_> {
     fn on_request(&mut self, world: &mut World, call: usize) {
         let pool = self.policy.model_entry(&world.call(call).caller.model).map_or(0, |model| model.pool.into());
-        let lane = &mut self.lanes[pool];
-        if lane.free == 0 && lane.queue.len() >= self.places {
+        let pool_queue = &mut self.pool_queues[pool];
+        if pool_queue.free == 0 && pool_queue.queue.len() >= self.places {
             world.pass_head(call, &Head::unavailable());
             return world.close(call, Stop::Closed);
         }
         self.serial += 1;
-        lane.queue.insert(self.serial, call);
+        pool_queue.queue.insert(self.serial, call);
         self.open.insert(call, Request { pool, serial: self.serial, has_head: false });
         self.serve(world, pool);
     }
@@ -79,17 +83,17 @@ impl Gateway for Twin<'_> {
 impl Twin<'_> {
     fn leave(&mut self, world: &mut World, call: usize) {
         let Some(Request { pool, serial, .. }) = self.open.remove(&call) else { return };
-        let lane = &mut self.lanes[pool];
-        lane.free += usize::from(lane.queue.remove(&serial).is_none());
+        let pool_queue = &mut self.pool_queues[pool];
+        pool_queue.free += usize::from(pool_queue.queue.remove(&serial).is_none());
         self.serve(world, pool);
     }
 
     fn serve(&mut self, world: &mut World, pool: usize) {
-        let lane = &mut self.lanes[pool];
-        while lane.free > 0
-            && let Some((_, call)) = lane.queue.pop_first()
+        let pool_queue = &mut self.pool_queues[pool];
+        while pool_queue.free > 0
+            && let Some((_, call)) = pool_queue.queue.pop_first()
         {
-            lane.free -= 1;
+            pool_queue.free -= 1;
             let caller = &world.call(call).caller;
             world.connect(call, pool, &caller.model, caller.max_tokens, false);
         }

@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::rows::Entry;
+use self::rows::ParsedRow;
 pub use self::source::Source;
 
 const MAX_BYTES: u64 = 1 << 30;
@@ -119,7 +119,7 @@ impl Trace {
             ));
         }
         let usual = UsualOutput::of(&entries)?;
-        let row = |entry: &Entry| Row {
+        let row = |entry: &ParsedRow| Row {
             line: entry.line,
             at: Duration::from_nanos((entry.at_ns - first) as u64),
             output_tokens: entry.output_tokens.unwrap_or_else(|| usual.of_class(&entry.sender.class)),
@@ -148,7 +148,7 @@ fn rows_of(count: usize) -> String {
 }
 
 /// Blames whichever end lies further from the middle.
-fn check_span(sorted: &[Entry]) -> Result<()> {
+fn check_span(sorted: &[ParsedRow]) -> Result<()> {
     let [first, .., last] = sorted else { return Ok(()) };
     let middle = sorted[sorted.len() / 2].at_ns;
     let (odd, other) = if middle - first.at_ns > last.at_ns - middle { (first, last) } else { (last, first) };
@@ -169,7 +169,7 @@ struct UsualOutput {
 }
 
 impl UsualOutput {
-    fn of(entries: &[Entry]) -> Result<Self> {
+    fn of(entries: &[ParsedRow]) -> Result<Self> {
         let median = |mut lengths: Vec<u32>| {
             lengths.sort_unstable();
             lengths.get(lengths.len() / 2).copied().unwrap_or(0)

@@ -22,7 +22,7 @@ const MAX_NAME_BYTES: usize = 512;
 const MINUTE_NS: i128 = 60_000_000_000;
 
 #[derive(Debug, PartialEq)]
-pub struct Entry {
+pub struct ParsedRow {
     pub line: usize,
     pub at_ns: i128,
     pub sender: Arc<Sender>,
@@ -37,7 +37,7 @@ pub struct Entry {
     pub total: Option<Total>,
 }
 
-impl Entry {
+impl ParsedRow {
     pub fn order(&self) -> impl Ord + '_ {
         (
             self.at_ns,
@@ -54,7 +54,7 @@ impl Entry {
 
 #[derive(Default)]
 pub struct Sheet {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ParsedRow>,
     pub is_dated: bool,
     /// Lines that are no model calls.
     pub skipped: Vec<usize>,
@@ -251,7 +251,7 @@ impl Reading<'_> {
         }
     }
 
-    fn entry(&self, cells: &Cells, senders: &mut HashSet<Arc<Sender>>) -> Result<Entry> {
+    fn entry(&self, cells: &Cells, senders: &mut HashSet<Arc<Sender>>) -> Result<ParsedRow> {
         let at_ns = time(cells, |text, _| self.spelling.nanos(text, self.mark))?;
         let requests = self.requests(cells)?;
         let calls = u64::from(requests.unwrap_or(1));
@@ -279,7 +279,7 @@ impl Reading<'_> {
             senders.insert(sender.clone());
             sender
         });
-        Ok(Entry {
+        Ok(ParsedRow {
             line: cells.line,
             at_ns,
             sender,

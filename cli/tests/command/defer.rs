@@ -4,9 +4,9 @@ use std::net::TcpListener;
 use std::{fs, io};
 
 use serde_json::Value;
+use weirgate_cli::evaluation::{Engine, Evaluation, Finding, Question, Verdict};
 use weirgate_cli::plan::{Plan, Staging};
 use weirgate_cli::policy_file::PolicyFile;
-use weirgate_cli::rehearsal::{Engine, Finding, Question, Rehearsal, Verdict};
 use weirgate_cli::scenario::Scenario;
 use weirgate_cli::simulate::{USUAL_START, simulate};
 use weirgate_cli::traffic::Record;
@@ -28,7 +28,7 @@ fn plan(policy: &str, staging: &Staging) -> Plan {
     Plan::new(&PolicyFile::parse(policy.as_bytes()).unwrap(), &scenario, staging).unwrap()
 }
 
-fn on_jobs(result: &Rehearsal) -> &Verdict {
+fn on_jobs(result: &Evaluation) -> &Verdict {
     result.verdicts.iter().find(|verdict| verdict.question == Question::Jobs).unwrap()
 }
 
@@ -69,7 +69,7 @@ fn one_job_that_is_lost_stuck_or_run_twice_at_once_fails_the_verdict() {
         let mut record = result.weirgate.record.clone();
         plant(&mut record);
         let judged =
-            Rehearsal::judge(&plan, Engine::Simulator, USUAL_START, record, result.twin.record.clone()).unwrap();
+            Evaluation::judge(&plan, Engine::Simulator, USUAL_START, record, result.twin.record.clone()).unwrap();
         assert!(on_jobs(&judged).finding == Finding::Failed && on_jobs(&judged).answer.contains(words), "{judged}");
     }
 }

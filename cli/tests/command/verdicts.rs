@@ -1,9 +1,9 @@
 //! The seven verdicts on the fake clock, with the times and sizes of a drill.
 
+use weirgate_cli::evaluation::Question::{self, *};
+use weirgate_cli::evaluation::{Engine, Evaluation, Finding};
 use weirgate_cli::plan::Plan;
 use weirgate_cli::policy_file::PolicyFile;
-use weirgate_cli::rehearsal::Question::{self, *};
-use weirgate_cli::rehearsal::{Engine, Finding, Rehearsal};
 use weirgate_cli::scenario::{BUILT_IN, Scenario};
 use weirgate_cli::simulate::{USUAL_START, simulate};
 use weirgate_cli::traffic::{Call, Ending, Outcome, Record};
@@ -24,12 +24,12 @@ fn plan(changes: &[(&str, &str)], scenario: &str, seed: u64) -> Plan {
     Plan::new(&policy.unwrap(), &Scenario::parse("test", scenario.as_bytes()).unwrap(), &as_drilled(seed)).unwrap()
 }
 
-fn play(changes: &[(&str, &str)], scenario: &str) -> Rehearsal {
+fn play(changes: &[(&str, &str)], scenario: &str) -> Evaluation {
     simulate(&plan(changes, scenario, 1), USUAL_START).unwrap()
 }
 
 #[track_caller]
-fn assert_finds(result: &Rehearsal, question: Question, finding: Finding, words: &str) {
+fn assert_finds(result: &Evaluation, question: Question, finding: Finding, words: &str) {
     let verdict = result.verdicts.iter().find(|verdict| verdict.question == question).unwrap();
     assert!(verdict.finding == finding && verdict.answer.contains(words), "{question:?}\n{result}");
     assert!(finding != Finding::Failed || !result.passed);
@@ -132,7 +132,7 @@ fn one_wrong_move_of_the_filter_is_enough() {
     let judge = |plant: &dyn Fn(&mut Record)| {
         let mut record = sound.weirgate.record.clone();
         plant(&mut record);
-        Rehearsal::judge(&plan, Engine::Simulator, USUAL_START, record, sound.twin.record.clone()).unwrap()
+        Evaluation::judge(&plan, Engine::Simulator, USUAL_START, record, sound.twin.record.clone()).unwrap()
     };
     let calls = &sound.weirgate.record.calls;
     let critical = calls.iter().position(|(call, _)| call.caller.class == "critical").unwrap();
@@ -171,7 +171,7 @@ fn the_cache_is_judged_by_whose_answer_each_call_got() {
     let finds = |plant: &dyn Fn(&mut Record), words: &str| {
         let mut record = sound.weirgate.record.clone();
         plant(&mut record);
-        let result = Rehearsal::judge(&plan, Engine::Simulator, USUAL_START, record, sound.twin.record.clone());
+        let result = Evaluation::judge(&plan, Engine::Simulator, USUAL_START, record, sound.twin.record.clone());
         assert_finds(&result.unwrap(), Cache, Finding::Failed, words);
     };
     let give = |to: usize, from: usize| {

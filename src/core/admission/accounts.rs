@@ -4,37 +4,37 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::balance::{BudgetBalance, Funds};
+use super::bucket::{self, TokenBuckets};
 use super::demand::Demand;
-use super::fact::{Claim, Moment, Settlement, TicketId};
+use super::entry::{Claim, Moment, Settlement, TicketId};
 use super::lease::Lease;
-use super::meter::{self, Meters};
-use super::purse::{Funds, Purse};
 use crate::id::Id;
 use crate::policy::terms::TenantLimits;
 use crate::time::Instant;
 
 /// Beyond this, tenants that the policy does not list share one account.
 const MAX_ACCOUNTS: usize = 20_000;
-/// Each fact may add one account, so forgetting two keeps up.
-const FORGOTTEN_PER_FACT: usize = 2;
+/// Each entry may add one account, so forgetting two keeps up.
+const FORGOTTEN_PER_ENTRY: usize = 2;
 
 /// One tenant's waiters of one class at one pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct LaneId {
+pub struct FlowId {
     pub pool: Id,
     pub class: Id,
     pub tenant: Id,
 }
 
-impl LaneId {
-    pub fn of(claim: &Claim) -> LaneId {
-        LaneId { pool: claim.pool, class: claim.class, tenant: claim.tenant }
+impl FlowId {
+    pub fn of(claim: &Claim) -> FlowId {
+        FlowId { pool: claim.pool, class: claim.class, tenant: claim.tenant }
     }
 }
 
 /// Why a tenant's own limits keep a request from starting.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Restraint {
+pub enum TenantBlock {
     Slots,
     Rate { until: Instant },
     Budget(Funds),
@@ -44,10 +44,10 @@ pub enum Restraint {
 pub struct Account {
     pub limits: TenantLimits,
     pub active: u32,
-    pub meters: Meters,
-    pub purse: Purse,
+    pub buckets: TokenBuckets,
+    pub balance: BudgetBalance,
     /// By priority, then arrival.
-    waiters: BTreeMap<(u32, TicketId), (LaneId, Demand)>,
+    waiters: BTreeMap<(u32, TicketId), (FlowId, Demand)>,
     /// The demand of those waiters, by priority.
     waiting: BTreeMap<u32, Demand>,
     forget_at: Option<Instant>,
@@ -56,32 +56,38 @@ pub struct Account {
 impl Account {
     fn set_limits(&mut self, limits: TenantLimits) {
         self.limits = limits;
-        self.meters.configure(limits.requests, limits.tokens);
+        self.buckets.configure(limits.requests, limits.tokens);
     }
-    pub fn restraint(
+    pub fn tenant_block(
         &self,
         claim: &Claim,
         (priority, ticket): (u32, TicketId),
         lease: Option<&Lease>,
         now: Moment,
-    ) -> Option<Restraint> {
-        if let Some(restraint) = lease.and_then(|lease| lease.restraint(claim.account.as_ref()?.0, self, claim, now)) {
-            return Some(restraint);
+    ) -> Option<TenantBlock> {
+        if let Some(tenant_block) =
+            lease.and_then(|lease| lease.tenant_block(claim.account.as_ref()?.0, self, claim, now))
+        {
+            return Some(tenant_block);
         }
-        let funds = self.limits.budget.map(|budget| self.purse.funds(&budget, claim.price, now.hour));
+        let funds = self.limits.budget.map(|budget| self.balance.funds(&budget, claim.price, now.hour));
         if let Some(funds @ (Funds::Held | Funds::Spent)) = funds {
-            return Some(Restraint::Budget(funds));
+            return Some(TenantBlock::Budget(funds));
         }
         if self.limits.max_active.is_some_and(|limit| self.active >= limit) {
-            return Some(Restraint::Slots);
+            return Some(TenantBlock::Slots);
         }
         // Room is left for the tenant's foremost waiter in another queue, or small requests could starve it.
         let foremost = self.waiters.range(..(priority, ticket)).next().map(|(_, waiter)| waiter);
         let kept =
-            foremost.filter(|(lane, _)| *lane != LaneId::of(claim)).map(|(_, demand)| *demand).unwrap_or_default();
-        let until =
-            meter::ready_at(self.meters.iter(), Demand::of(claim.tokens), |meter| kept.amount(meter.measure), now.at);
-        (until > now.at).then_some(Restraint::Rate { until })
+            foremost.filter(|(flow, _)| *flow != FlowId::of(claim)).map(|(_, demand)| *demand).unwrap_or_default();
+        let until = bucket::ready_at(
+            self.buckets.iter(),
+            Demand::of(claim.tokens),
+            |bucket| kept.amount(bucket.measure),
+            now.at,
+        );
+        (until > now.at).then_some(TenantBlock::Rate { until })
     }
 
     pub fn demand_ahead(&self, priority: u32) -> Demand {
@@ -90,7 +96,7 @@ impl Account {
 
     pub fn add_waiter(&mut self, claim: &Claim, priority: u32, ticket: TicketId) {
         let demand = Demand::of(claim.tokens);
-        self.waiters.insert((priority, ticket), (LaneId::of(claim), demand));
+        self.waiters.insert((priority, ticket), (FlowId::of(claim), demand));
         let waiting = self.waiting.entry(priority).or_default();
         *waiting = *waiting + demand;
     }
@@ -105,19 +111,19 @@ impl Account {
 
     pub fn start(&mut self, claim: &Claim, is_resumed: bool, now: Instant) {
         self.active += 1;
-        self.purse.hold(claim.price);
+        self.balance.hold(claim.price);
         if is_resumed {
-            self.purse.uncharge(claim.price);
-            self.meters.resume(Demand::of(claim.tokens));
+            self.balance.uncharge(claim.price);
+            self.buckets.resume(Demand::of(claim.tokens));
         } else {
-            self.meters.draw(Demand::of(claim.tokens), now);
+            self.buckets.draw(Demand::of(claim.tokens), now);
         }
     }
 
     pub fn end(&mut self, claim: &Claim, settlement: &Settlement, now: Moment) {
         self.active = self.active.saturating_sub(1);
-        self.meters.settle(Demand::of(claim.tokens), Demand::settled(claim.tokens, settlement), now.at);
-        self.purse.settle(self.limits.budget, claim.price, settlement.cost, now.hour);
+        self.buckets.settle(Demand::of(claim.tokens), Demand::settled(claim.tokens, settlement), now.at);
+        self.balance.settle(self.limits.budget, claim.price, settlement.cost, now.hour);
     }
 }
 
@@ -175,14 +181,14 @@ impl Accounts {
         }
         change(account);
         if account.active == 0 && account.waiters.is_empty() {
-            let at = account.meters.full_at(now).max(now + account.purse.memory(account.limits.budget));
+            let at = account.buckets.full_at(now).max(now + account.balance.memory(account.limits.budget));
             account.forget_at = Some(at);
             self.idle.insert((at, id));
         }
     }
 
     pub fn forget_idle(&mut self, now: Instant) {
-        for _ in 0..FORGOTTEN_PER_FACT {
+        for _ in 0..FORGOTTEN_PER_ENTRY {
             let Some(&(_, id)) = self.idle.first().filter(|(at, _)| *at < now) else { return };
             self.idle.pop_first();
             self.open.remove(&id);

@@ -1,10 +1,10 @@
 //! Decides whether a newcomer starts, waits or is refused.
 
-use super::accounts::Restraint;
-use super::fact::{Claim, Dismissal, Fact, Moment, TicketId};
-use super::lanes::Bulk;
+use super::accounts::TenantBlock;
+use super::balance::Funds;
+use super::entry::{Claim, Dismissal, JournalEntry, Moment, TicketId};
+use super::flows::Bulk;
 use super::pool::Pool;
-use super::purse::Funds;
 use super::queue::Queue;
 use super::{Ledger, Plan};
 use crate::refusal::{Reason, Refusal};
@@ -12,29 +12,29 @@ use crate::time::{Duration, Instant, SECOND};
 
 /// A forecast can be off by this factor, so a request is refused early only if it would miss `max_wait` by more.
 const FORECAST_ERROR: u64 = 2;
-/// Behind fewer waiters than this, luck matters more than the forecast.
+/// Behind fewer waiters than this, random draw matters more than the forecast.
 const LONG_QUEUE: u32 = 8;
 
 #[derive(Debug)]
-pub enum Verdict {
+pub enum Admission {
     Start,
     Wait,
     /// This must happen first; then ask again.
-    After(Fact),
+    After(JournalEntry),
     Refuse(Refusal),
 }
 
 impl Ledger {
-    pub fn judge(&mut self, claim: &Claim, now: Moment) -> Verdict {
+    pub fn judge(&mut self, claim: &Claim, now: Moment) -> Admission {
         // With the waiters served as far as they can be, a newcomer that fits jumps no one.
         let mut plan = self.plan_beside(Some((claim.pool, claim.source())), now);
         if let Some(step) = plan.step.take() {
-            return Verdict::After(step);
+            return Admission::After(step);
         }
         if let Some(Err(refusal)) = claim.key.as_ref().map(|key| self.keys.check(key, now.at)) {
-            return Verdict::Refuse(refusal);
+            return Admission::Refuse(refusal);
         }
-        // Only a fact may open an account for good, or refused tenants would fill this worker's table.
+        // Only an entry may open an account for good, or refused tenants would fill this worker's table.
         let is_new = self.accounts.get(claim).is_none();
         self.accounts.prepare(claim, now.at);
         let verdict = self.verdict(claim, &plan, now);
@@ -44,17 +44,17 @@ impl Ledger {
         verdict
     }
 
-    fn verdict(&self, claim: &Claim, plan: &Plan, now: Moment) -> Verdict {
-        let Some((pool, queue)) = self.place_of(claim) else { return Verdict::Refuse(Refusal::no_shared_state()) };
-        let restraint = self.restraint(claim, queue, self.next_ticket, now);
+    fn verdict(&self, claim: &Claim, plan: &Plan, now: Moment) -> Admission {
+        let Some((pool, queue)) = self.place_of(claim) else { return Admission::Refuse(Refusal::no_shared_state()) };
+        let tenant_block = self.tenant_block(claim, queue, self.next_ticket, now);
         let funds = self.class_funds(queue, claim, now);
         let first_output = pool.first_outputs.quickest(claim, now.at);
         if now.at + first_output > claim.deadline {
             let message = format!("The first output takes about {}; allow more time.", first_output);
-            return Verdict::Refuse(Refusal::new(Reason::DeadlineUnreachable, message));
+            return Admission::Refuse(Refusal::new(Reason::DeadlineUnreachable, message));
         }
-        if restraint.is_none() && funds == Funds::Available && self.has_room(pool, queue, claim, plan, now.at) {
-            return Verdict::Start;
+        if tenant_block.is_none() && funds == Funds::Available && self.has_room(pool, queue, claim, plan, now.at) {
+            return Admission::Start;
         }
         if self
             .lease
@@ -63,19 +63,19 @@ impl Ledger {
             .is_some_and(|(lease, limits)| lease.is_stranded(limits, claim.price, now))
         {
             let message = "This gateway is cut off from the fleet's budgets.";
-            return Verdict::Refuse(Refusal::new(Reason::StoreUnavailable, message).retry_in(SECOND));
+            return Admission::Refuse(Refusal::new(Reason::StoreUnavailable, message).retry_in(SECOND));
         }
 
         let forecast = self.forecast_at(pool, queue, claim, now);
-        let refuse = |reason, message| Verdict::Refuse(Refusal::new(reason, message).retry_in(forecast.wait()));
+        let refuse = |reason, message| Admission::Refuse(Refusal::new(reason, message).retry_in(forecast.wait()));
         let may_wait = claim.start_by - now.at;
         let may_queue = may_wait > Duration::ZERO && queue.terms.max_queue > 0;
         if forecast.for_rates_at_best > may_wait || (!may_queue && forecast.for_rates > forecast.for_turn) {
-            return Verdict::Refuse(forecast.limiter.refusal().retry_in(forecast.wait()));
+            return Admission::Refuse(forecast.limiter.refusal().retry_in(forecast.wait()));
         }
         let is_full = queue.waiting() >= queue.terms.max_queue;
         if forecast.for_pause > Duration::ZERO && (forecast.for_pause > may_wait || !may_queue) {
-            return Verdict::Refuse(Refusal::paused().retry_in(forecast.wait()));
+            return Admission::Refuse(Refusal::paused().retry_in(forecast.wait()));
         }
         let misses_deadline = now.at + forecast.for_turn + first_output > claim.deadline;
         let misses_wait = forecast.ahead >= LONG_QUEUE && forecast.for_turn / FORECAST_ERROR > may_wait;
@@ -91,32 +91,32 @@ impl Ledger {
         };
         let yields = |id: &TicketId| self.tickets.get(id).is_some_and(|it| pool.aside.yields_to(&it.claim, claim));
         let aside = || queue.newest_aside().find(yields).filter(|_| pool.withheld(claim, now.at).is_none());
-        match full_of.map(|bulk| queue.lanes.crowder(claim, bulk).or_else(aside).filter(|_| !is_too_large)) {
+        match full_of.map(|bulk| queue.flows.crowder(claim, bulk).or_else(aside).filter(|_| !is_too_large)) {
             Some(None) => refuse(Reason::QueueFull, "The queue for this class is full."),
             _ if !may_queue => {
                 let cause = self.own_obstacle(claim, now).unwrap_or("No slot is free");
                 let refusal = Refusal::new(Reason::QueueTimeout, format!("{cause}, and it may not wait."));
-                Verdict::Refuse(refusal.retry_in(forecast.wait()))
+                Admission::Refuse(refusal.retry_in(forecast.wait()))
             }
             _ if is_late => refuse(Reason::DeadlineUnreachable, "It could not start in time."),
-            Some(Some(crowder)) => Verdict::After(Fact::Dismissed(crowder, Dismissal::Crowded)),
-            None => Verdict::Wait,
+            Some(Some(crowder)) => Admission::After(JournalEntry::Dismissed(crowder, Dismissal::Crowded)),
+            None => Admission::Wait,
         }
     }
 
     /// What keeps the claim waiting, if that is a limit of its tenant or class and not of its pool.
     pub fn own_obstacle(&self, claim: &Claim, now: Moment) -> Option<&'static str> {
         let (_, queue) = self.place_of(claim)?;
-        match (self.restraint(claim, queue, self.next_ticket, now), self.class_funds(queue, claim, now)) {
-            (Some(Restraint::Budget(_)), _) => Some("The rest of its tenant's budget is held for running requests"),
-            (Some(Restraint::Slots), _) => Some("Its tenant has as many requests running as its `max_active` allows"),
+        match (self.tenant_block(claim, queue, self.next_ticket, now), self.class_funds(queue, claim, now)) {
+            (Some(TenantBlock::Budget(_)), _) => Some("The rest of its tenant's budget is held for running requests"),
+            (Some(TenantBlock::Slots), _) => Some("Its tenant has as many requests running as its `max_active` allows"),
             (_, Funds::Held) => Some("The rest of its class's budget is held for running requests"),
             _ => None,
         }
     }
 
     fn has_room(&self, pool: &Pool, queue: &Queue, claim: &Claim, plan: &Plan, now: Instant) -> bool {
-        let is_next = queue.lanes.head().is_none() && !queue.lanes.has_waiters(claim.tenant);
+        let is_next = queue.flows.head().is_none() && !queue.flows.has_waiters(claim.tenant);
         let is_held_back =
             plan.savings.iter().any(|(id, saving)| *id == claim.pool && saving.holds_back(pool, queue, claim, now));
         is_next

@@ -1,11 +1,11 @@
 //! Waiters whom the provider holds back, while it would serve others. They are set aside until their time, so that
-//! they block no one. Like the parking of lanes, each worker works this out for itself.
+//! they block no one. Like the parking of flows, each worker works this out for itself.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::fact::Claim;
+use super::entry::Claim;
 use crate::health::{Scope, Source};
 use crate::id::Id;
 use crate::time::{Duration, Instant, SECOND};

@@ -4,7 +4,7 @@ use std::ops::{Add, Mul, Sub};
 
 use serde::{Deserialize, Serialize};
 
-use super::fact::{Settlement, Tokens};
+use super::entry::{Settlement, Tokens};
 use crate::health::Outcome;
 use crate::protocol::reply::limits::Measure;
 

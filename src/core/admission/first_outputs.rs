@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::fact::Claim;
+use super::entry::Claim;
 use crate::average::Average;
 use crate::id::Id;
 use crate::time::{Duration, Instant};
@@ -18,7 +18,7 @@ const OVERDUE_BY: Duration = Duration::from_secs(5);
 const OVERDUE_AT_FIRST: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Kind {
+struct CallKind {
     tenant: Id,
     model: Id,
     streams: bool,
@@ -27,29 +27,29 @@ struct Kind {
     prompt_group: u32,
 }
 
-impl Kind {
-    fn of(claim: &Claim) -> Kind {
+impl CallKind {
+    fn of(claim: &Claim) -> CallKind {
         let Claim { tenant, model_name: model, streams, is_open_ended, tokens, .. } = *claim;
         let prompt_group = (tokens.input / SMALL).checked_ilog(4).map_or(0, |log| log + 1);
-        Kind { tenant, model, streams, is_open_ended, writes: tokens.output > 0, prompt_group }
+        CallKind { tenant, model, streams, is_open_ended, writes: tokens.output > 0, prompt_group }
     }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct FirstOutputs(BTreeMap<Kind, Average>);
+pub struct FirstOutputs(BTreeMap<CallKind, Average>);
 
 impl FirstOutputs {
     pub fn add(&mut self, claim: &Claim, took: Duration, now: Instant) {
         if self.0.len() >= MAX_KINDS {
             self.0.clear();
         }
-        self.0.entry(Kind::of(claim)).or_default().add(took.as_micros_f64(), now);
+        self.0.entry(CallKind::of(claim)).or_default().add(took.as_micros_f64(), now);
     }
 
     /// Hardly any first output comes sooner than this. Zero with few samples.
     pub fn quickest(&self, claim: &Claim, now: Instant) -> Duration {
         // A plain answer takes as long as it is long, and the next may be one word.
-        let known = self.0.get(&Kind::of(claim)).filter(|_| claim.streams || claim.tokens.output == 0);
+        let known = self.0.get(&CallKind::of(claim)).filter(|_| claim.streams || claim.tokens.output == 0);
         known
             .and_then(|times| times.trusted(now))
             .map_or(Duration::ZERO, |times| Duration::from_micros_f64(times.low()))
@@ -58,7 +58,7 @@ impl FirstOutputs {
     /// A caller that gives up after this long with no output has met a silent pool, and was not just impatient.
     pub fn overdue_after(&self, claim: &Claim) -> Duration {
         self.0
-            .get(&Kind::of(claim))
+            .get(&CallKind::of(claim))
             .map_or(OVERDUE_AT_FIRST, |times| Duration::from_micros_f64(times.high()) + OVERDUE_BY)
     }
 }

@@ -3,9 +3,9 @@
 use std::ops::Add;
 
 use super::Ledger;
-use super::accounts::Restraint;
+use super::accounts::TenantBlock;
 use super::demand::Demand;
-use super::fact::{Claim, Moment};
+use super::entry::{Claim, Moment};
 use super::pool::Pool;
 use super::queue::Queue;
 use super::shares::Shortage;
@@ -43,7 +43,7 @@ pub struct Forecast {
     pub for_turn: Duration,
     /// Whether `for_turn` rests on enough samples to refuse by.
     pub is_measured: bool,
-    /// The wait for rate limits and for a resting pool.
+    /// The wait for rate limits and for a paused pool.
     pub for_rates: Duration,
     pub limiter: Limiter,
     /// The same if every request in flight gives back its output tokens.
@@ -68,16 +68,16 @@ impl Ledger {
         let (now, priority, demand) = (moment.at, queue.terms.priority, Demand::of(claim.tokens));
         let usual_hold = pool.usual_hold(queue);
         let (own, others) =
-            queue.lanes.ahead_of(claim, |hold| pool.work(claim, demand, hold.unwrap_or(usual_hold).max(1.0), now));
+            queue.flows.ahead_of(claim, |hold| pool.work(claim, demand, hold.unwrap_or(usual_hold).max(1.0), now));
         let in_class = own + others;
         let above = || pool.queues.iter().filter(|it| it.terms.priority <= priority && it.class != queue.class);
-        let waiting_above = f64::from(above().map(|other| other.lanes.contending()).sum::<u32>());
+        let waiting_above = f64::from(above().map(|other| other.flows.contending()).sum::<u32>());
         let passing = waiting_above.min(most_that_pass(queue, in_class + 1.0));
         let account = self.accounts.get(claim);
 
         let gap_at_full_speed = pool.holds.mean().unwrap_or(usual_hold) / f64::from(pool.limit(now));
         let (gap, is_measured) = match queue.traffic.drain_gap(gap_at_full_speed, queue.waiting() > 0, now) {
-            measured if queue.lanes.contending() == queue.waiting() => measured,
+            measured if queue.flows.contending() == queue.waiting() => measured,
             // Waiters held by their tenant's own limits make the queue look slower than it is for others.
             (gap, _) => (gap.min(gap_at_full_speed), false),
         };
@@ -89,23 +89,24 @@ impl Ledger {
             (true, true) => (in_class + 1.0) * gap,
             (true, false) => (in_class + 1.0) * gap + passing * gap_at_full_speed,
         };
-        let for_tenant = account.map_or(0.0, |account| match self.restraint(claim, queue, self.next_ticket, moment) {
-            Some(Restraint::Slots | Restraint::Budget(_)) => {
-                (own + 1.0) * pool.expected_hold(queue, claim) / f64::from(account.active.max(1))
-            }
-            _ => 0.0,
-        });
+        let for_tenant =
+            account.map_or(0.0, |account| match self.tenant_block(claim, queue, self.next_ticket, moment) {
+                Some(TenantBlock::Slots | TenantBlock::Budget(_)) => {
+                    (own + 1.0) * pool.expected_hold(queue, claim) / f64::from(account.active.max(1))
+                }
+                _ => 0.0,
+            });
 
         let demand_of = |queue: &Queue, count: f64| queue.waiting_demand * (count / f64::from(queue.waiting().max(1)));
         let demand_above =
-            |other: &Queue| demand_of(other, f64::from(other.lanes.contending()) * passing / waiting_above.max(1.0));
+            |other: &Queue| demand_of(other, f64::from(other.flows.contending()) * passing / waiting_above.max(1.0));
         let demand_ahead = above().map(demand_above).fold(demand_of(queue, in_class), Add::add);
         let reported = pool.provider_limits.binding(claim.source(), demand, now);
-        let at_provider = reported.map(|meter| meter.turn_of(demand, demand_ahead, now)).max();
+        let at_provider = reported.map(|bucket| bucket.turn_of(demand, demand_ahead, now)).max();
         let for_rates = |hopes| {
-            let at_tenant = account.map(|it| it.meters.served_at(demand, it.demand_ahead(priority), hopes, now));
+            let at_tenant = account.map(|it| it.buckets.served_at(demand, it.demand_ahead(priority), hopes, now));
             [
-                (Some(pool.meters.served_at(demand, demand_ahead, hopes, now)), Limiter::Pool),
+                (Some(pool.buckets.served_at(demand, demand_ahead, hopes, now)), Limiter::Pool),
                 (at_tenant, Limiter::Tenant),
                 (at_provider, Limiter::Provider),
                 (pool.health.rest(claim.applicant(), now).map(|(until, _)| until), Limiter::RetryAfter),

@@ -20,16 +20,16 @@ fn fingerprint(parts: &[&[u8]]) -> Fingerprint {
 
 /// One request's use of a key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Key {
+pub struct IdempotencyKey {
     name: Fingerprint,
     request: Fingerprint,
     /// The same for every attempt of the request, and for no other.
     holder: u64,
 }
 
-impl Key {
-    pub fn new(tenant: &str, name: &str, path: &str, body: &[u8], holder: u64) -> Key {
-        Key {
+impl IdempotencyKey {
+    pub fn new(tenant: &str, name: &str, path: &str, body: &[u8], holder: u64) -> IdempotencyKey {
+        IdempotencyKey {
             name: fingerprint(&[tenant.as_bytes(), name.as_bytes()]),
             request: fingerprint(&[path.as_bytes(), body]),
             holder,
@@ -48,9 +48,9 @@ pub enum KeyFate {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Entry {
+struct KeyRecord {
     tenant: Id,
-    key: Key,
+    key: IdempotencyKey,
     taken: Instant,
     /// `None` while its request has a ticket.
     fate: Option<KeyFate>,
@@ -58,7 +58,7 @@ struct Entry {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Keys {
-    entries: BTreeMap<Fingerprint, Entry>,
+    entries: BTreeMap<Fingerprint, KeyRecord>,
     /// The entries that have a fate: each tenant's by age, and the tenants by how many they have.
     ended: BTreeMap<Id, BTreeSet<(Instant, Fingerprint)>>,
     tenants: BTreeSet<(usize, Id)>,
@@ -66,8 +66,8 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn check(&self, key: &Key, now: Instant) -> Result<(), Refusal> {
-        let is_live = |entry: &&Entry| match entry.fate {
+    pub fn check(&self, key: &IdempotencyKey, now: Instant) -> Result<(), Refusal> {
+        let is_live = |entry: &&KeyRecord| match entry.fate {
             None => true,
             Some(KeyFate::KeptUntil(until)) => now < until,
             Some(_) => now < entry.taken + REMEMBERED_FOR,
@@ -77,7 +77,7 @@ impl Keys {
             Some(entry) if entry.key.request != key.request => {
                 Err(Refusal::invalid("This `Idempotency-Key` was used for another request; give each its own."))
             }
-            Some(Entry { fate: Some(KeyFate::Spent), .. }) => Err(Refusal::new(
+            Some(KeyRecord { fate: Some(KeyFate::Spent), .. }) => Err(Refusal::new(
                 Reason::DuplicateRequest,
                 "A request with this `Idempotency-Key` has already run; use a new key to run it again.",
             )),
@@ -88,12 +88,12 @@ impl Keys {
         }
     }
 
-    pub fn take(&mut self, tenant: Id, key: &Key, now: Instant) {
+    pub fn take(&mut self, tenant: Id, key: &IdempotencyKey, now: Instant) {
         self.remove(&key.name);
-        self.entries.insert(key.name, Entry { tenant, key: key.clone(), taken: now, fate: None });
+        self.entries.insert(key.name, KeyRecord { tenant, key: key.clone(), taken: now, fate: None });
     }
 
-    pub fn settle(&mut self, key: &Key, fate: KeyFate) {
+    pub fn settle(&mut self, key: &IdempotencyKey, fate: KeyFate) {
         let entry = self.entries.get_mut(&key.name).filter(|entry| entry.key.holder == key.holder);
         let Some(entry) = entry else { return };
         if fate == KeyFate::Free {

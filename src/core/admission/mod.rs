@@ -1,27 +1,26 @@
 //! The ledger: who holds what and who waits, for the whole process.
 //!
-//! Every worker keeps its own copy and applies the same facts in the same order (see `journal`). So this
-//! is plain single-threaded code. `apply` changes the books; `schedule` and `arrival` only decide.
+//! Every worker keeps its own copy and applies the same entries in the same order (see `journal`). So this
+//! is plain single-threaded code. `apply` changes the ledger; `schedule` and `arrival` only decide.
 
 mod accounts;
 mod arrival;
 mod aside;
+mod balance;
+mod bucket;
 pub mod cap_rules;
 mod demand;
-pub mod fact;
+pub mod entry;
 mod first_outputs;
+mod flows;
 mod forecast;
-mod habits;
 pub mod idempotency;
-mod lanes;
 pub mod lease;
-mod meter;
 pub mod overrides;
 mod parking;
 mod pool;
 mod preemption;
 mod provider_limits;
-mod purse;
 mod queue;
 mod retry_budget;
 pub mod scarcity;
@@ -30,6 +29,7 @@ mod shares;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod usage_estimates;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,20 +37,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use self::accounts::Accounts;
-pub use self::arrival::Verdict;
+pub use self::arrival::Admission;
+use self::balance::BudgetBalance;
 use self::demand::Demand;
-use self::fact::{Claim, Dismissal, Entry, Fact, Label, MemberId, Moment, RetryRole, Settlement, TicketId};
-use self::habits::Habits;
+use self::entry::{
+    ArrivalMode, Claim, Dismissal, JournalEntry, Label, MemberId, Moment, RetryRole, Settlement, TicketId,
+};
 use self::idempotency::{KeyFate, Keys};
 use self::lease::Lease;
 use self::overrides::Overrides;
 use self::parking::Parking;
 use self::pool::{Pool, Run};
-use self::purse::Purse;
 use self::retry_budget::RetryBudget;
 use self::scarcity::Scarcity;
 pub use self::schedule::Plan;
-pub use self::view::{Funding, Standing};
+use self::usage_estimates::UsageEstimates;
+pub use self::view::{Funding, TicketState};
 use crate::health::{Outcome, Source};
 use crate::id::Id;
 use crate::policy::terms::{ClassTerms, PoolTerms};
@@ -59,7 +61,7 @@ use crate::time::Instant;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Member {
     /// The lowest number free when it joined. It names the member's wake-up queue, so those stay few.
-    pub seat: u32,
+    pub queue_number: u32,
     pub beats: u64,
     loaded_at: Instant,
 }
@@ -91,7 +93,7 @@ pub struct Ledger {
     tickets: BTreeMap<TicketId, Ticket>,
     pools: BTreeMap<Id, Pool>,
     accounts: Accounts,
-    class_purses: BTreeMap<Id, Purse>,
+    class_balances: BTreeMap<Id, BudgetBalance>,
     retry_budgets: BTreeMap<Id, RetryBudget>,
     keys: Keys,
     overrides: Overrides,
@@ -101,20 +103,20 @@ pub struct Ledger {
     /// When the policy that says whether there is one was loaded.
     fleet_loaded_at: Instant,
     parking: Parking,
-    habits: Habits,
+    usage_estimates: UsageEstimates,
     labels: BTreeMap<Label, BTreeSet<Id>>,
 }
 
 impl Ledger {
     /// Returns the ticket, if any, whose owner must now act.
-    pub fn apply(&mut self, now: Moment, fact: Fact) -> Option<(MemberId, TicketId)> {
+    pub fn apply(&mut self, now: Moment, entry: JournalEntry) -> Option<(MemberId, TicketId)> {
         self.now = now;
         self.accounts.forget_idle(now.at);
-        match fact {
-            Fact::Started(ticket) => return self.start(ticket),
-            Fact::Dismissed(ticket, why) => return self.dismiss(ticket, why),
-            Fact::Preempted(ticket) => return self.preempt(ticket),
-            Fact::Configured { loaded_at, pools, classes, tenants, fleet } => {
+        match entry {
+            JournalEntry::Started(ticket) => return self.start(ticket),
+            JournalEntry::Dismissed(ticket, why) => return self.dismiss(ticket, why),
+            JournalEntry::Preempted(ticket) => return self.preempt(ticket),
+            JournalEntry::Configured { loaded_at, pools, classes, tenants, fleet } => {
                 self.configure(loaded_at, &pools, &classes);
                 if loaded_at >= self.fleet_loaded_at {
                     self.fleet_loaded_at = loaded_at;
@@ -126,22 +128,22 @@ impl Ledger {
                     self.unpark(tenant);
                 }
             }
-            Fact::Adopted(policy, loaded_at) => self.overrides.policy = Some((policy, loaded_at)),
-            Fact::Leased(change) => self.change_lease(*change)?,
-            Fact::Imposed(imposed) => self.overrides.add(*imposed, self.lease.is_some()),
-            Fact::Lifted(id) => self.overrides.remove(id),
-            Fact::Announced(pool, stage) => self.pools.get_mut(&pool)?.announced_stage = stage,
-            Fact::Strained { pool, impact, unix_ms } => {
+            JournalEntry::Adopted(policy, loaded_at) => self.overrides.policy = Some((policy, loaded_at)),
+            JournalEntry::Leased(change) => self.change_lease(*change)?,
+            JournalEntry::Imposed(imposed) => self.overrides.add(*imposed, self.lease.is_some()),
+            JournalEntry::Lifted(id) => self.overrides.remove(id),
+            JournalEntry::Announced(pool, stage) => self.pools.get_mut(&pool)?.announced_stage = stage,
+            JournalEntry::Strained { pool, impact, unix_ms } => {
                 self.scarcity.note(pool, self.stage(pool, now.at), &impact, unix_ms, now.at);
             }
-            Fact::Eased(pool) => self.scarcity.end(pool),
-            Fact::Joined { loaded_at } => self.join(loaded_at),
-            Fact::Beat(member) => self.members.get_mut(&member)?.beats += 1,
-            Fact::Left(member) => self.remove_member(member),
-            Fact::Arrived { owner, claim, entry } => self.arrive(owner, claim, entry)?,
-            Fact::Ended(ticket, settlement) => self.end(ticket, &settlement)?,
-            Fact::Labelled(label, name) => _ = self.labels.entry(label).or_default().insert(name),
-            Fact::Advised { ticket, pause, allowances } => {
+            JournalEntry::Eased(pool) => self.scarcity.end(pool),
+            JournalEntry::Joined { loaded_at } => self.join(loaded_at),
+            JournalEntry::Beat(member) => self.members.get_mut(&member)?.beats += 1,
+            JournalEntry::Left(member) => self.remove_member(member),
+            JournalEntry::Arrived { owner, claim, mode } => self.arrive(owner, claim, mode)?,
+            JournalEntry::Ended(ticket, settlement) => self.end(ticket, &settlement)?,
+            JournalEntry::Labelled(label, name) => _ = self.labels.entry(label).or_default().insert(name),
+            JournalEntry::Advised { ticket, pause, allowances } => {
                 let (pool, source, run) = self.running(ticket)?;
                 if let Some(report) = pause {
                     pool.health.pauses.report(source, report, run.since, now.at);
@@ -150,7 +152,7 @@ impl Ledger {
                     pool.provider_limits.advise(source, allowance, run.since, run.mark, now.at);
                 }
             }
-            Fact::Timed(ticket, timed) => {
+            JournalEntry::Timed(ticket, timed) => {
                 let Ticket { claim, state: State::Running(run), .. } = self.tickets.get_mut(&ticket)? else {
                     return None;
                 };
@@ -158,9 +160,11 @@ impl Ledger {
                 pool.health.time(&pool.terms, &claim.workpiece(0), timed, now.at);
                 run.is_timed = true;
             }
-            Fact::Staged(pool, stage) => self.pools.get_mut(&pool)?.health.ladder.move_to(stage, now.at),
-            Fact::Retried { class, tenant } => self.retry_budgets.entry(class).or_default().add(tenant, -1.0, now.at),
-            Fact::Proved(ticket) => {
+            JournalEntry::Staged(pool, stage) => self.pools.get_mut(&pool)?.health.ladder.move_to(stage, now.at),
+            JournalEntry::Retried { class, tenant } => {
+                self.retry_budgets.entry(class).or_default().add(tenant, -1.0, now.at)
+            }
+            JournalEntry::Proved(ticket) => {
                 let (pool, source, run) = self.running(ticket)?;
                 pool.health.pass_probe(&pool.terms, source, run.since, std::mem::take(&mut run.is_probe), now.at);
             }
@@ -184,14 +188,14 @@ impl Ledger {
         }
         self.pools.retain(|_, pool| !pool.queues.is_empty());
         let is_known = |class: &Id| self.pools.values().any(|pool| pool.queue(*class).is_some());
-        self.class_purses.retain(|class, _| is_known(class));
+        self.class_balances.retain(|class, _| is_known(class));
         self.retry_budgets.retain(|class, _| is_known(class));
     }
 
     fn join(&mut self, loaded_at: Instant) {
-        let taken: BTreeSet<_> = self.members.values().map(|member| member.seat).collect();
-        let seat = (0..).find(|seat| !taken.contains(seat)).unwrap_or_default();
-        self.members.insert(self.next_member, Member { seat, beats: 0, loaded_at });
+        let taken: BTreeSet<_> = self.members.values().map(|member| member.queue_number).collect();
+        let queue_number = (0..).find(|queue_number| !taken.contains(queue_number)).unwrap_or_default();
+        self.members.insert(self.next_member, Member { queue_number, beats: 0, loaded_at });
         self.next_member.0 += 1;
     }
 
@@ -212,7 +216,7 @@ impl Ledger {
         }
     }
 
-    fn arrive(&mut self, owner: MemberId, claim: Box<Claim>, entry: Entry) -> Option<()> {
+    fn arrive(&mut self, owner: MemberId, claim: Box<Claim>, mode: ArrivalMode) -> Option<()> {
         let (id, now) = (self.next_ticket, self.now.at);
         self.next_ticket.0 += 1;
         self.members.get(&owner)?;
@@ -225,7 +229,7 @@ impl Ledger {
         let pool = self.pools.get_mut(&claim.pool)?;
         let queue = pool.queue_mut(claim.class)?;
         queue.traffic.arrive(queue.active + queue.waiting() + 1, now);
-        let state = if entry == Entry::Waits {
+        let state = if mode == ArrivalMode::Waits {
             let priority = queue.terms.priority;
             queue.add_waiter(&claim, id, now);
             pool.aside.add_waiter(&claim);
@@ -234,7 +238,7 @@ impl Ledger {
             self.ask_fleet(&claim);
             State::Waiting { priority }
         } else {
-            self.run(&claim, id, entry)?
+            self.run(&claim, id, mode)?
         };
         if let Some(key) = &claim.key {
             self.keys.take(claim.tenant, key, now);
@@ -243,14 +247,14 @@ impl Ledger {
         Some(())
     }
 
-    fn run(&mut self, claim: &Claim, id: TicketId, entry: Entry) -> Option<State> {
+    fn run(&mut self, claim: &Claim, id: TicketId, mode: ArrivalMode) -> Option<State> {
         let now = self.now.at;
-        let run = self.pools.get_mut(&claim.pool)?.start(claim, id, entry, now)?;
-        self.accounts.edit(claim, now, |account| account.start(claim, entry == Entry::Resumes, now));
-        let purse = self.class_purses.entry(claim.class).or_default();
-        purse.hold(claim.price);
-        if entry == Entry::Resumes {
-            purse.uncharge(claim.price);
+        let run = self.pools.get_mut(&claim.pool)?.start(claim, id, mode, now)?;
+        self.accounts.edit(claim, now, |account| account.start(claim, mode == ArrivalMode::Resumes, now));
+        let balance = self.class_balances.entry(claim.class).or_default();
+        balance.hold(claim.price);
+        if mode == ArrivalMode::Resumes {
+            balance.uncharge(claim.price);
             self.count_for_fleet(claim, Demand::default(), -claim.price.units());
         } else {
             self.count_for_fleet(claim, Demand::of(claim.tokens), 0.0);
@@ -259,7 +263,7 @@ impl Ledger {
     }
 
     fn start(&mut self, id: TicketId) -> Option<(MemberId, TicketId)> {
-        self.leave_queue(id, |ledger, claim| ledger.run(claim, id, Entry::Waits))
+        self.leave_queue(id, |ledger, claim| ledger.run(claim, id, ArrivalMode::Waits))
     }
 
     fn dismiss(&mut self, id: TicketId, why: Dismissal) -> Option<(MemberId, TicketId)> {
@@ -299,12 +303,12 @@ impl Ledger {
         let (now, pool) = (self.now, self.pools.get_mut(&claim.pool)?);
         pool.end(&claim, id, &run, settlement, now.at)?;
         let budget = pool.queue(claim.class)?.terms.budget;
-        self.class_purses.entry(claim.class).or_default().settle(budget, claim.price, settlement.cost, now.hour);
+        self.class_balances.entry(claim.class).or_default().settle(budget, claim.price, settlement.cost, now.hour);
         self.accounts.edit(&claim, now.at, |account| account.end(&claim, settlement, now));
         self.unpark_account_of(&claim);
         let overrun = Demand::settled(claim.tokens, settlement) - Demand::of(claim.tokens);
         self.count_for_fleet(&claim, overrun, settlement.cost.units());
-        self.habits.learn(&claim, settlement, now.at);
+        self.usage_estimates.learn(&claim, settlement, now.at);
         Some(())
     }
 
@@ -315,9 +319,9 @@ impl Ledger {
     }
 
     fn unpark(&mut self, account: Id) {
-        for lane in self.parking.release(account) {
-            if let Some(queue) = self.pools.get_mut(&lane.pool).and_then(|pool| pool.queue_mut(lane.class)) {
-                queue.lanes.set_parked(lane.tenant, false);
+        for flow in self.parking.release(account) {
+            if let Some(queue) = self.pools.get_mut(&flow.pool).and_then(|pool| pool.queue_mut(flow.class)) {
+                queue.flows.set_parked(flow.tenant, false);
             }
         }
     }

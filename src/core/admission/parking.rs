@@ -1,34 +1,34 @@
-//! Lanes that their tenant's own limits hold back. Setting them aside keeps each decision logarithmic.
+//! Flows that their tenant's own limits hold back. Setting them aside keeps each decision logarithmic.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::accounts::LaneId;
+use super::accounts::FlowId;
 use crate::id::Id;
 use crate::time::Instant;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Parking {
-    /// For each account, its parked lanes and when the first may go on.
-    accounts: BTreeMap<Id, (Instant, Vec<LaneId>)>,
+    /// For each account, its parked flows and when the first may go on.
+    accounts: BTreeMap<Id, (Instant, Vec<FlowId>)>,
     due: BTreeSet<(Instant, Id)>,
 }
 
 impl Parking {
-    /// Parks a lane until `until`, or until its account changes.
-    pub fn park(&mut self, account: Id, lane: LaneId, until: Instant) {
-        let (due, lanes) = self.accounts.entry(account).or_insert((until, Vec::new()));
+    /// Parks a flow until `until`, or until its account changes.
+    pub fn park(&mut self, account: Id, flow: FlowId, until: Instant) {
+        let (due, flows) = self.accounts.entry(account).or_insert((until, Vec::new()));
         self.due.remove(&(*due, account));
         *due = until.min(*due);
         self.due.insert((*due, account));
-        lanes.push(lane);
+        flows.push(flow);
     }
 
-    pub fn release(&mut self, account: Id) -> Vec<LaneId> {
-        let Some((due, lanes)) = self.accounts.remove(&account) else { return Vec::new() };
+    pub fn release(&mut self, account: Id) -> Vec<FlowId> {
+        let Some((due, flows)) = self.accounts.remove(&account) else { return Vec::new() };
         self.due.remove(&(due, account));
-        lanes
+        flows
     }
 
     pub fn first_due(&self) -> Option<(Instant, Id)> {

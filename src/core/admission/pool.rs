@@ -1,15 +1,15 @@
-//! One pool's books: what runs, what waits, and what each start and end does to them.
+//! One pool's ledger: what runs, what waits, and what each start and end does to them.
 
 use serde::{Deserialize, Serialize};
 
 use super::aside::Aside;
+use super::bucket::{TokenBucket, TokenBuckets};
 use super::cap_rules::CapRules;
 use super::demand::Demand;
-use super::fact::{Claim, Entry, Settlement, TicketId};
+use super::entry::{ArrivalMode, Claim, Settlement, TicketId};
 use super::first_outputs::FirstOutputs;
-use super::lanes::Work;
-use super::lease::line::Cover;
-use super::meter::{Meter, Meters};
+use super::flows::Work;
+use super::lease::line::LeaseValidity;
 use super::provider_limits::ProviderLimits;
 use super::queue::Queue;
 use crate::average::Average;
@@ -42,7 +42,7 @@ pub struct Pool {
     pub terms: PoolTerms,
     pub loaded_at: Instant,
     pub health: Health,
-    pub meters: Meters,
+    pub buckets: TokenBuckets,
     pub provider_limits: ProviderLimits,
     pub aside: Aside,
     pub first_outputs: FirstOutputs,
@@ -51,12 +51,12 @@ pub struct Pool {
     pub queues: Vec<Queue>,
     pub active: u32,
     pub holds: Average,
-    pub preemptions: Meter,
+    pub preemptions: TokenBucket,
     /// Preempted requests that have not ended yet.
     pub stopping: u32,
     pub announced_stage: Stage,
     /// In a fleet: the slots that this Envoy has been given, and for how long.
-    pub share: Option<(f64, Cover)>,
+    pub share: Option<(f64, LeaseValidity)>,
 }
 
 impl Pool {
@@ -65,7 +65,7 @@ impl Pool {
             terms,
             loaded_at: Instant::ZERO,
             health: Health::default(),
-            meters: Meters::default(),
+            buckets: TokenBuckets::default(),
             provider_limits: ProviderLimits::default(),
             aside: Aside::default(),
             first_outputs: FirstOutputs::default(),
@@ -73,7 +73,7 @@ impl Pool {
             queues: Vec::new(),
             active: 0,
             holds: Average::default(),
-            preemptions: Meter::new(Measure::Requests, terms.preemptions),
+            preemptions: TokenBucket::new(Measure::Requests, terms.preemptions),
             stopping: 0,
             announced_stage: Stage::Normal,
             share: None,
@@ -83,7 +83,7 @@ impl Pool {
     pub fn configure(&mut self, terms: PoolTerms, classes: &[(Id, ClassTerms)], loaded_at: Instant) {
         if loaded_at >= self.loaded_at {
             (self.terms, self.loaded_at, self.preemptions.rate) = (terms, loaded_at, terms.preemptions);
-            self.meters.configure(terms.requests, terms.tokens);
+            self.buckets.configure(terms.requests, terms.tokens);
         }
         for &(class, terms) in classes {
             match self.queue_mut(class) {
@@ -113,7 +113,7 @@ impl Pool {
     }
 
     fn shared_slots(&self, now: Instant) -> Option<u32> {
-        self.share.map(|(allowed, cover)| cover.slots(allowed, self.terms.max_active, now))
+        self.share.map(|(allowed, validity)| validity.slots(allowed, self.terms.max_active, now))
     }
 
     /// How many requests may be in flight here. In a fleet that can be none.
@@ -147,8 +147,8 @@ impl Pool {
     }
 
     /// The policy's rates, and those of the provider that hold for this claim.
-    pub fn rates(&self, claim: &Claim, now: Instant) -> impl Iterator<Item = &Meter> {
-        self.meters.iter().chain(self.provider_limits.binding(claim.source(), Demand::of(claim.tokens), now))
+    pub fn rates(&self, claim: &Claim, now: Instant) -> impl Iterator<Item = &TokenBucket> {
+        self.buckets.iter().chain(self.provider_limits.binding(claim.source(), Demand::of(claim.tokens), now))
     }
 
     pub fn usual_hold(&self, queue: &Queue) -> f64 {
@@ -157,7 +157,7 @@ impl Pool {
 
     /// The work of a request on the pool's slots, and on its tightest rate limit.
     pub fn work_by_kind(&self, claim: &Claim, demand: Demand, hold: f64, now: Instant) -> (Work, Work) {
-        let on_rates = self.rates(claim, now).map(|meter| meter.span(demand.amount(meter.measure)));
+        let on_rates = self.rates(claim, now).map(|bucket| bucket.span(demand.amount(bucket.measure)));
         (hold / f64::from(self.limit(now)), on_rates.fold(0.0, f64::max))
     }
 
@@ -167,7 +167,7 @@ impl Pool {
     }
 
     pub fn expected_hold(&self, queue: &Queue, claim: &Claim) -> f64 {
-        queue.lanes.usual_hold(claim.tenant).unwrap_or_else(|| self.usual_hold(queue))
+        queue.flows.usual_hold(claim.tenant).unwrap_or_else(|| self.usual_hold(queue))
     }
 
     fn credit_bound(&self, queue: &Queue, work: Work, now: Instant) -> Work {
@@ -175,8 +175,8 @@ impl Pool {
         CREDIT_REQUESTS * work.max(slots * self.usual_hold(queue) / limit)
     }
 
-    /// `entry` is `Waits` for a request that is leaving the queue.
-    pub fn start(&mut self, claim: &Claim, ticket: TicketId, entry: Entry, now: Instant) -> Option<Run> {
+    /// `mode` is `Waits` for a request that is leaving the queue.
+    pub fn start(&mut self, claim: &Claim, ticket: TicketId, mode: ArrivalMode, now: Instant) -> Option<Run> {
         let (queue, demand) = (self.queue(claim.class)?, Demand::of(claim.tokens));
         let work = self.work(claim, demand, self.expected_hold(queue, claim), now);
         let bound = self.credit_bound(queue, work, now);
@@ -185,19 +185,19 @@ impl Pool {
         // Another worker may have started a waiter that this one had set aside.
         queue.bring_back(claim, ticket);
         queue.active += 1;
-        queue.lanes.start(claim, work);
-        queue.traffic.start(demand, entry == Entry::Waits, now);
+        queue.flows.start(claim, work);
+        queue.traffic.start(demand, mode == ArrivalMode::Waits, now);
         queue.spend_credit(work, bound, now);
         if is_stoppable && !claim.is_subrequest {
             queue.stoppable.insert((now, ticket));
         }
         self.health.ladder.note_start(&self.terms, self.active, now);
         self.active += 1;
-        let (drawn, is_probe) = if entry == Entry::Resumes {
-            self.meters.resume(demand);
+        let (drawn, is_probe) = if mode == ArrivalMode::Resumes {
+            self.buckets.resume(demand);
             (Demand::default(), false)
         } else {
-            self.meters.draw(demand, now);
+            self.buckets.draw(demand, now);
             (demand, self.health.start(&self.terms, claim.source(), now))
         };
         let mark = self.provider_limits.draw(claim.source(), drawn, now);
@@ -228,7 +228,7 @@ impl Pool {
         let queue = self.queue_mut(claim.class)?;
         queue.active = queue.active.saturating_sub(1);
         queue.stoppable.remove(&(run.since, ticket));
-        queue.lanes.end(claim, run.work, work, did_work.then_some(held), now);
+        queue.flows.end(claim, run.work, work, did_work.then_some(held), now);
         queue.traffic.end(did_work.then_some(held), claim.tokens.output > 0, now);
         // Work that was thrown away is no part of the class's `min_share`.
         let kept = if settlement.outcome == Outcome::Preempted { 0.0 } else { work };
@@ -238,7 +238,7 @@ impl Pool {
         }
         self.active = self.active.saturating_sub(1);
         self.stopping = self.stopping.saturating_sub(run.is_preempted.into());
-        self.meters.settle(estimate, actual, now);
+        self.buckets.settle(estimate, actual, now);
         let outcome = self.health.excused(settlement.outcome, run.since);
         if let Some((answer, timed)) = last_timing(claim, outcome, settlement.output, held).filter(|_| !run.is_timed) {
             self.health.time(&self.terms, &claim.workpiece(answer), timed, now);

@@ -1,6 +1,6 @@
 //! Stops running work of a preemptible class for a waiter that would otherwise miss its wait.
 
-use super::fact::TicketId;
+use super::entry::TicketId;
 use super::pool::Pool;
 use super::queue::Queue;
 use crate::time::Instant;
@@ -8,7 +8,7 @@ use crate::time::Instant;
 /// A waiter is helped once only this part of its class's `max_wait` is left.
 const LAST_PART: u64 = 3;
 
-pub enum Rescue {
+pub enum Preemption {
     Stop(TicketId),
     NotBefore(Instant),
 }
@@ -28,11 +28,11 @@ impl Pool {
     }
 
     /// For a class whose next waiter lacks only a slot.
-    pub fn rescue(&self, queue: &Queue, now: Instant) -> Option<Rescue> {
+    pub fn rescue(&self, queue: &Queue, now: Instant) -> Option<Preemption> {
         let victim = self.victim_for(queue, now).filter(|_| !self.health.awaits_probes(&self.terms, now))?;
         // The waiters before this one have a slot on its way already.
         let (start_by, _) = queue.by_expiry.iter().nth(self.stopping as usize)?;
         let due = (*start_by - queue.terms.max_wait / LAST_PART).max(self.preemptions.ready_at(1.0, now));
-        Some(if due <= now { Rescue::Stop(victim) } else { Rescue::NotBefore(due) })
+        Some(if due <= now { Preemption::Stop(victim) } else { Preemption::NotBefore(due) })
     }
 }

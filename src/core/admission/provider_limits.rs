@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::bucket::TokenBucket;
 use super::demand::Demand;
-use super::meter::Meter;
 use crate::health::Source;
 use crate::id::Id;
 use crate::protocol::reply::limits::Allowance;
@@ -19,8 +19,8 @@ const MAX_ACCOUNTS: usize = 1024;
 #[derive(Debug, Serialize, Deserialize)]
 struct Reports {
     /// Each with the tenant that brought it.
-    latest: (Id, Meter),
-    earlier: Option<(Id, Meter)>,
+    latest: (Id, TokenBucket),
+    earlier: Option<(Id, TokenBucket)>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -36,13 +36,13 @@ struct Account {
 pub struct ProviderLimits(BTreeMap<(Id, Id), Account>);
 
 impl ProviderLimits {
-    /// The meters that hold back a request from `source`.
-    pub fn binding(&self, source: Source, demand: Demand, now: Instant) -> impl Iterator<Item = &Meter> {
+    /// The buckets that hold back a request from `source`.
+    pub fn binding(&self, source: Source, demand: Demand, now: Instant) -> impl Iterator<Item = &TokenBucket> {
         let all = self.0.get(&(source.key, source.model)).into_iter().flat_map(|account| &account.reports);
         all.filter_map(move |Reports { latest: (tenant, latest), earlier }| {
-            let meters = [latest, if *tenant == source.tenant { latest } else { &earlier.as_ref()?.1 }];
-            meters.iter().all(|meter| meter.is_current(now)).then_some(())?;
-            meters.into_iter().min_by_key(|meter| meter.ready_at(demand.amount(meter.measure), now))
+            let buckets = [latest, if *tenant == source.tenant { latest } else { &earlier.as_ref()?.1 }];
+            buckets.iter().all(|bucket| bucket.is_current(now)).then_some(())?;
+            buckets.into_iter().min_by_key(|bucket| bucket.ready_at(demand.amount(bucket.measure), now))
         })
     }
 
@@ -56,26 +56,26 @@ impl ProviderLimits {
             }
         }
         let account = self.0.entry((source.key, source.model)).or_default();
-        for (_, meter) in account.reports.iter_mut().flat_map(|it| it.earlier.iter_mut().chain([&mut it.latest])) {
-            meter.take(demand.amount(meter.measure), now);
+        for (_, bucket) in account.reports.iter_mut().flat_map(|it| it.earlier.iter_mut().chain([&mut it.latest])) {
+            bucket.take(demand.amount(bucket.measure), now);
         }
         account.drawn = account.drawn + demand;
         account.drawn
     }
 
     /// Takes the provider's word, given in reply to a request that started at `as_of` with the reading `mark`.
-    /// Providers differ on refunds, so a meter is corrected only in this way.
+    /// Providers differ on refunds, so a bucket is corrected only in this way.
     pub fn advise(&mut self, source: Source, allowance: &Allowance, as_of: Instant, mark: Demand, now: Instant) {
         let Some(Account { reports, drawn }) = self.0.get_mut(&(source.key, source.model)) else { return };
         let known = reports.iter_mut().find(|it| it.latest.1.measure == allowance.measure);
         let known_end = known.as_ref().and_then(|it| it.latest.1.window_end());
-        let mut meter = Meter::reported(allowance, known_end, as_of, now);
-        meter.take((*drawn - mark).amount(allowance.measure).max(0.0), as_of);
-        let report = (source.tenant, meter);
+        let mut bucket = TokenBucket::reported(allowance, known_end, as_of, now);
+        bucket.take((*drawn - mark).amount(allowance.measure).max(0.0), as_of);
+        let report = (source.tenant, bucket);
         let Some(Reports { latest, earlier }) = known else {
             return reports.push(Reports { latest: report, earlier: None });
         };
-        let is_newer_than = |(_, meter): &(Id, Meter)| meter.reported_as_of() <= as_of;
+        let is_newer_than = |(_, bucket): &(Id, TokenBucket)| bucket.reported_as_of() <= as_of;
         match (latest.0 == source.tenant, is_newer_than(latest)) {
             (true, true) => *latest = report,
             (false, true) => *earlier = Some(std::mem::replace(latest, report)),

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::demand::Demand;
-use super::fact::{Claim, TicketId};
-use super::lanes::{Lanes, Work};
+use super::entry::{Claim, TicketId};
+use super::flows::{Flows, Work};
 use super::traffic::Traffic;
 use crate::id::Id;
 use crate::policy::terms::ClassTerms;
@@ -21,8 +21,8 @@ pub struct Queue {
     pub class: Id,
     pub terms: ClassTerms,
     pub loaded_at: Instant,
-    pub lanes: Lanes,
-    /// The waiters that are in no lane for now, and until when.
+    pub flows: Flows,
+    /// The waiters that are in no flow for now, and until when.
     aside: BTreeMap<TicketId, Instant>,
     aside_by_time: BTreeSet<(Instant, TicketId)>,
     pub traffic: Traffic,
@@ -44,7 +44,7 @@ impl Queue {
             class,
             terms,
             loaded_at,
-            lanes: Lanes::default(),
+            flows: Flows::default(),
             aside: BTreeMap::new(),
             aside_by_time: BTreeSet::new(),
             traffic: Traffic::default(),
@@ -60,11 +60,11 @@ impl Queue {
     }
 
     pub fn waiting(&self) -> u32 {
-        self.lanes.waiting() + self.aside.len() as u32
+        self.flows.waiting() + self.aside.len() as u32
     }
 
     pub fn set_aside(&mut self, claim: &Claim, ticket: TicketId, until: Instant) {
-        self.lanes.remove_waiter(claim, ticket);
+        self.flows.remove_waiter(claim, ticket);
         self.aside.insert(ticket, until);
         self.aside_by_time.insert((until, ticket));
     }
@@ -79,11 +79,11 @@ impl Queue {
         self.aside.keys().rev().take(64).copied()
     }
 
-    /// Does nothing for a waiter that is in its lane.
+    /// Does nothing for a waiter that is in its flow.
     pub fn bring_back(&mut self, claim: &Claim, ticket: TicketId) {
         if let Some(until) = self.aside.remove(&ticket) {
             self.aside_by_time.remove(&(until, ticket));
-            self.lanes.add_waiter(claim, ticket);
+            self.flows.add_waiter(claim, ticket);
         }
     }
 
@@ -100,7 +100,7 @@ impl Queue {
         self.credit + waited.as_micros_f64() * self.min_share()
     }
 
-    /// `bound` keeps a long wait from buying a flood, and a spell of plenty from being paid back in famine.
+    /// `bound` keeps a long wait from buying a flood, and an episode of plenty from being paid back in famine.
     pub fn spend_credit(&mut self, work: Work, bound: Work, now: Instant) {
         (self.credit, self.credit_at) = ((self.credit(now) - work).min(bound).max(-bound), now);
     }
@@ -112,7 +112,7 @@ impl Queue {
 
     pub fn add_waiter(&mut self, claim: &Claim, ticket: TicketId, now: Instant) {
         self.advance(now);
-        self.lanes.add_waiter(claim, ticket);
+        self.flows.add_waiter(claim, ticket);
         self.by_expiry.insert((claim.start_by, ticket));
         self.by_arrival.insert((claim.arrived, ticket));
         self.waiting_bytes += u64::from(claim.bytes);
@@ -122,7 +122,7 @@ impl Queue {
     pub fn remove_waiter(&mut self, claim: &Claim, ticket: TicketId, now: Instant) {
         self.advance(now);
         self.bring_back(claim, ticket);
-        self.lanes.remove_waiter(claim, ticket);
+        self.flows.remove_waiter(claim, ticket);
         self.by_expiry.remove(&(claim.start_by, ticket));
         self.by_arrival.remove(&(claim.arrived, ticket));
         self.waiting_bytes = self.waiting_bytes.saturating_sub(claim.bytes.into());

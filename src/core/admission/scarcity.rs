@@ -1,4 +1,4 @@
-//! Spells in which a pool could not serve everyone as asked, and what each cost.
+//! Episodes in which a pool could not serve everyone as asked, and what each cost.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -8,7 +8,7 @@ use crate::health::Stage;
 use crate::id::Id;
 use crate::time::Instant;
 
-const KEPT_SPELLS: usize = 16;
+const KEPT_EPISODES: usize = 16;
 
 /// In requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ impl Impact {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Spell {
+pub struct Episode {
     pub pool: Id,
     pub start_unix_ms: u64,
     pub start: Instant,
@@ -42,14 +42,14 @@ pub struct Spell {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Scarcity {
-    pub open: BTreeMap<Id, Spell>,
+    pub open: BTreeMap<Id, Episode>,
     /// From the latest.
-    pub ended: VecDeque<Spell>,
+    pub ended: VecDeque<Episode>,
 }
 
 impl Scarcity {
     pub fn note(&mut self, pool: Id, stage: Stage, impact: &[(Id, Impact)], unix_ms: u64, now: Instant) {
-        let new = || Spell {
+        let new = || Episode {
             pool,
             start_unix_ms: unix_ms,
             start: now,
@@ -57,14 +57,14 @@ impl Scarcity {
             worst_stage: Stage::Normal,
             impact: BTreeMap::new(),
         };
-        let spell = self.open.entry(pool).or_insert_with(new);
-        spell.last = now;
-        spell.worst_stage = spell.worst_stage.max(stage.severity());
-        impact.iter().for_each(|(class, impact)| spell.impact.entry(*class).or_default().add(*impact));
+        let episode = self.open.entry(pool).or_insert_with(new);
+        episode.last = now;
+        episode.worst_stage = episode.worst_stage.max(stage.severity());
+        impact.iter().for_each(|(class, impact)| episode.impact.entry(*class).or_default().add(*impact));
     }
 
     pub fn end(&mut self, pool: Id) {
-        self.open.remove(&pool).into_iter().for_each(|spell| self.ended.push_front(spell));
-        self.ended.truncate(KEPT_SPELLS);
+        self.open.remove(&pool).into_iter().for_each(|episode| self.ended.push_front(episode));
+        self.ended.truncate(KEPT_EPISODES);
     }
 }

@@ -1,15 +1,15 @@
 //! Decides what happens next to the waiters. Whoever changes the ledger asks until nothing is left to do.
 
 use super::Ledger;
-use super::accounts::{LaneId, Restraint};
+use super::accounts::{FlowId, TenantBlock};
 use super::aside;
+use super::balance::Funds;
+use super::bucket;
 use super::demand::Demand;
-use super::fact::{Claim, Dismissal, Fact, Moment, TicketId};
+use super::entry::{Claim, Dismissal, JournalEntry, Moment, TicketId};
 use super::lease::resource;
-use super::meter;
 use super::pool::Pool;
-use super::preemption::Rescue;
-use super::purse::Funds;
+use super::preemption::Preemption;
 use super::queue::Queue;
 use super::shares::Shortage;
 use crate::health::{Availability, Scope, Source};
@@ -17,14 +17,14 @@ use crate::id::Id;
 use crate::policy::control::Payer;
 use crate::time::{Duration, Instant, MINUTE};
 
-/// A lane that waits for a slot or a refund is looked at this often anyway, since a budget's period may turn.
+/// A flow that waits for a slot or a refund is looked at this often anyway, since a budget's period may turn.
 const RECHECK: Duration = MINUTE;
 /// A request is never hopeless while this part of its time is left: it may simply be a short one.
 const STILL_FRESH: f64 = 0.9;
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    pub step: Option<Fact>,
+    pub step: Option<JournalEntry>,
     /// When time alone may make a step possible.
     pub look_again: Option<Instant>,
     /// Pools whose rates are being saved up for a waiter.
@@ -33,7 +33,7 @@ pub struct Plan {
 
 /// What one pool needs next.
 enum Move {
-    Write(Fact),
+    Write(JournalEntry),
     /// With the scope whose rates are saved up meanwhile, if that is what it waits for.
     SetAside {
         ticket: TicketId,
@@ -132,37 +132,37 @@ impl Ledger {
         }
     }
 
-    /// Parks lanes until each class's head is one that its tenant lets start. Stops at a waiter that must go.
-    fn find_heads(&mut self, now: Moment) -> Option<Fact> {
-        let floor_at = self.lease.as_ref().map(|lease| lease.cover.rises_at).filter(|at| *at > now.at);
+    /// Parks flows until each class's head is one that its tenant lets start. Stops at a waiter that must go.
+    fn find_heads(&mut self, now: Moment) -> Option<JournalEntry> {
+        let floor_at = self.lease.as_ref().map(|lease| lease.validity.rises_at).filter(|at| *at > now.at);
         let recheck_at = floor_at.into_iter().fold(now.at + RECHECK, Ord::min);
         for pool in self.pools.values_mut() {
             let mut soonest = pool.queues.iter().filter_map(|queue| queue.by_expiry.first()).map(|(_, ticket)| *ticket);
             let is_stranded =
                 |id: &TicketId| self.tickets.get(id).is_some_and(|it| must_choose_again(pool, &it.claim, now.at));
             if let Some(ticket) = soonest.find(is_stranded) {
-                return Some(Fact::Dismissed(ticket, Dismissal::Replan));
+                return Some(JournalEntry::Dismissed(ticket, Dismissal::Replan));
             }
             for queue in &mut pool.queues {
-                while let Some((ticket, waiter)) = queue.lanes.head().and_then(|id| self.tickets.get_key_value(&id)) {
+                while let Some((ticket, waiter)) = queue.flows.head().and_then(|id| self.tickets.get_key_value(&id)) {
                     let claim = &*waiter.claim;
                     if claim.start_by < now.at {
-                        return Some(Fact::Dismissed(*ticket, Dismissal::Expired));
+                        return Some(JournalEntry::Dismissed(*ticket, Dismissal::Expired));
                     }
                     let Some((&(id, _), account)) = claim.account.as_deref().zip(self.accounts.get(claim)) else {
                         break;
                     };
                     let until =
-                        match account.restraint(claim, (queue.terms.priority, *ticket), self.lease.as_ref(), now) {
+                        match account.tenant_block(claim, (queue.terms.priority, *ticket), self.lease.as_ref(), now) {
                             None => break,
-                            Some(Restraint::Budget(Funds::Spent)) => {
-                                return Some(Fact::Dismissed(*ticket, Dismissal::Replan));
+                            Some(TenantBlock::Budget(Funds::Spent)) => {
+                                return Some(JournalEntry::Dismissed(*ticket, Dismissal::Replan));
                             }
-                            Some(Restraint::Rate { until }) => until,
-                            Some(Restraint::Slots | Restraint::Budget(_)) => recheck_at,
+                            Some(TenantBlock::Rate { until }) => until,
+                            Some(TenantBlock::Slots | TenantBlock::Budget(_)) => recheck_at,
                         };
-                    queue.lanes.set_parked(claim.tenant, true);
-                    self.parking.park(id, LaneId::of(claim), until);
+                    queue.flows.set_parked(claim.tenant, true);
+                    self.parking.park(id, FlowId::of(claim), until);
                 }
             }
         }
@@ -173,7 +173,7 @@ impl Ledger {
     /// `min_share` passes those that have their reserve already.
     fn heads<'a>(&'a self, pool: &'a Pool, now: Instant) -> Vec<Head<'a>> {
         let head = |queue: &'a Queue| {
-            let ticket = queue.lanes.head()?;
+            let ticket = queue.flows.head()?;
             let claim = &*self.tickets.get(&ticket)?.claim;
             Some(Head { queue, ticket, claim, is_owed: pool.is_owed(queue, claim, now) })
         };
@@ -201,10 +201,10 @@ impl Ledger {
         let blocks_others = |(_, scope): &(Instant, Scope)| pool.aside.has_others(*scope, newcomer);
         for Head { queue, ticket, claim, is_owed } in self.heads(pool, now.at) {
             let priority = queue.terms.priority;
-            let step = |fact| Some(((priority, ticket), Move::Write(fact)));
+            let step = |entry| Some(((priority, ticket), Move::Write(entry)));
             let set_aside = |until, saving| Some(((priority, ticket), Move::SetAside { ticket, until, saving }));
             if must_choose_again(pool, claim, now.at) {
-                return step(Fact::Dismissed(ticket, Dismissal::Replan));
+                return step(JournalEntry::Dismissed(ticket, Dismissal::Replan));
             }
             // A newcomer may be the one to test a pause that holds back all who came before it.
             let rest = pool.health.rest(claim.applicant(), now.at);
@@ -220,16 +220,16 @@ impl Ledger {
             match self.class_funds(queue, claim, now) {
                 Funds::Available => {}
                 Funds::Held => continue,
-                Funds::Spent => return step(Fact::Dismissed(ticket, Dismissal::Replan)),
+                Funds::Spent => return step(JournalEntry::Dismissed(ticket, Dismissal::Replan)),
             }
             if !is_owed && lacks_slot.is_some_and(|above| above < priority) {
                 continue;
             }
             match self.shortage(pool, queue, claim, is_owed, now.at) {
                 None if is_hopeless(pool, queue, claim, now.at) => {
-                    return step(Fact::Dismissed(ticket, Dismissal::Hopeless));
+                    return step(JournalEntry::Dismissed(ticket, Dismissal::Hopeless));
                 }
-                None => return step(Fact::Started(ticket)),
+                None => return step(JournalEntry::Started(ticket)),
                 Some(Shortage::Rate { until }) => {
                     if let Some((until, scope)) =
                         pool.short_at_provider(queue, claim, is_owed, now.at).filter(blocks_others)
@@ -244,10 +244,10 @@ impl Ledger {
                 Some(Shortage::Slots) => lacks_slot = Some(priority),
             }
             let lacks_only_a_slot =
-                || meter::ready_at(pool.rates(claim, now.at), Demand::of(claim.tokens), |_| 0.0, now.at) <= now.at;
+                || bucket::ready_at(pool.rates(claim, now.at), Demand::of(claim.tokens), |_| 0.0, now.at) <= now.at;
             match pool.rescue(queue, now.at).filter(|_| lacks_only_a_slot()) {
-                Some(Rescue::Stop(victim)) => return step(Fact::Preempted(victim)),
-                Some(Rescue::NotBefore(time)) => plan.look_at(time),
+                Some(Preemption::Stop(victim)) => return step(JournalEntry::Preempted(victim)),
+                Some(Preemption::NotBefore(time)) => plan.look_at(time),
                 None => {}
             }
         }
@@ -256,15 +256,21 @@ impl Ledger {
 
     pub(super) fn class_funds(&self, queue: &Queue, claim: &Claim, now: Moment) -> Funds {
         let Some(budget) = &queue.terms.budget else { return Funds::Available };
-        let purse = self.class_purses.get(&claim.class).copied().unwrap_or_default();
+        let balance = self.class_balances.get(&claim.class).copied().unwrap_or_default();
         match &self.lease {
-            Some(lease) => lease.funds(Payer::Class(claim.class).into(), budget, purse, claim.price, now.hour),
-            None => purse.funds(budget, claim.price, now.hour),
+            Some(lease) => lease.funds(Payer::Class(claim.class).into(), budget, balance, claim.price, now.hour),
+            None => balance.funds(budget, claim.price, now.hour),
         }
     }
 
-    pub(super) fn restraint(&self, claim: &Claim, queue: &Queue, ticket: TicketId, now: Moment) -> Option<Restraint> {
-        self.accounts.get(claim)?.restraint(claim, (queue.terms.priority, ticket), self.lease.as_ref(), now)
+    pub(super) fn tenant_block(
+        &self,
+        claim: &Claim,
+        queue: &Queue,
+        ticket: TicketId,
+        now: Moment,
+    ) -> Option<TenantBlock> {
+        self.accounts.get(claim)?.tenant_block(claim, (queue.terms.priority, ticket), self.lease.as_ref(), now)
     }
 
     pub(super) fn shortage(
@@ -289,7 +295,7 @@ fn must_choose_again(pool: &Pool, claim: &Claim, now: Instant) -> bool {
     match pool.availability(claim.applicant(), now) {
         Availability::Usable | Availability::Rationed => false,
         Availability::LastResort => !claim.is_last_resort,
-        Availability::Resting { until } => claim.start_by < until,
+        Availability::Paused { until } => claim.start_by < until,
         Availability::Shut { .. } => true,
     }
 }

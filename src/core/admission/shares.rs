@@ -1,8 +1,8 @@
 //! Capacity between classes: `reserve` protects a class from those below, and `min_share` from those above.
 
+use super::bucket::{self, TokenBucket};
 use super::demand::Demand;
-use super::fact::Claim;
-use super::meter::{self, Meter};
+use super::entry::Claim;
 use super::pool::Pool;
 use super::queue::Queue;
 use super::traffic::DRAW_SPAN;
@@ -12,7 +12,7 @@ use crate::time::{Duration, Instant};
 
 /// A wait is harmless if it is within both this part of the class's `max_wait` and this part of its own running time.
 const HARMLESS_WAIT: (f64, f64) = (0.1, 0.25);
-/// A busy spell tends to last, and so does a lull. So what is kept moves by this part of a slot, for each slot
+/// A busy episode tends to last, and so does a lull. So what is kept moves by this part of a slot, for each slot
 /// that the protected classes use above or below half of their reserves.
 const FLEX: f64 = 0.2;
 /// A burst up to this size is over too soon to count on its own requests ending.
@@ -44,21 +44,21 @@ impl Pool {
         if free == 0 || !is_owed && free <= self.slots_kept_from(queue, now) {
             return Some(Shortage::Slots);
         }
-        let until = self.ready_at(self.meters.iter(), queue, claim, is_owed, now);
+        let until = self.ready_at(self.buckets.iter(), queue, claim, is_owed, now);
         let until = until.max(self.short_at_provider(queue, claim, is_owed, now).map_or(now, |(until, _)| until));
         (until > now).then_some(Shortage::Rate { until })
     }
 
     fn ready_at<'a>(
         &self,
-        meters: impl Iterator<Item = &'a Meter>,
+        buckets: impl Iterator<Item = &'a TokenBucket>,
         queue: &Queue,
         claim: &Claim,
         is_owed: bool,
         now: Instant,
     ) -> Instant {
-        let kept = |meter: &Meter| if is_owed { 0.0 } else { self.rate_kept_from(queue, meter, now) };
-        meter::ready_at(meters, Demand::of(claim.tokens), kept, now)
+        let kept = |bucket: &TokenBucket| if is_owed { 0.0 } else { self.rate_kept_from(queue, bucket, now) };
+        bucket::ready_at(buckets, Demand::of(claim.tokens), kept, now)
     }
 
     /// Until when the provider's limits lack room for the claim, and for whom else.
@@ -96,7 +96,7 @@ impl Pool {
         now < queue.terms.paused_until
             || queue.terms.deferrable
                 && ladder.deferrable_limit(&self.terms, now).is_some_and(|limit| deferrable() >= limit)
-                && !ladder.wants_scout(&self.terms, self.active, now)
+                && !ladder.wants_probe(&self.terms, self.active, now)
     }
 
     /// The soonest that the class's pause can end, or a guess if an escalation made it.
@@ -157,9 +157,10 @@ impl Pool {
     }
 
     /// What is left in a bucket is not lost, so this can be generous: as much as the class has drawn lately.
-    fn rate_kept_from(&self, queue: &Queue, meter: &Meter, now: Instant) -> f64 {
-        let kept =
-            |other: &Queue| other.traffic.drawn(now).amount(meter.measure).min(other.terms.reserve * meter.rate.burst);
+    fn rate_kept_from(&self, queue: &Queue, bucket: &TokenBucket, now: Instant) -> f64 {
+        let kept = |other: &Queue| {
+            other.traffic.drawn(now).amount(bucket.measure).min(other.terms.reserve * bucket.rate.burst)
+        };
         self.guarded_against(queue).map(kept).sum()
     }
 
@@ -167,7 +168,7 @@ impl Pool {
     pub fn is_within_reserve(&self, queue: &Queue, claim: &Claim, now: Instant) -> bool {
         let (reserve, drawn) = (queue.terms.reserve, queue.traffic.drawn(now));
         f64::from(queue.active + 1) <= reserve * f64::from(self.limit(now)) + ROUNDING
-            && self.rates(claim, now).all(|meter| drawn.amount(meter.measure) < reserve * meter.refill(DRAW_SPAN))
+            && self.rates(claim, now).all(|bucket| drawn.amount(bucket.measure) < reserve * bucket.refill(DRAW_SPAN))
     }
 
     /// The slots that the class's `min_share` comes to.

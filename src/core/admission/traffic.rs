@@ -112,8 +112,8 @@ impl Traffic {
         let hold = self.holds.mean().unwrap_or(0.0);
         let rhythm = self.gaps.mean().map_or(0.0, |gap| gap * IDLE_GAPS);
         let least = if self.gaps.trusted(now).is_some() { IDLE_HOLDS.0 } else { IDLE_HOLDS_AT_FIRST };
-        let patience = rhythm.min(hold * IDLE_HOLDS.1).max(hold * least);
-        self.last_arrival.is_none_or(|arrival| (now - arrival.max(self.last_end)).as_micros_f64() > patience)
+        let timeout = rhythm.min(hold * IDLE_HOLDS.1).max(hold * least);
+        self.last_arrival.is_none_or(|arrival| (now - arrival.max(self.last_end)).as_micros_f64() > timeout)
     }
 
     /// The time between starts while it has waiters, and whether that rests on enough samples.

@@ -1,16 +1,16 @@
 //! What the rest of the filter may ask of the ledger.
 
+use super::balance::{self, BudgetBalance};
 use super::cap_rules::CapRule;
-use super::fact::{Claim, Dismissal, Label, MemberId, Moment, TicketId};
+use super::entry::{Claim, Dismissal, Label, MemberId, Moment, TicketId};
 use super::forecast::Forecast;
-use super::habits::Habits;
-use super::idempotency::Key;
+use super::idempotency::IdempotencyKey;
 use super::lease::Lease;
 use super::overrides::Overrides;
 use super::pool::Pool;
-use super::purse::{self, Purse};
 use super::queue::Queue;
 use super::scarcity::Scarcity;
+use super::usage_estimates::UsageEstimates;
 use super::{Ledger, Member, State};
 use crate::health::pauses::Pauses;
 use crate::health::{Applicant, Availability, Phase, Source, Stage};
@@ -23,7 +23,7 @@ use crate::refusal::Refusal;
 use crate::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum TicketState {
     Waiting,
     Running,
     Preempted,
@@ -43,7 +43,7 @@ pub struct Funding {
 }
 
 impl Ledger {
-    /// The time of the latest fact.
+    /// The time of the latest entry.
     pub fn now(&self) -> Moment {
         self.now
     }
@@ -66,7 +66,7 @@ impl Ledger {
     }
 
     /// Fails if another request has used this `Idempotency-Key`.
-    pub fn check_key(&self, key: &Key, now: Instant) -> Result<(), Refusal> {
+    pub fn check_key(&self, key: &IdempotencyKey, now: Instant) -> Result<(), Refusal> {
         self.keys.check(key, now)
     }
 
@@ -74,17 +74,17 @@ impl Ledger {
         self.members.iter().map(|(id, member)| (*id, member))
     }
 
-    pub fn standing(&self, ticket: TicketId) -> Option<Standing> {
+    pub fn ticket_state(&self, ticket: TicketId) -> Option<TicketState> {
         Some(match self.tickets.get(&ticket)?.state {
-            State::Waiting { .. } => Standing::Waiting,
-            State::Running(run) if run.is_preempted => Standing::Preempted,
-            State::Running(_) => Standing::Running,
-            State::Dismissed(why) => Standing::Dismissed(why),
+            State::Waiting { .. } => TicketState::Waiting,
+            State::Running(run) if run.is_preempted => TicketState::Preempted,
+            State::Running(_) => TicketState::Running,
+            State::Dismissed(why) => TicketState::Dismissed(why),
         })
     }
 
-    pub fn habits(&self) -> &Habits {
-        &self.habits
+    pub fn usage_estimates(&self) -> &UsageEstimates {
+        &self.usage_estimates
     }
 
     pub(super) fn place_of(&self, claim: &Claim) -> Option<(&Pool, &Queue)> {
@@ -127,8 +127,8 @@ impl Ledger {
     }
 
     /// Whether a slow pool should get a request that would go elsewhere, to show if it has recovered.
-    pub fn wants_scout(&self, pool: Id, now: Instant) -> bool {
-        self.pools.get(&pool).is_some_and(|pool| pool.health.ladder.wants_scout(&pool.terms, pool.active, now))
+    pub fn wants_probe(&self, pool: Id, now: Instant) -> bool {
+        self.pools.get(&pool).is_some_and(|pool| pool.health.ladder.wants_probe(&pool.terms, pool.active, now))
     }
 
     /// A pool whose ladder is due to move, and the stage to which.
@@ -137,9 +137,9 @@ impl Ledger {
     }
 
     /// How long a stream's first output may take before it counts as slow.
-    pub fn patience(&self, claim: &Claim) -> Option<Duration> {
+    pub fn timeout(&self, claim: &Claim) -> Option<Duration> {
         let pool = self.pools.get(&claim.pool)?;
-        pool.health.patience(&pool.terms, &claim.workpiece(0))
+        pool.health.timeout(&pool.terms, &claim.workpiece(0))
     }
 
     pub fn has_retry_left(&self, class: Id, tenant: Id, now: Instant) -> bool {
@@ -207,17 +207,17 @@ impl Ledger {
     }
 
     /// In a fleet, with what all its Envoys have spent.
-    fn purse(&self, payer: Payer, budget: &Budget, hour: u32) -> Purse {
-        let purse = match payer {
-            Payer::Tenant(tenant) => self.accounts.of(tenant).map(|account| account.purse),
-            Payer::Class(class) => self.class_purses.get(&class).copied(),
+    fn balance(&self, payer: Payer, budget: &Budget, hour: u32) -> BudgetBalance {
+        let balance = match payer {
+            Payer::Tenant(tenant) => self.accounts.of(tenant).map(|account| account.balance),
+            Payer::Class(class) => self.class_balances.get(&class).copied(),
         };
-        let purse = purse.unwrap_or_default();
-        self.lease.as_ref().map_or(purse, |lease| lease.widen(payer.into(), budget, purse, hour))
+        let balance = balance.unwrap_or_default();
+        self.lease.as_ref().map_or(balance, |lease| lease.widen(payer.into(), budget, balance, hour))
     }
 
     pub fn unspent(&self, payer: Payer, budget: &Budget, hour: u32) -> Money {
-        self.purse(payer, budget, hour).unspent(budget, hour)
+        self.balance(payer, budget, hour).unspent(budget, hour)
     }
 
     pub fn has_account_room(&self, tenant: Id) -> bool {
@@ -230,12 +230,12 @@ impl Ledger {
         let of_class =
             self.place_of(claim).and_then(|(_, queue)| Some((Payer::Class(claim.class), queue.terms.budget?)));
         of_tenant.into_iter().chain(of_class).map(move |(payer, budget)| {
-            let (purse, turns_at) = (self.purse(payer, &budget, hour), purse::period(budget.per, hour).1);
+            let (balance, turns_at) = (self.balance(payer, &budget, hour), balance::period(budget.per, hour).1);
             Funding {
                 payer,
                 amount: budget.amount,
-                unspent: purse.unspent(&budget, hour),
-                held: purse.held(),
+                unspent: balance.unspent(&budget, hour),
+                held: balance.held(),
                 turns_at,
             }
         })
@@ -248,8 +248,8 @@ impl Ledger {
 
     /// What is left of the tenant's own rate.
     pub fn remaining_rate(&self, claim: &Claim, measure: Measure, now: Instant) -> Option<u64> {
-        let mut meters = self.accounts.get(claim)?.meters.iter();
-        meters.find(|meter| meter.measure == measure).map(|meter| meter.remaining(now) as u64)
+        let mut buckets = self.accounts.get(claim)?.buckets.iter();
+        buckets.find(|bucket| bucket.measure == measure).map(|bucket| bucket.remaining(now) as u64)
     }
 
     pub fn labelled(&self, label: Label) -> usize {
@@ -267,7 +267,7 @@ impl Ledger {
                 .pools
                 .values()
                 .all(|pool| pool.active + pool.stopping == 0 && pool.queues.iter().all(Queue::is_empty))
-            && self.accounts.iter().all(|account| account.active == 0 && account.purse.held() == Money::ZERO)
-            && self.class_purses.values().all(|purse| purse.held() == Money::ZERO)
+            && self.accounts.iter().all(|account| account.active == 0 && account.balance.held() == Money::ZERO)
+            && self.class_balances.values().all(|balance| balance.held() == Money::ZERO)
     }
 }

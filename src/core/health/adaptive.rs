@@ -1,7 +1,7 @@
 //! Finds how many requests a pool really takes at once.
 //!
 //! A provider that refuses beyond its limit shows where that is: at the requests that it still holds.
-//! One that queues instead shows only a slower first output. After a calm spell the limit is tried
+//! One that queues instead shows only a slower first output. After a calm episode the limit is tried
 //! higher, in steps that double while they succeed.
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use crate::policy::terms::PoolTerms;
 use crate::time::{Duration, Instant};
 
 /// Successes between a cut and the next try. At the true limit, one request in this many is refused.
-const PATIENCE: u32 = 30;
+const TIMEOUT: u32 = 30;
 /// A first output is slow at this many times the usual one, and by more than scheduling noise.
 const SLOW_FACTOR: f64 = 2.0;
 const NOISE: Duration = Duration::from_millis(50);
@@ -69,7 +69,7 @@ impl Adaptive {
         self.slow_lead = self.slow_lead.saturating_sub(is_current.into());
         self.calm = self.calm.saturating_add(1);
         let is_full = sample.has_waiters || sample.others + 1 >= limit;
-        if self.calm >= PATIENCE && is_current && is_full && self.slow_lead == 0 && limit < terms.max_active {
+        if self.calm >= TIMEOUT && is_current && is_full && self.slow_lead == 0 && limit < terms.max_active {
             self.step = (self.step * 2).clamp(1, limit);
             (self.found, self.changed_at) = (Some(limit + self.step), now);
         }

@@ -146,14 +146,14 @@ impl Ladder {
     }
 
     /// A pool whose traffic is all paused or rerouted could never show its recovery, so it takes one request at a time.
-    pub fn wants_scout(&self, terms: &PoolTerms, active: u32, now: Instant) -> bool {
+    pub fn wants_probe(&self, terms: &PoolTerms, active: u32, now: Instant) -> bool {
         let has_lull = |terms: SlowdownTerms| now >= self.last_regular_start.max(self.changed_at) + terms.sustain / 2;
         self.stage != Stage::Normal && active == 0 && terms.slowdown.is_some_and(has_lull)
     }
 
     /// `others` were in flight before it.
     pub fn note_start(&mut self, terms: &PoolTerms, others: u32, now: Instant) {
-        if !self.wants_scout(terms, others, now) {
+        if !self.wants_probe(terms, others, now) {
             self.last_regular_start = now;
         }
     }

@@ -20,7 +20,7 @@ use self::ladder::Ladder;
 use self::pauses::{Cause, Pauses};
 pub use self::scope::{Scope, Source};
 use self::timing::Timings;
-pub use self::timing::{Timed, Workpiece};
+pub use self::timing::{CallSize, Timed};
 use crate::policy::terms::PoolTerms;
 pub use crate::stage::Stage;
 use crate::time::{Duration, Instant};
@@ -82,7 +82,7 @@ pub struct Applicant {
     pub source: Source,
     pub arrived: Instant,
     /// From 0 to 1. During an outage, the lowest get to try.
-    pub luck: f32,
+    pub random_draw: f32,
 }
 
 /// What a pool can do for one request.
@@ -94,7 +94,7 @@ pub enum Availability {
     /// It fails many calls, so it is only for a request that has nowhere else to go.
     LastResort,
     /// The provider asked for a pause.
-    Resting {
+    Paused {
         until: Instant,
     },
     Shut {
@@ -143,7 +143,7 @@ impl Health {
         let phase = self.breaker.phase_for(terms, it.source, now);
         let shut_until = match phase {
             Phase::Open { until } if !terms.is_last_resort => Some(until),
-            Phase::Open { .. } | Phase::Probing => self.breaker.outage.next_try(it.luck, terms.cooldown, now),
+            Phase::Open { .. } | Phase::Probing => self.breaker.outage.next_try(it.random_draw, terms.cooldown, now),
             Phase::Normal | Phase::Ramping => None,
         };
         let is_turned_away = match phase {
@@ -157,7 +157,7 @@ impl Health {
                 until: until.max(pause.map_or(Instant::ZERO, |(_, end)| end)),
                 is_quota_spent: false,
             },
-            (Some((Cause::RetryAfter, until)), _) => Availability::Resting { until },
+            (Some((Cause::RetryAfter, until)), _) => Availability::Paused { until },
             (Some((Cause::KeyRejected, _)), _) => Availability::LastResort,
             _ if !is_turned_away => Availability::Usable,
             _ if terms.is_last_resort => Availability::LastResort,
@@ -215,11 +215,11 @@ impl Health {
     }
 
     /// How long the first output of such a request may take before it is slow. `None` if nothing says.
-    pub fn patience(&self, terms: &PoolTerms, workpiece: &Workpiece) -> Option<Duration> {
-        self.timings.patience(&terms.slowdown?, workpiece)
+    pub fn timeout(&self, terms: &PoolTerms, workpiece: &CallSize) -> Option<Duration> {
+        self.timings.timeout(&terms.slowdown?, workpiece)
     }
 
-    pub fn time(&mut self, terms: &PoolTerms, workpiece: &Workpiece, timed: Timed, now: Instant) {
+    pub fn time(&mut self, terms: &PoolTerms, workpiece: &CallSize, timed: Timed, now: Instant) {
         if let Some(terms) = &terms.slowdown
             && let Some(is_slow) = self.timings.judge(terms, workpiece, timed, self.ladder.is_calm(), now)
         {

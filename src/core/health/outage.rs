@@ -92,10 +92,10 @@ impl Outage {
         (earlier, excess)
     }
 
-    /// During an outage, when a call with this luck (from 0 to 1) may try. `None` if it may now.
-    pub fn next_try(&self, luck: f32, longest_gap: Duration, now: Instant) -> Option<Instant> {
+    /// During an outage, when a call with this random draw (from 0 to 1) may try. `None` if it may now.
+    pub fn next_try(&self, random_draw: f32, longest_gap: Duration, now: Instant) -> Option<Instant> {
         let one_in = (self.judge(MAX_CALLS, now).1? + 2).min(FEWEST_TRIES);
         let due = self.last_start + (u64::from(one_in) * GAP_STEP).min(longest_gap);
-        (now < due && luck * one_in as f32 >= 1.0).then_some(due)
+        (now < due && random_draw * one_in as f32 >= 1.0).then_some(due)
     }
 }

@@ -14,12 +14,12 @@ use crate::time::{Duration, Instant};
 const SMALL_PROMPT: u32 = 4096;
 const SMALL_ANSWER: u32 = 32;
 /// The samples after which a kind's usual time is known.
-const LESSONS: u32 = 8;
+const SAMPLES: u32 = 8;
 /// Only a long run of reloads could reach this. The table then starts afresh.
 const MAX_KINDS: usize = 4096;
 
 /// What a request asks the pool to do before its first output.
-pub struct Workpiece {
+pub struct CallSize {
     pub model: Id,
     pub class: Id,
     pub streams: bool,
@@ -39,7 +39,7 @@ pub enum Timed {
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Kind {
+struct CallKind {
     model: Id,
     class: Id,
     streams: bool,
@@ -51,12 +51,12 @@ struct Kind {
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Usual {
     time_per_token: Average,
-    lessons: u32,
+    samples: u32,
 }
 
-impl Workpiece {
+impl CallSize {
     /// Its kind and the tokens by which its time grows. `None` if it is small.
-    fn bulk(&self) -> Option<(Kind, f64)> {
+    fn bulk(&self) -> Option<(CallKind, f64)> {
         let group =
             |tokens: u32, small: u32| (tokens.saturating_sub(1) / small).checked_ilog(4).map_or(0, |log| log + 1);
         let (prompt_group, answer_group) = (group(self.prompt, SMALL_PROMPT), group(self.answer, SMALL_ANSWER));
@@ -66,18 +66,18 @@ impl Workpiece {
             (0, _) => self.prompt,
             _ => self.answer,
         };
-        let Workpiece { model, class, streams, is_open_ended, .. } = *self;
-        Some((Kind { model, class, streams, is_open_ended, prompt_group, answer_group }, tokens.into()))
+        let CallSize { model, class, streams, is_open_ended, .. } = *self;
+        Some((CallKind { model, class, streams, is_open_ended, prompt_group, answer_group }, tokens.into()))
     }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Timings(BTreeMap<Kind, Usual>);
+pub struct Timings(BTreeMap<CallKind, Usual>);
 
 impl Timings {
-    pub fn patience(&self, terms: &SlowdownTerms, workpiece: &Workpiece) -> Option<Duration> {
+    pub fn timeout(&self, terms: &SlowdownTerms, workpiece: &CallSize) -> Option<Duration> {
         let Some((kind, tokens)) = workpiece.bulk() else { return Some(terms.first_output) };
-        let usual = self.0.get(&kind).filter(|usual| usual.lessons >= LESSONS)?;
+        let usual = self.0.get(&kind).filter(|usual| usual.samples >= SAMPLES)?;
         Some(terms.first_output + Duration::from_micros_f64(usual.time_per_token.high() * tokens))
     }
 
@@ -85,25 +85,25 @@ impl Timings {
     pub fn judge(
         &mut self,
         terms: &SlowdownTerms,
-        workpiece: &Workpiece,
+        workpiece: &CallSize,
         timed: Timed,
         is_calm: bool,
         now: Instant,
     ) -> Option<bool> {
-        let patience = self.patience(terms, workpiece);
+        let timeout = self.timeout(terms, workpiece);
         let took = match timed {
             Timed::After(took) => took,
-            Timed::NotWithin(waited) => return (waited >= patience?).then_some(true),
-            Timed::Never => return patience.map(|_| true),
+            Timed::NotWithin(waited) => return (waited >= timeout?).then_some(true),
+            Timed::Never => return timeout.map(|_| true),
         };
-        let is_slow = patience.map(|patience| took > patience).or((took <= terms.first_output).then_some(false));
+        let is_slow = timeout.map(|timeout| took > timeout).or((took <= terms.first_output).then_some(false));
         if let Some((kind, tokens)) = workpiece.bulk().filter(|_| is_calm && is_slow != Some(true)) {
             if self.0.len() > MAX_KINDS {
                 self.0.clear();
             }
             let usual = self.0.entry(kind).or_default();
             usual.time_per_token.add(took.as_micros_f64() / tokens, now);
-            usual.lessons = usual.lessons.saturating_add(1);
+            usual.samples = usual.samples.saturating_add(1);
         }
         is_slow
     }

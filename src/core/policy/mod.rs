@@ -1,6 +1,7 @@
 //! The policy: as written (`document`), and as `compiled`.
 
 pub mod abilities;
+mod base_url;
 pub mod changes;
 mod choices;
 mod compile;
@@ -15,12 +16,12 @@ mod pattern;
 #[cfg(feature = "schema")]
 mod schema;
 pub mod service;
-mod site;
 pub mod store;
 pub mod terms;
 pub mod values;
 mod warnings;
 
+pub use self::base_url::BaseUrl;
 pub use self::choices::{Mode, OtherRequests, Power};
 pub use self::compiled::*;
 pub use self::error::PolicyError;
@@ -28,4 +29,3 @@ pub use self::index::{ClassIndex, ModelIndex, PoolIndex, TiVec};
 pub use self::pattern::{Pattern, Workloads};
 #[cfg(feature = "schema")]
 pub use self::schema::schema;
-pub use self::site::Site;

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{PolicyError, Site};
+use super::{BaseUrl, PolicyError};
 
 /// The variable in which a configuration gives the start that it has added to the names of the clusters that it defines.
 pub const CLUSTER_PREFIX: &str = "WEIRGATE_CLUSTER_PREFIX";
@@ -40,7 +40,7 @@ impl Service {
     }
 
     pub fn authority(&self) -> String {
-        self.url.as_ref().map_or_else(|| "localhost".into(), |url| Site::of(url).host_header)
+        self.url.as_ref().map_or_else(|| "localhost".into(), |url| BaseUrl::of(url).host_header)
     }
 }
 

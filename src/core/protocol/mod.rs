@@ -7,7 +7,6 @@ pub mod anthropic;
 mod api;
 mod apis;
 pub mod cap_field;
-pub mod doubts;
 pub mod embeddings;
 pub mod encoding;
 pub mod endpoint;
@@ -22,6 +21,7 @@ pub mod provider;
 pub mod reply;
 pub mod request;
 pub mod tier;
+pub mod validation;
 mod vendor;
 
 pub use self::api::{Api, Protocol, Purpose};

@@ -1,24 +1,24 @@
 //! Keeps every worker's copy of the ledger the same, over a store that offers only compare-and-swap.
 //!
-//! Facts are appended to the *head*, a short value, by one swap each. A swap succeeds only for a worker
-//! that has applied every earlier fact, so each decision is taken on the whole truth. A full head moves to
+//! Entries are appended to the *head*, a short value, by one swap each. A swap succeeds only for a worker
+//! that has applied every earlier entry, so each decision is taken on the whole truth. A full head moves to
 //! a ring of *pages*, from which slower workers catch up. One that is too far behind, or new, starts from
-//! the *snapshot*. The cost of a fact does not depend on how much the ledger holds.
+//! the *snapshot*. The cost of an entry does not depend on how much the ledger holds.
 
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::admission::Ledger;
-use crate::admission::fact::{Fact, MemberId, Moment, TicketId};
+use crate::admission::entry::{JournalEntry, MemberId, Moment, TicketId};
 use crate::host::{Host, SharedCell, SharedData};
 
-/// Part of every key. Raise it with any change to the encoding of facts or of the ledger: builds with
-/// different formats then keep separate books, instead of misreading each other's.
+/// Part of every key. Raise it with any change to the encoding of entries or of the ledger: builds with
+/// different formats then keep separate ledger, instead of misreading each other's.
 const FORMAT: u32 = 5;
 const PAGE_BYTES: usize = 1024;
 const RING_PAGES: u64 = 4096;
-/// Snapshots are spaced by their own size, which keeps their cost per fact constant, but at least this far.
+/// Snapshots are spaced by their own size, which keeps their cost per entry constant, but at least this far.
 const MIN_PAGES_PER_SNAPSHOT: u64 = 64;
 
 /// Starts the head, each page and the snapshot. A snapshot holds the ledger as it was before its page.
@@ -36,7 +36,7 @@ pub struct Corrupt;
 #[derive(Debug, Default)]
 pub struct News {
     pub tickets: Vec<(MemberId, TicketId)>,
-    /// Facts were skipped, so any ticket may have changed.
+    /// Entries were skipped, so any ticket may have changed.
     pub has_gaps: bool,
 }
 
@@ -45,7 +45,7 @@ pub struct Journal {
     head_cell: SharedCell,
     pub ledger: Ledger,
     pub news: News,
-    /// The page being read, and how many bytes of its facts have been applied.
+    /// The page being read, and how many bytes of its entries have been applied.
     page: u64,
     applied: usize,
     /// The head as last read, while it can still be swapped.
@@ -71,16 +71,16 @@ impl Journal {
         Journal { shared, head_cell, ledger, news, page: 0, applied: 0, head: None }
     }
 
-    /// Applies every fact that other workers have written.
+    /// Applies every entry that other workers have written.
     pub fn catch_up(&mut self) -> Result<(), Corrupt> {
         loop {
             let (head, version) = match self.head_cell.load() {
                 Some((head, version)) => (head, Some(version)),
                 None => (encode(&Prefix { page: 0, next_snapshot: MIN_PAGES_PER_SNAPSHOT }, Vec::new())?, None),
             };
-            let (Prefix { page, .. }, facts) = split(&head)?;
+            let (Prefix { page, .. }, entries) = split(&head)?;
             if self.read_pages_before(page)? {
-                self.apply(facts)?;
+                self.apply(entries)?;
                 self.head = Some((head, version));
                 return Ok(());
             }
@@ -96,7 +96,7 @@ impl Journal {
             }
             let stored = self.shared.cell(self.page % RING_PAGES).load().ok_or(Corrupt)?.0;
             match split(&stored)? {
-                (prefix, facts) if prefix.page == self.page => self.apply(facts)?,
+                (prefix, entries) if prefix.page == self.page => self.apply(entries)?,
                 _ => return if self.load_snapshot()? { Ok(false) } else { Err(Corrupt) },
             }
             (self.page, self.applied) = (self.page + 1, 0);
@@ -117,34 +117,34 @@ impl Journal {
         Ok(true)
     }
 
-    fn apply(&mut self, facts: &[u8]) -> Result<(), Corrupt> {
-        let mut rest = facts.get(self.applied..).ok_or(Corrupt)?;
+    fn apply(&mut self, entries: &[u8]) -> Result<(), Corrupt> {
+        let mut rest = entries.get(self.applied..).ok_or(Corrupt)?;
         while !rest.is_empty() {
-            let ((moment, fact), after) = postcard::take_from_bytes(rest).or(Err(Corrupt))?;
-            self.news.tickets.extend(self.ledger.apply(moment, fact));
-            (rest, self.applied) = (after, facts.len() - after.len());
+            let ((moment, entry), after) = postcard::take_from_bytes(rest).or(Err(Corrupt))?;
+            self.news.tickets.extend(self.ledger.apply(moment, entry));
+            (rest, self.applied) = (after, entries.len() - after.len());
         }
         Ok(())
     }
 
-    /// Writes and applies a fact that was decided since `catch_up`. Returns false if another worker wrote first.
-    pub fn append(&mut self, moment: Moment, fact: Fact) -> Result<bool, Corrupt> {
+    /// Writes and applies an entry that was decided since `catch_up`. Returns false if another worker wrote first.
+    pub fn append(&mut self, moment: Moment, entry: JournalEntry) -> Result<bool, Corrupt> {
         let Some((mut head, version)) = self.head.take() else { return Ok(false) };
         let is_full = self.applied >= PAGE_BYTES;
         if is_full {
             head = self.turn_page(&head)?;
         }
-        let head = encode(&(moment, &fact), head)?;
+        let head = encode(&(moment, &entry), head)?;
         if !self.head_cell.swap(&head, version) {
             return Ok(false);
         }
         (self.page, self.applied) = (self.page + u64::from(is_full), split(&head)?.1.len());
-        self.news.tickets.extend(self.ledger.apply(moment, fact));
+        self.news.tickets.extend(self.ledger.apply(moment, entry));
         Ok(true)
     }
 
     /// Stores a full head in the ring, and returns the start of the next. Nobody adds to a full head, so
-    /// workers that race here store the same facts.
+    /// workers that race here store the same entries.
     fn turn_page(&self, head: &[u8]) -> Result<Vec<u8>, Corrupt> {
         let Prefix { page, next_snapshot } = split(head)?.0;
         store_if_newer(&self.shared.cell(page % RING_PAGES), page, head)?;

@@ -2,7 +2,7 @@
 
 use super::journal::Corrupt;
 use super::tickets::Replica;
-use crate::admission::fact::Fact;
+use crate::admission::entry::JournalEntry;
 use crate::id::Id;
 use crate::policy::Policy;
 use crate::policy::terms::TenantLimits;
@@ -18,7 +18,9 @@ impl Replica {
                 .is_none_or(|(policy, at)| policy != replica.policy && at <= replica.loaded_at)
         };
         Ok(self
-            .decide(|replica| is_newer(replica).then_some((Fact::Adopted(replica.policy, replica.loaded_at), ())))?
+            .decide(|replica| {
+                is_newer(replica).then_some((JournalEntry::Adopted(replica.policy, replica.loaded_at), ()))
+            })?
             .is_some())
     }
 
@@ -40,7 +42,7 @@ impl Replica {
     pub(super) fn configure(&mut self, tenants: Vec<(Id, TenantLimits)>) -> Result<(), Corrupt> {
         self.insist(|it| {
             let (pools, classes, tenants) = (it.pools.clone(), it.classes.clone(), tenants.clone());
-            (Fact::Configured { loaded_at: it.loaded_at, pools, classes, tenants, fleet: it.fleet }, ())
+            (JournalEntry::Configured { loaded_at: it.loaded_at, pools, classes, tenants, fleet: it.fleet }, ())
         })
     }
 }

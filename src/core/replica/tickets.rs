@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use hashbrown::HashMap;
 
 use super::journal::{Corrupt, Journal};
-use crate::admission::fact::{Claim, Entry, Fact, Label, MemberId, Moment, Settlement, TicketId};
+use crate::admission::entry::{ArrivalMode, Claim, JournalEntry, Label, MemberId, Moment, Settlement, TicketId};
 use crate::admission::lease::Change;
-use crate::admission::{Ledger, Standing, Verdict};
+use crate::admission::{Admission, Ledger, TicketState};
 use crate::host::{Clock, SharedData};
 use crate::id::{Id, RequestId};
 use crate::policy::Policy;
@@ -25,7 +25,7 @@ const TICKS_TO_DEATH: u32 = 30;
 const MAX_UNLISTED_LABELS: usize = 64;
 /// Both the shared value that says which worker is the fleet's agent, and that worker's queue.
 pub const AGENT: &str = "agent";
-const MAX_LANES_PER_TICK: usize = 32;
+const MAX_FLOWS_PER_TICK: usize = 32;
 
 struct Holding {
     ticket: TicketId,
@@ -42,7 +42,7 @@ pub struct Replica {
     pub(super) pools: Vec<(Id, PoolTerms)>,
     pub(super) classes: Vec<(Id, ClassTerms)>,
     pub(super) fleet: Option<FleetTerms>,
-    /// In a fleet: what was refused since the last tick, by pool, class and tenant. A refusal writes no fact.
+    /// In a fleet: what was refused since the last tick, by pool, class and tenant. A refusal writes no entry.
     refused: BTreeMap<[Id; 3], (Claim, u32)>,
     next_agent_wake: Instant,
     /// Taken at the first request, since some copies of the filter never see one.
@@ -103,7 +103,7 @@ impl Replica {
         &self.clock
     }
 
-    /// It is never before a fact that has been applied.
+    /// It is never before an entry that has been applied.
     pub fn now(&self) -> Instant {
         self.clock.now()
     }
@@ -128,8 +128,8 @@ impl Replica {
         self.logged(read)
     }
 
-    fn write_journal(&mut self, fact: Fact) -> Result<bool, Corrupt> {
-        let written = self.journal.append(self.moment(), fact);
+    fn write_journal(&mut self, entry: JournalEntry) -> Result<bool, Corrupt> {
+        let written = self.journal.append(self.moment(), entry);
         self.logged(written)
     }
 
@@ -142,8 +142,8 @@ impl Replica {
         self.holdings.get(&request).map(|holding| &holding.claim)
     }
 
-    pub fn standing(&self, request: RequestId) -> Option<Standing> {
-        self.ledger().standing(self.holdings.get(&request)?.ticket)
+    pub fn ticket_state(&self, request: RequestId) -> Option<TicketState> {
+        self.ledger().ticket_state(self.holdings.get(&request)?.ticket)
     }
 
     pub fn mark_sent(&mut self, request: RequestId) {
@@ -182,8 +182,8 @@ impl Replica {
     }
 
     /// Returns false if another worker wrote first, so that the decision must be taken again.
-    fn append(&mut self, fact: Fact) -> Result<bool, Corrupt> {
-        let is_written = self.write_journal(fact)?;
+    fn append(&mut self, entry: JournalEntry) -> Result<bool, Corrupt> {
+        let is_written = self.write_journal(entry)?;
         for (owner, _) in self.journal.news.tickets.iter().filter(|(owner, _)| Some(*owner) != self.member) {
             self.wake(*owner);
         }
@@ -192,7 +192,7 @@ impl Replica {
     }
 
     fn queue_name(&self, member: MemberId) -> Option<String> {
-        Some(format!("seat/{}", self.ledger().member(member)?.seat))
+        Some(format!("seat/{}", self.ledger().member(member)?.queue_number))
     }
 
     pub(super) fn wake(&self, member: MemberId) {
@@ -218,44 +218,44 @@ impl Replica {
         self.is_woken = false;
     }
 
-    /// Writes the fact that `decide` finds on the current ledger, if any.
-    pub fn write(&mut self, mut decide: impl FnMut(&Self) -> Option<Fact>) -> Result<(), Corrupt> {
+    /// Writes the entry that `decide` finds on the current ledger, if any.
+    pub fn write(&mut self, mut decide: impl FnMut(&Self) -> Option<JournalEntry>) -> Result<(), Corrupt> {
         loop {
             self.catch_up()?;
-            let Some(fact) = decide(self) else { return Ok(()) };
-            if self.append(fact)? {
+            let Some(entry) = decide(self) else { return Ok(()) };
+            if self.append(entry)? {
                 return Ok(());
             }
         }
     }
 
-    /// Like `write`, for what is seldom due: the ledger is caught up only if this copy calls for a fact.
-    /// Returns what was noted with the fact, if this worker wrote one.
-    pub fn decide<T>(&mut self, decide: impl Fn(&Self) -> Option<(Fact, T)>) -> Result<Option<T>, Corrupt> {
+    /// Like `write`, for what is seldom due: the ledger is caught up only if this copy calls for an entry.
+    /// Returns what was noted with the entry, if this worker wrote one.
+    pub fn decide<T>(&mut self, decide: impl Fn(&Self) -> Option<(JournalEntry, T)>) -> Result<Option<T>, Corrupt> {
         let mut noted = None;
         if decide(self).is_some() {
             self.write(|replica| {
-                let fact;
-                (fact, noted) = decide(replica).unzip();
-                fact
+                let entry;
+                (entry, noted) = decide(replica).unzip();
+                entry
             })?;
         }
         Ok(noted)
     }
 
     /// Like `write`, for use while the membership itself is in doubt. Returns what `decide` last noted.
-    pub(super) fn insist<T>(&mut self, decide: impl Fn(&Self) -> (Fact, T)) -> Result<T, Corrupt> {
+    pub(super) fn insist<T>(&mut self, decide: impl Fn(&Self) -> (JournalEntry, T)) -> Result<T, Corrupt> {
         loop {
             self.read_journal()?;
-            let (fact, noted) = decide(self);
-            if self.write_journal(fact)? {
+            let (entry, noted) = decide(self);
+            if self.write_journal(entry)? {
                 return Ok(noted);
             }
         }
     }
 
     fn join(&mut self) -> Result<MemberId, Corrupt> {
-        let owner = self.insist(|it| (Fact::Joined { loaded_at: it.loaded_at }, it.ledger().next_member()))?;
+        let owner = self.insist(|it| (JournalEntry::Joined { loaded_at: it.loaded_at }, it.ledger().next_member()))?;
         (self.member, self.is_woken) = (Some(owner), false);
         if let Some(name) = self.queue_name(owner) {
             self.shared.listen(name);
@@ -267,9 +267,9 @@ impl Replica {
         self.requests.clear();
         for (_, _, request) in held {
             let Some(Holding { claim, is_sent, .. }) = self.holdings.remove(&request) else { continue };
-            let entry = if is_sent { Entry::Resumes } else { Entry::Waits };
+            let mode = if is_sent { ArrivalMode::Resumes } else { ArrivalMode::Waits };
             let ticket = self.insist(|it| {
-                (Fact::Arrived { owner, claim: claim.clone().into(), entry }, it.ledger().next_ticket())
+                (JournalEntry::Arrived { owner, claim: claim.clone().into(), mode }, it.ledger().next_ticket())
             })?;
             self.hold(request, Holding { ticket, claim, is_sent });
         }
@@ -298,23 +298,23 @@ impl Replica {
             if !claim.is_subrequest {
                 self.mark_serving(owner);
             }
-            let entry = match self.journal.ledger.judge(&claim, now) {
-                Verdict::Start => Entry::Starts,
-                Verdict::Wait => Entry::Waits,
-                Verdict::Refuse(refusal) => {
+            let mode = match self.journal.ledger.judge(&claim, now) {
+                Admission::Start => ArrivalMode::Starts,
+                Admission::Wait => ArrivalMode::Waits,
+                Admission::Refuse(refusal) => {
                     if refusal.reason.shows_scarcity() {
                         self.note_refusal(claim);
                     }
                     return Err(refusal);
                 }
-                Verdict::After(step) => {
+                Admission::After(step) => {
                     self.append(step)?;
                     continue;
                 }
             };
-            if self.append(Fact::Arrived { owner, claim: claim.clone().into(), entry })? {
+            if self.append(JournalEntry::Arrived { owner, claim: claim.clone().into(), mode })? {
                 self.hold(request, Holding { ticket, claim, is_sent: false });
-                if entry == Entry::Waits {
+                if mode == ArrivalMode::Waits {
                     self.wake_agent();
                 }
                 return Ok(noted);
@@ -322,20 +322,20 @@ impl Replica {
         }
     }
 
-    fn write_about(&mut self, request: RequestId, fact: impl Fn(TicketId) -> Fact) {
-        _ = self.write(|replica| replica.holdings.get(&request).map(|holding| fact(holding.ticket)));
+    fn write_about(&mut self, request: RequestId, entry: impl Fn(TicketId) -> JournalEntry) {
+        _ = self.write(|replica| replica.holdings.get(&request).map(|holding| entry(holding.ticket)));
     }
 
-    /// Writes a fact about the request's ticket, if it has one, and serves those whom that lets start.
-    pub fn report(&mut self, request: RequestId, fact: impl Fn(TicketId) -> Fact) {
+    /// Writes an entry about the request's ticket, if it has one, and serves those whom that lets start.
+    pub fn report(&mut self, request: RequestId, entry: impl Fn(TicketId) -> JournalEntry) {
         self.clock.read();
-        self.write_about(request, fact);
+        self.write_about(request, entry);
         self.serve_waiters();
     }
 
     /// Gives back whatever the request holds. A second call finds nothing to give.
     pub fn release(&mut self, request: RequestId, settlement: Settlement) {
-        self.write_about(request, |ticket| Fact::Ended(ticket, settlement));
+        self.write_about(request, |ticket| JournalEntry::Ended(ticket, settlement));
         if let Some(holding) = self.holdings.remove(&request) {
             self.requests.remove(&holding.ticket);
         }
@@ -344,7 +344,7 @@ impl Replica {
     /// Whether a name that callers choose has a metric label. The first few get one, the same on every worker.
     pub fn reserve_label(&mut self, label: Label, name: Id) -> bool {
         let is_new = |ledger: &Ledger| !ledger.is_labelled(label, name) && ledger.labelled(label) < MAX_UNLISTED_LABELS;
-        _ = self.decide(|replica| is_new(replica.ledger()).then_some((Fact::Labelled(label, name), ())));
+        _ = self.decide(|replica| is_new(replica.ledger()).then_some((JournalEntry::Labelled(label, name), ())));
         self.ledger().is_labelled(label, name)
     }
 
@@ -373,7 +373,7 @@ impl Replica {
         self.clock.read_wall_clock();
         self.report_refusals()?;
         self.ticks = self.ticks % TICKS_PER_BEAT + 1;
-        self.write(|replica| replica.member.filter(|_| replica.ticks == TICKS_PER_BEAT).map(Fact::Beat))?;
+        self.write(|replica| replica.member.filter(|_| replica.ticks == TICKS_PER_BEAT).map(JournalEntry::Beat))?;
 
         let others = self.ledger().members().filter(|(id, _)| Some(*id) != self.member);
         let silence =
@@ -382,7 +382,7 @@ impl Replica {
         let dead = self.silences.iter().filter(|(_, (_, ticks))| *ticks >= TICKS_TO_DEATH);
         for (id, beats) in dead.map(|(id, (beats, _))| (*id, *beats)).collect::<Vec<_>>() {
             self.write(|replica| {
-                replica.ledger().member(id).filter(|member| member.beats == beats).map(|_| Fact::Left(id))
+                replica.ledger().member(id).filter(|member| member.beats == beats).map(|_| JournalEntry::Left(id))
             })?;
         }
         Ok(())
@@ -391,7 +391,7 @@ impl Replica {
     /// For a filter that Envoy has replaced.
     pub fn leave(&mut self) -> Result<(), Corrupt> {
         let member = self.member.take();
-        self.write(|_| member.map(Fact::Left))?;
+        self.write(|_| member.map(JournalEntry::Left))?;
         self.schedule()
     }
 
@@ -404,9 +404,9 @@ impl Replica {
     }
 
     fn note_refusal(&mut self, claim: Claim) {
-        let (lane, refused) = ([claim.pool, claim.class, claim.tenant], &mut self.refused);
-        if self.fleet.is_some() && (refused.len() < MAX_LANES_PER_TICK || refused.contains_key(&lane)) {
-            refused.entry(lane).or_insert((Claim { key: None, ..claim }, 0)).1 += 1;
+        let (flow, refused) = ([claim.pool, claim.class, claim.tenant], &mut self.refused);
+        if self.fleet.is_some() && (refused.len() < MAX_FLOWS_PER_TICK || refused.contains_key(&flow)) {
+            refused.entry(flow).or_insert((Claim { key: None, ..claim }, 0)).1 += 1;
         }
     }
 
@@ -420,6 +420,6 @@ impl Replica {
     }
 
     pub fn change_lease(&mut self, decide: impl Fn(&Self) -> Option<Change>) -> Result<bool, Corrupt> {
-        Ok(self.decide(|replica| decide(replica).map(|change| (Fact::Leased(change.into()), ())))?.is_some())
+        Ok(self.decide(|replica| decide(replica).map(|change| (JournalEntry::Leased(change.into()), ())))?.is_some())
     }
 }

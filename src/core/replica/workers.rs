@@ -4,15 +4,15 @@
 //! ended. So does a crashed one until it is found dead, and the copy on Envoy's main thread if it runs jobs.
 
 use super::tickets::{Replica, TICKS_PER_BEAT};
-use crate::admission::fact::MemberId;
+use crate::admission::entry::MemberId;
 
 /// A member that has missed two beats is not counted, though its slots are not yet taken back.
 const TICKS_TO_DOUBT: u32 = 2 * TICKS_PER_BEAT;
 
 impl Replica {
-    /// The name of the shared value for this member's seat, and what it holds if the member serves this policy.
+    /// The name of the shared value for this member's queue number, and what it holds if the member serves this policy.
     fn mark(&self, member: MemberId) -> Option<(String, Vec<u8>)> {
-        let name = format!("serving-{}", self.ledger().member(member)?.seat);
+        let name = format!("serving-{}", self.ledger().member(member)?.queue_number);
         Some((name, postcard::to_allocvec(&(member, self.policy)).ok()?))
     }
 

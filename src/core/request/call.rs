@@ -5,9 +5,9 @@ use super::decision::Actions;
 use super::history::History;
 use super::rewrite::HeaderRewrite;
 use crate::admission::Ledger;
-use crate::admission::fact::RetryRole;
-use crate::admission::fact::{Claim, Moment};
-use crate::admission::idempotency::Key;
+use crate::admission::entry::RetryRole;
+use crate::admission::entry::{Claim, Moment};
+use crate::admission::idempotency::IdempotencyKey;
 use crate::health::{Applicant, Stage};
 use crate::id::Id;
 use crate::policy::{Class, Policy};
@@ -16,7 +16,7 @@ use crate::protocol::cap_field::CapPlace;
 use crate::protocol::endpoint::Endpoint;
 use crate::protocol::request::{Body, Savings};
 use crate::refusal::{Reason, Refusal};
-use crate::routing::allowance::{self, Ask, Grant, narrow};
+use crate::routing::allowance::{self, Grant, RoutedRequest, narrow};
 use crate::routing::capabilities::Uses;
 use crate::routing::classify::{Caller, Profile};
 use crate::routing::reduce::Reduction;
@@ -32,7 +32,7 @@ pub struct Call {
     /// Set until it is sent, if it came compressed.
     pub unpacked: Option<Box<Unpacked>>,
     pub savings: Option<Box<Savings>>,
-    pub key: Option<Box<Key>>,
+    pub key: Option<Box<IdempotencyKey>>,
     pub deferrable: Deferrable,
     pub rewrite: HeaderRewrite,
     pub history: History,
@@ -145,7 +145,7 @@ impl Call {
             }),
             is_subrequest: self.history.is_subrequest(),
             key: self.key.clone(),
-            luck: self.history.luck() as f32,
+            random_draw: self.history.random_draw() as f32,
             ..bare_claim(policy, ledger, &self.caller, &self.profile, route, self.history.arrived)
         }
     }
@@ -154,7 +154,7 @@ impl Call {
         Applicant {
             source: route.source(policy, &self.caller),
             arrived: self.history.arrived,
-            luck: self.history.luck() as f32,
+            random_draw: self.history.random_draw() as f32,
         }
     }
 
@@ -170,7 +170,7 @@ impl Call {
             uses: Uses::of(&self.endpoint, &self.body),
             waited: self.has_queued.then(|| now.at - self.ready),
             start_by: self.waits_until().min(self.deadline()),
-            luck: self.history.luck(),
+            random_draw: self.history.random_draw(),
             failures: &self.history.failures,
             may_defer: self.deferrable == Deferrable::Yes,
         }
@@ -194,13 +194,13 @@ impl Call {
     pub fn draft_for(&self, route: &Route, choice: &Choice) -> Result<(Claim, Attempt), Refusal> {
         let Choice { policy, ledger, now, .. } = *choice;
         let mut claim = self.claim(policy, ledger, route);
-        let reduction = if choice.luck < ledger.force(claim.pool, Stage::Reduce, now.at) {
+        let reduction = if choice.random_draw < ledger.force(claim.pool, Stage::Reduce, now.at) {
             Reduction::of(policy, &self.profile, &self.body, self.savings.as_deref())
         } else {
             Reduction::default()
         };
         let Call { caller, profile, endpoint, body, .. } = self;
-        let ask = Ask { policy, caller, profile, endpoint, body, route };
+        let ask = RoutedRequest { policy, caller, profile, endpoint, body, route };
         let Grant { cap, cap_place, worst_output } = allowance::grant(ask, reduction.cap, &mut claim, ledger, now)?;
         claim.start_by = choice.start_by.min(claim.deadline - ledger.quickest_output(&claim, now.at));
         Ok((claim, Attempt { route: route.clone(), cap, cap_place, worst_output, reduction }))

@@ -84,7 +84,7 @@ impl History {
     }
 
     /// From 0 up to 1.
-    pub fn luck(&self) -> f64 {
+    pub fn random_draw(&self) -> f64 {
         f64::from(self.nonce as u32) / (f64::from(u32::MAX) + 1.0)
     }
 }

@@ -4,7 +4,7 @@ use crate::admission::Funding;
 use crate::money::Money;
 use crate::policy::control::Payer;
 use crate::refusal::{Reason, Refusal};
-use crate::routing::allowance::Ask;
+use crate::routing::allowance::RoutedRequest;
 use crate::tariff::WorstCase;
 use crate::time::{self, HOUR};
 
@@ -28,7 +28,7 @@ pub struct Open {
     pub highest_added: u64,
 }
 
-fn owner(ask: Ask, budget: &Funding) -> String {
+fn owner(ask: RoutedRequest, budget: &Funding) -> String {
     match budget.payer {
         Payer::Tenant(_) => format!("the tenant `{}`", ask.caller.tenant),
         Payer::Class(_) => format!("the class `{}`", ask.policy.classes[ask.profile.class].name),
@@ -37,7 +37,7 @@ fn owner(ask: Ask, budget: &Funding) -> String {
 
 /// The highest cap, up to `cap`, whose worst case can be paid. `None` if the request can do without.
 pub fn cap<B: Iterator<Item = Funding>>(
-    ask: Ask,
+    ask: RoutedRequest,
     worst: &WorstCase,
     cap: Option<u64>,
     open: Open,
@@ -80,7 +80,7 @@ pub fn cap<B: Iterator<Item = Funding>>(
 }
 
 /// Fails if the request could never be paid for, however long it waited.
-fn check_whole(ask: Ask, needed: Money, budgets: impl Iterator<Item = Funding>) -> Result<(), Refusal> {
+fn check_whole(ask: RoutedRequest, needed: Money, budgets: impl Iterator<Item = Funding>) -> Result<(), Refusal> {
     let own = ask
         .profile
         .max_cost

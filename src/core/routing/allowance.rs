@@ -2,7 +2,7 @@
 
 use crate::admission::Ledger;
 use crate::admission::cap_rules::CapRule;
-use crate::admission::fact::{Claim, Moment, Tokens};
+use crate::admission::entry::{Claim, Moment, Tokens};
 use crate::money::Usage;
 use crate::policy::Policy;
 use crate::protocol::cap_field::CapPlace;
@@ -15,7 +15,7 @@ use crate::routing::affordable::{self, SAFE_CAP};
 use crate::routing::classify::{Caller, Profile};
 use crate::routing::route::Route;
 
-/// The output expected of a request with no cap, until its class and model have shown their habits.
+/// The output expected of a request with no cap, until its class and model have shown their usage estimates.
 const FIRST_GUESS: u64 = 512;
 /// The most that a model with no `context` in the policy is taken to write.
 const LONGEST_ANSWER: u64 = 131_072;
@@ -28,7 +28,7 @@ pub fn narrow(tokens: u64) -> u32 {
 
 /// One request on one route.
 #[derive(Clone, Copy)]
-pub struct Ask<'a> {
+pub struct RoutedRequest<'a> {
     pub policy: &'a Policy,
     pub caller: &'a Caller,
     pub profile: &'a Profile,
@@ -54,13 +54,13 @@ fn room(context: u64, prompt: u64) -> u64 {
 
 /// Fills in the claim's tokens and price, with its output below `ceiling`.
 pub fn grant(
-    ask: Ask,
+    ask: RoutedRequest,
     ceiling: Option<u64>,
     claim: &mut Claim,
     ledger: &Ledger,
     now: Moment,
 ) -> Result<Grant, Refusal> {
-    let Ask { policy, profile, body, route, .. } = ask;
+    let RoutedRequest { policy, profile, body, route, .. } = ask;
     let (asked, model) = (body.cap(), route.model(policy));
     let class_cap = policy.classes[profile.class].max_output_tokens;
     let limit = class_cap.into_iter().chain(ceiling).min().filter(|_| body.can_be_capped());
@@ -112,9 +112,9 @@ pub fn grant(
         );
         return Err(Refusal::new(Reason::TooLarge, message));
     }
-    let habits = ledger.habits();
-    let input = habits.input(claim.class, claim.model, body.prompt.tokens(), now.at);
-    let expected = habits.output(claim.class, claim.model, now.at).or(asked).unwrap_or(FIRST_GUESS);
+    let usage_estimates = ledger.usage_estimates();
+    let input = usage_estimates.input(claim.class, claim.model, body.prompt.tokens(), now.at);
+    let expected = usage_estimates.output(claim.class, claim.model, now.at).or(asked).unwrap_or(FIRST_GUESS);
     let output = (expected.min(cap.unwrap_or(u64::MAX)) * body.choices).min(per_minute.saturating_sub(input).max(1));
     claim.tokens =
         Tokens { input: narrow(input), output: narrow(output), cap: narrow(cap.unwrap_or(0) * body.choices) };

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::admission::Ledger;
-use crate::admission::fact::{Claim, Moment};
+use crate::admission::entry::{Claim, Moment};
 use crate::health::{Applicant, Availability, Source, Stage};
 use crate::id::Id;
 use crate::policy::{Fallback, Model, ModelIndex, Policy, Pool, PoolIndex};
@@ -135,8 +135,8 @@ pub struct Choice<'a> {
     /// Set once it has a place in a queue, where the forecast for a newcomer no longer applies.
     pub waited: Option<Duration>,
     pub start_by: Instant,
-    /// From 0 to 1. A stage that is being undone still applies to requests whose luck is below its force.
-    pub luck: f64,
+    /// From 0 to 1. A stage that is being undone still applies to requests whose random draw is below its force.
+    pub random_draw: f64,
     /// The pool of each attempt that has failed.
     pub failures: &'a [Id],
     /// It can become a job, which is better than a pool that fails many calls.
@@ -165,7 +165,7 @@ impl<'a> Choice<'a> {
             uses,
             waited: None,
             start_by,
-            luck: 0.0,
+            random_draw: 0.0,
             failures: &[],
             may_defer: false,
         }
@@ -239,21 +239,24 @@ impl<'a> Choice<'a> {
     /// An error if the route cannot be used in time.
     fn drawback(&self, route: &Route) -> Result<Option<Drawback>, Refusal> {
         let (pool, now) = (route.pool(self.policy).id, self.now.at);
-        let applicant =
-            Applicant { source: route.source(self.policy, self.caller), arrived: self.arrived, luck: self.luck as f32 };
+        let applicant = Applicant {
+            source: route.source(self.policy, self.caller),
+            arrived: self.arrived,
+            random_draw: self.random_draw as f32,
+        };
         let (reason, message, until) = match self.ledger.availability(pool, applicant, now) {
             Availability::LastResort if self.may_defer => (Reason::RouteUnavailable, FAILING, now),
             Availability::LastResort => return Ok(Some(Drawback::LastResort)),
             Availability::Usable => {
                 let failures = self.failures.iter().filter(|failed| **failed == pool).count();
-                let is_slow =
-                    self.luck < self.ledger.force(pool, Stage::Reroute, now) && !self.ledger.wants_scout(pool, now);
+                let is_slow = self.random_draw < self.ledger.force(pool, Stage::Reroute, now)
+                    && !self.ledger.wants_probe(pool, now);
                 return Ok((failures > 0).then_some(Drawback::Failed(failures)).or(is_slow.then_some(Drawback::Slow)));
             }
-            Availability::Resting { until } if until > self.start_by => {
+            Availability::Paused { until } if until > self.start_by => {
                 (Reason::RateLimited, "The provider asked for a pause.", until)
             }
-            Availability::Rationed | Availability::Resting { .. } => return Ok(Some(Drawback::MustWait)),
+            Availability::Rationed | Availability::Paused { .. } => return Ok(Some(Drawback::MustWait)),
             Availability::Shut { until, is_quota_spent: true } if applicant.source.key != Id::NONE => (
                 Reason::RouteUnavailable,
                 "The provider says that the quota of this request's own API key is spent.",

@@ -2,7 +2,7 @@
 
 use super::effects::Effects;
 use crate::admission::Ledger;
-use crate::admission::fact::{Claim, Label};
+use crate::admission::entry::{Claim, Label};
 use crate::host::{Clock, HttpClient, SharedData};
 use crate::id::Id;
 use crate::memory::Memory;

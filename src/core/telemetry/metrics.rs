@@ -74,7 +74,7 @@ impl fmt::Display for Word {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
+struct SeriesKey {
     metric: &'static str,
     names: [Id; 3],
     words: [Option<Word>; 2],
@@ -86,7 +86,7 @@ pub struct Metrics {
     prefix: String,
     /// The tenants and models that the policy names. A flood of others never costs them their labels.
     listed: HashSet<Id>,
-    handles: HashMap<Key, Option<u32>>,
+    handles: HashMap<SeriesKey, Option<u32>>,
     /// The fractions of a millionth that each cost counter is still owed.
     carried: HashMap<u32, Money>,
     /// What this worker last wrote to each gauge, and when it will write them all again.
@@ -114,7 +114,7 @@ impl Metrics {
     }
 
     fn handle(&mut self, metric: &'static str, names: &[(&str, Name)], words: &[(&str, Word)]) -> Option<u32> {
-        let key = Key {
+        let key = SeriesKey {
             metric,
             names: std::array::from_fn(|at| names.get(at).map_or(Id::NONE, |(_, name)| name.0)),
             words: std::array::from_fn(|at| words.get(at).map(|(_, word)| *word)),

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use weirgate_core::admission::fact::Tokens;
+use weirgate_core::admission::entry::Tokens;
 use weirgate_core::refusal::Refusal;
 use weirgate_core::request::call::bare_claim;
 use weirgate_core::request::head::Head;
@@ -22,12 +22,12 @@ impl Gate {
         let (ledger, now) = (self.replica.ledger(), self.replica.moment());
         let max_wait = profile.max_wait.min(profile.timeout);
         let usual = Choice::for_usual_request(&self.policy, ledger, now, &head.caller, &profile, &primary);
-        let choice = Choice { start_by: now.at + max_wait, luck: head.history.luck(), ..usual };
+        let choice = Choice { start_by: now.at + max_wait, random_draw: head.history.random_draw(), ..usual };
         let (claim, route) = choice.make(|route| {
             let mut claim = bare_claim(&self.policy, ledger, &head.caller, &profile, route, now.at);
             claim.tokens = Tokens {
-                input: ledger.habits().usual_input(claim.class, claim.model).unwrap_or(0.0) as u32,
-                output: narrow(ledger.habits().output(claim.class, claim.model, now.at).unwrap_or(0)),
+                input: ledger.usage_estimates().usual_input(claim.class, claim.model).unwrap_or(0.0) as u32,
+                output: narrow(ledger.usage_estimates().output(claim.class, claim.model, now.at).unwrap_or(0)),
                 cap: 0,
             };
             Ok((claim, route.clone()))

@@ -24,7 +24,7 @@ impl Gate {
         subrequest.headers = subrequest.headers.iter().filter(|(name, _)| *name != b"idempotency-key").collect();
         let history = History::new(&subrequest.headers, Sender::Gate, &self.clock, self.random.u64(..));
         let (id, held) = (handle.id, self.memory.count(subrequest.body.len()));
-        self.subrequests.open.insert(id, Open { handle, subrequest, fetch: None, sequel: None, _held: held });
+        self.subrequests.open.insert(id, Open { handle, subrequest, fetch: None, next_attempt: None, _held: held });
         self.subrequests.ready.push_back((id, history));
         self.ask_for_poll();
     }
@@ -138,7 +138,7 @@ impl Gate {
     fn end_subrequest_attempt(&mut self, id: RequestId, reply: Option<Reply>, was_broken_off: bool) {
         self.on_end(id, &|| Origin::Other);
         let Some(open) = self.subrequests.open.get_mut(&id) else { return };
-        let summary = match open.sequel.take() {
+        let summary = match open.next_attempt.take() {
             Some(AfterAttempt::Retry(history)) if open.handle.is_awaited() => {
                 open.handle.set(Progress::Unsent);
                 self.subrequests.ready.push_back((id, history));

@@ -16,7 +16,7 @@ pub struct Open {
     /// A fetch cannot be cancelled, so the subrequest keeps its slot for as long as this is set.
     pub fetch: Option<PendingFetch>,
     /// Set when an attempt has ended.
-    pub sequel: Option<AfterAttempt>,
+    pub next_attempt: Option<AfterAttempt>,
     pub _held: Held,
 }
 
@@ -52,10 +52,10 @@ impl Subrequests {
     }
 
     pub fn retry(&mut self, id: RequestId, history: History) {
-        self.open.entry(id).and_modify(|open| open.sequel = Some(AfterAttempt::Retry(history)));
+        self.open.entry(id).and_modify(|open| open.next_attempt = Some(AfterAttempt::Retry(history)));
     }
 
     pub fn set_summary(&mut self, id: RequestId, summary: Summary) {
-        self.open.entry(id).and_modify(|open| open.sequel = Some(AfterAttempt::Finish(summary)));
+        self.open.entry(id).and_modify(|open| open.next_attempt = Some(AfterAttempt::Finish(summary)));
     }
 }

@@ -1,7 +1,7 @@
 //! What a request's worker and its gatherer write to each other. No message holds a key.
 
 use serde::{Deserialize, Serialize};
-use weirgate_core::admission::fact::MemberId;
+use weirgate_core::admission::entry::MemberId;
 use weirgate_core::headers::HeaderList;
 use weirgate_core::health::Outcome;
 use weirgate_core::id::RequestId;

@@ -1,7 +1,7 @@
 //! Where a worker says that it is gathering a kind of request, so that the others send it theirs.
 
 use serde::{Deserialize, Serialize};
-use weirgate_core::admission::fact::MemberId;
+use weirgate_core::admission::entry::MemberId;
 use weirgate_core::service::Context;
 use weirgate_core::time::Instant;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
-use weirgate_core::admission::fact::MemberId;
+use weirgate_core::admission::entry::MemberId;
 use weirgate_core::headers::Headers;
 use weirgate_core::health::Outcome;
 use weirgate_core::id::RequestId;

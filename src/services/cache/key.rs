@@ -9,9 +9,9 @@ use weirgate_core::protocol::incidental::{is_incidental, names_caller};
 use weirgate_core::protocol::request::Wording;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Key([u8; 32]);
+pub struct CacheKey([u8; 32]);
 
-impl Key {
+impl CacheKey {
     pub fn start(self) -> u64 {
         u64::from_le_bytes(self.0.first_chunk().copied().unwrap_or_default())
     }
@@ -46,8 +46,8 @@ impl KeyBuilder {
     }
 
     /// `holes` are strings of the body to leave out.
-    pub fn finish(mut self, body: &Wording, holes: &[&str]) -> Key {
+    pub fn finish(mut self, body: &Wording, holes: &[&str]) -> CacheKey {
         body.spell(holes, |bytes| self.0.update(bytes));
-        Key(self.0.finalize().0)
+        CacheKey(self.0.finalize().0)
     }
 }

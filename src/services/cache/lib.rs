@@ -5,8 +5,8 @@
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod directives;
-mod gist;
 mod key;
+mod keywords;
 mod lookup;
 mod question;
 mod recording;

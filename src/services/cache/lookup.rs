@@ -10,14 +10,14 @@ use weirgate_core::service::Context;
 use weirgate_core::time::Instant;
 
 use crate::directives::Directives;
-use crate::key::{Key, KeyBuilder};
+use crate::key::{CacheKey, KeyBuilder};
 use crate::question::Question;
-use crate::store::{Entry, Store};
+use crate::store::{CachedReply, Store};
 
 pub struct Lookup {
     pub directives: Directives,
     /// `None` if it may not be cached.
-    pub key: Option<Key>,
+    pub key: Option<CacheKey>,
     pub question: Option<Question>,
     class: Id,
 }
@@ -78,7 +78,7 @@ impl Lookup {
     }
 
     /// The policy may have become stricter since the entry was stored.
-    pub fn accepts(&self, entry: &Entry, terms: &policy::Cache, now: Instant) -> bool {
+    pub fn accepts(&self, entry: &CachedReply, terms: &policy::Cache, now: Instant) -> bool {
         let is_near = |similarity| terms.semantic.as_ref().is_some_and(|it| similarity >= it.similarity);
         now + self.directives.min_fresh < entry.expires.min(entry.stored + terms.ttl)
             && self.directives.max_age.is_none_or(|most| entry.age(now) <= most)
@@ -86,19 +86,19 @@ impl Lookup {
     }
 
     /// The reply to an identical request.
-    pub fn find_exact(&self, cx: &Context, call: &Call) -> Option<Entry> {
+    pub fn find_exact(&self, cx: &Context, call: &Call) -> Option<CachedReply> {
         let terms = call.class(cx.policy).cache.as_ref()?;
         self.store(cx).page(self.key?).entry().filter(|entry| self.accepts(entry, terms, cx.now()))
     }
 
     /// The match is stored under this request's key too, for its followers and repeats. It gets no vector, or
     /// a chain of near questions could lead to a far one.
-    pub fn find_similar(&self, cx: &Context, call: &Call) -> Option<Entry> {
+    pub fn find_similar(&self, cx: &Context, call: &Call) -> Option<CachedReply> {
         let (terms, store) = (call.class(cx.policy).cache.as_ref()?, self.store(cx));
         let (entry, similarity) = store
             .nearest(self.question.as_ref()?.meaning()?, terms.semantic.as_ref()?.similarity)
             .find(|(entry, _)| self.accepts(entry, terms, cx.now()))?;
-        let entry = Entry { key: self.key?, similarity: Some(similarity), ..entry };
+        let entry = CachedReply { key: self.key?, similarity: Some(similarity), ..entry };
         store.put(&entry, None, terms.max_bytes);
         Some(entry)
     }

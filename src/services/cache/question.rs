@@ -12,8 +12,8 @@ use weirgate_core::routing::classify::Profile;
 use weirgate_core::service::{Context, Subrequest, SubrequestHandle, SubrequestResult};
 use weirgate_core::time::Instant;
 
-use crate::gist::{Capitals, Gist};
-use crate::key::{Key, KeyBuilder};
+use crate::key::{CacheKey, KeyBuilder};
+use crate::keywords::{Capitals, Keywords};
 use crate::store::{Meaning, Vector};
 
 /// Small models read about 256 tokens and drop the rest, so longer texts that differ near the end would match.
@@ -22,8 +22,8 @@ const MAX_QUESTION_BYTES: usize = 1024;
 const MAX_ESCAPED_BYTES: usize = 6 * MAX_QUESTION_BYTES;
 
 pub struct Question {
-    /// The key of its gist and all the rest.
-    context: Key,
+    /// The key of its keywords and all the rest.
+    context: CacheKey,
     capitals: Capitals,
     embedding: Embedding,
 }
@@ -65,7 +65,7 @@ impl Question {
         (strings.iter().map(|string| string.len()).sum::<usize>() <= MAX_ESCAPED_BYTES).then_some(())?;
         let texts = strings.iter().map(|string| serde_json::from_str(string).ok()).collect::<Option<Vec<String>>>()?;
         let text = Some(texts.join("\n")).filter(|text| !text.trim().is_empty() && text.len() <= MAX_QUESTION_BYTES)?;
-        let Gist { words, capitals } = Gist::of(&text)?;
+        let Keywords { words, capitals } = Keywords::of(&text)?;
 
         let embedder = &policy.models[policy.model(&terms.model)?];
         let name = embedder.upstream_name.as_ref().unwrap_or(&terms.model);

@@ -10,12 +10,12 @@ use weirgate_core::service::Context;
 use weirgate_core::time::{Duration, Instant};
 
 use crate::directives::{self, Directives};
-use crate::key::Key;
+use crate::key::CacheKey;
 use crate::lookup::Lookup;
-use crate::store::{Entry, MAX_ENTRY_BYTES};
+use crate::store::{CachedReply, MAX_ENTRY_BYTES};
 
 pub struct Recording {
-    key: Key,
+    key: CacheKey,
     sent: Instant,
     age: Duration,
     /// As the provider allows.
@@ -96,7 +96,7 @@ impl Recording {
         let stored = cx.now();
         let expires = max_age.into_iter().map(|most| sent + most - age).fold(stored + terms.ttl, Instant::min);
         let age = age + (stored - sent);
-        let entry = Entry { key, stored, age, expires, is_capped, similarity: None, media_type, body };
+        let entry = CachedReply { key, stored, age, expires, is_capped, similarity: None, media_type, body };
         if stored < expires {
             lookup.store(cx).put(&entry, lookup.question.as_ref().and_then(|it| it.meaning()), terms.max_bytes);
         }

@@ -17,7 +17,7 @@ use weirgate_core::time::{Duration, Instant, SECOND};
 use crate::lookup::{self, Lookup};
 use crate::recording::{Ended, Recording};
 use crate::single_flight::{Follower, Role, SingleFlight};
-use crate::store::{Entry, Store};
+use crate::store::{CachedReply, Store};
 
 const SWEEP_EVERY: Duration = SECOND;
 const ERASED_PER_SWEEP: usize = 64;
@@ -57,7 +57,7 @@ fn count(cx: &mut Context, call: &Call, outcome: &'static str, next: Next) -> Ne
 }
 
 /// It takes no ticket, so nothing is charged.
-fn replay(cx: &mut Context, call: &Call, entry: Entry, outcome: &'static str) -> Next {
+fn replay(cx: &mut Context, call: &Call, entry: CachedReply, outcome: &'static str) -> Next {
     let (now, age) = (cx.now(), entry.age(cx.now()).as_secs().to_string());
     let mut headers = vec![("content-type".into(), entry.media_type), ("age".into(), age)];
     headers.extend(entry.similarity.map(|it| ("x-weirgate-similarity".into(), format!("{it:.3}"))));

@@ -9,9 +9,9 @@ use weirgate_core::request::call::Call;
 use weirgate_core::service::{Context, Effect};
 use weirgate_core::time::Instant;
 
-use crate::key::Key;
+use crate::key::CacheKey;
 use crate::lookup::Lookup;
-use crate::store::{Entry, Lead, Store};
+use crate::store::{CachedReply, Lead, Store};
 
 /// On one worker. Beyond either, a request is admitted like any other.
 const MAX_FOLLOWERS: usize = 4096;
@@ -19,7 +19,7 @@ const MAX_FOLLOWERS_BYTES: usize = 128 << 20;
 
 /// What a request does about its key.
 pub enum Role {
-    Hit(Entry),
+    Hit(CachedReply),
     Leader,
     Follower { until: Instant },
     Alone,
@@ -28,7 +28,7 @@ pub enum Role {
 /// A lead that a request of this worker holds.
 struct Leader {
     class: Id,
-    key: Key,
+    key: CacheKey,
     nonce: u64,
     queued_at: Option<Instant>,
 }

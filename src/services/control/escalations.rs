@@ -1,7 +1,7 @@
 //! Overrides that the policy imposes by itself, for as long as a condition holds.
 
 use weirgate_core::admission::Ledger;
-use weirgate_core::admission::fact::Moment;
+use weirgate_core::admission::entry::Moment;
 use weirgate_core::admission::overrides::{Override, Term};
 use weirgate_core::policy::control::Condition;
 use weirgate_core::replica::journal::Corrupt;

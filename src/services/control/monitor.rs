@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use weirgate_core::admission::Ledger;
-use weirgate_core::admission::fact::Fact;
-use weirgate_core::admission::scarcity::{Impact, Spell};
+use weirgate_core::admission::entry::JournalEntry;
+use weirgate_core::admission::scarcity::{Episode, Impact};
 use weirgate_core::health::Stage;
 use weirgate_core::health::pauses::Cause;
 use weirgate_core::id::Id;
@@ -32,16 +32,16 @@ pub struct PoolMonitor {
     impact: BTreeMap<Id, BTreeMap<Id, Impact>>,
 }
 
-pub fn describe(spell: &Spell, has_ended: bool, policy: &Policy) -> Value {
+pub fn describe(episode: &Episode, has_ended: bool, policy: &Policy) -> Value {
     let named = |(class, impact): (&Id, &Impact)| {
         (policy.classes.iter().find(|it| it.id == *class).map_or("other", |it| &it.name).to_owned(), json!(impact))
     };
     json!({
-        "pool": policy.pool_name(spell.pool),
-        "start": time::timestamp(spell.start_unix_ms),
-        "end": has_ended.then(|| time::timestamp(spell.start_unix_ms + (spell.last - spell.start).as_millis())),
-        "worst_stage": spell.worst_stage,
-        "impact": spell.impact.iter().map(named).collect::<Value>(),
+        "pool": policy.pool_name(episode.pool),
+        "start": time::timestamp(episode.start_unix_ms),
+        "end": has_ended.then(|| time::timestamp(episode.start_unix_ms + (episode.last - episode.start).as_millis())),
+        "worst_stage": episode.worst_stage,
+        "impact": episode.impact.iter().map(named).collect::<Value>(),
     })
 }
 
@@ -69,7 +69,7 @@ fn cause(from: Stage, to: Stage) -> &'static str {
 fn announce_stage(cx: &mut Context, pool: &Pool) -> Result<(), Corrupt> {
     let change = cx.replica.decide(|replica| {
         let (from, to) = (replica.ledger().announced_stage(pool.id), replica.ledger().stage(pool.id, replica.now()));
-        (from != to).then_some((Fact::Announced(pool.id, to), (from, to)))
+        (from != to).then_some((JournalEntry::Announced(pool.id, to), (from, to)))
     })?;
     if let Some((from, to)) = change {
         let what = json!({"pool": pool.name, "from": from, "to": to});
@@ -110,15 +110,16 @@ impl PoolMonitor {
     pub fn tick(&mut self, cx: &mut Context) -> Result<(), Corrupt> {
         let policy = cx.policy;
         cx.replica.decide(|replica| {
-            replica.ledger().due_stage(replica.now()).map(|(pool, stage)| (Fact::Staged(pool, stage), ()))
+            replica.ledger().due_stage(replica.now()).map(|(pool, stage)| (JournalEntry::Staged(pool, stage), ()))
         })?;
         for pool in &policy.pools {
             announce_stage(cx, pool)?;
             self.note_scarcity(cx, pool.id)?;
         }
         let ended = cx.replica.decide(|replica| {
-            let spell = replica.ledger().scarcity().open.values().find(|spell| replica.now() >= spell.last + QUIET)?;
-            Some((Fact::Eased(spell.pool), describe(spell, true, policy)))
+            let episode =
+                replica.ledger().scarcity().open.values().find(|episode| replica.now() >= episode.last + QUIET)?;
+            Some((JournalEntry::Eased(episode.pool), describe(episode, true, policy)))
         })?;
         if let Some(what) = ended {
             cx.audit.write(Event { event: "scarcity_ended", who: Some("weirgate"), what, ..Event::default() });
@@ -130,15 +131,16 @@ impl PoolMonitor {
         let impact: Vec<_> = self.impact.remove(&pool).into_iter().flatten().collect();
         let is_new = cx.replica.decide(|replica| {
             let (ledger, now) = (replica.ledger(), replica.now());
-            let (spell, stage) = (ledger.scarcity().open.get(&pool), ledger.stage(pool, now));
+            let (episode, stage) = (ledger.scarcity().open.get(&pool), ledger.stage(pool, now));
             let is_strained =
                 stage != Stage::Normal || ledger.waiters(pool).1.is_some_and(|oldest| now >= oldest + LONG_WAIT);
-            let is_news = spell.is_none_or(|spell| now >= spell.last + SECOND || stage.severity() > spell.worst_stage);
-            let fact = || Fact::Strained { pool, impact: impact.clone(), unix_ms: replica.clock().unix_ms() };
-            (!impact.is_empty() || is_strained && is_news).then(|| (fact(), spell.is_none()))
+            let is_news =
+                episode.is_none_or(|episode| now >= episode.last + SECOND || stage.severity() > episode.worst_stage);
+            let entry = || JournalEntry::Strained { pool, impact: impact.clone(), unix_ms: replica.clock().unix_ms() };
+            (!impact.is_empty() || is_strained && is_news).then(|| (entry(), episode.is_none()))
         })?;
-        if let Some(spell) = cx.replica.ledger().scarcity().open.get(&pool).filter(|_| is_new == Some(true)) {
-            let what = describe(spell, false, cx.policy);
+        if let Some(episode) = cx.replica.ledger().scarcity().open.get(&pool).filter(|_| is_new == Some(true)) {
+            let what = describe(episode, false, cx.policy);
             cx.audit.write(Event { event: "scarcity", who: Some("weirgate"), what, ..Event::default() });
             cx.metrics.count_scarcity(pool, cx.policy.pool_name(pool));
         }

@@ -54,7 +54,7 @@ fn impose(
     lasts: Duration,
 ) -> Result<Reply, Refusal> {
     check_power(operator, order)?;
-    cx.policy.clone().obey(order, Instant::ZERO).map_err(invalid)?;
+    cx.policy.clone().apply_order(order, Instant::ZERO).map_err(invalid)?;
     let term = Term::Until { at: cx.now() + lasts, unix_ms: cx.clock.unix_ms() + lasts.as_millis() };
     let imposed = overrides.impose(cx, &operator.name, order, term, |ledger| {
         ledger.overrides().active.iter().filter(|active| active.until_unix_ms().is_some()).count() < MAX_OVERRIDES

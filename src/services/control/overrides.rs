@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 use weirgate_core::admission::Ledger;
-use weirgate_core::admission::fact::Fact;
+use weirgate_core::admission::entry::JournalEntry;
 use weirgate_core::admission::overrides::{Override, Term};
 use weirgate_core::policy::control::Order;
 use weirgate_core::policy::{Policy, changes};
@@ -87,7 +87,7 @@ impl Overrides {
             let mut policy = self.loaded.clone();
             for active in &overrides.active {
                 // One that names what a later policy has dropped does nothing.
-                _ = Rc::make_mut(&mut policy).obey(&active.order, active.ends_at());
+                _ = Rc::make_mut(&mut policy).apply_order(&active.order, active.ends_at());
             }
             let tenants = policy.tenants_changed_from(&self.applied);
             self.applied = policy.clone();
@@ -133,7 +133,8 @@ impl Overrides {
         new: impl Fn(&Replica) -> Option<Override>,
     ) -> Result<Option<Override>, Corrupt> {
         cx.replica.catch_up()?;
-        let imposed = cx.replica.decide(|replica| new(replica).map(|new| (Fact::Imposed(new.clone().into()), new)))?;
+        let imposed =
+            cx.replica.decide(|replica| new(replica).map(|new| (JournalEntry::Imposed(new.clone().into()), new)))?;
         if let Some(new) = &imposed {
             let event = if matches!(new.term, Term::Escalation(_)) { "escalation" } else { "override" };
             let (who, why) = (Some(&*new.by), Some(&*new.order.reason));
@@ -151,7 +152,7 @@ impl Overrides {
         is_it: impl Fn(&Override) -> bool,
     ) -> Result<Option<Override>, Corrupt> {
         let lifted = cx.replica.decide(|replica| {
-            replica.ledger().overrides().find(&is_it).map(|active| (Fact::Lifted(active.id), active.clone()))
+            replica.ledger().overrides().find(&is_it).map(|active| (JournalEntry::Lifted(active.id), active.clone()))
         })?;
         if let Some(lifted) = &lifted {
             let event = if matches!(lifted.term, Term::Escalation(_)) { "escalation_ended" } else { "override_ended" };

@@ -1,7 +1,7 @@
 //! What an operator sees of the gate.
 
 use serde_json::{Value, json};
-use weirgate_core::admission::lease::resource::{Kind, Resource};
+use weirgate_core::admission::lease::resource::{Resource, ResourceKind};
 use weirgate_core::health::Stage;
 use weirgate_core::policy::control::Payer;
 use weirgate_core::policy::terms::Budget;
@@ -14,8 +14,8 @@ use crate::overrides::list_overrides;
 
 pub fn status(cx: &Context) -> Value {
     let (policy, scarcity) = (cx.policy, cx.ledger().scarcity());
-    let open = scarcity.open.values().map(|spell| monitor::describe(spell, false, policy));
-    let ended = scarcity.ended.iter().map(|spell| monitor::describe(spell, true, policy));
+    let open = scarcity.open.values().map(|episode| monitor::describe(episode, false, policy));
+    let ended = scarcity.ended.iter().map(|episode| monitor::describe(episode, true, policy));
     json!({
         "policy": {"name": cx.audit.policy, "hash": policy.hash, "mode": policy.mode},
         "workers": cx.replica.workers(),
@@ -48,7 +48,7 @@ fn pool_status(cx: &Context, pool: &Pool) -> Value {
         "limit": ledger.limit(pool.id, now),
         "max_active": pool.terms.max_active,
         "lowered_by": lowered_by(cx, pool),
-        "scarce_since": ledger.scarcity().open.get(&pool.id).map(|spell| time::timestamp(spell.start_unix_ms)),
+        "scarce_since": ledger.scarcity().open.get(&pool.id).map(|episode| time::timestamp(episode.start_unix_ms)),
         "classes": classes.collect::<Value>(),
     })
 }
@@ -56,8 +56,8 @@ fn pool_status(cx: &Context, pool: &Pool) -> Value {
 /// Why the pool's limit is below its `max_active`.
 fn lowered_by(cx: &Context, pool: &Pool) -> Vec<&'static str> {
     let (ledger, now, most) = (cx.ledger(), cx.now(), pool.terms.max_active);
-    let slots = Resource { owner: pool.id, kind: Kind::PoolSlots };
-    let share = ledger.lease().map_or(most, |lease| lease.cover.slots(lease.allowed(slots), most, now));
+    let slots = Resource { owner: pool.id, kind: ResourceKind::PoolSlots };
+    let share = ledger.lease().map_or(most, |lease| lease.validity.slots(lease.allowed(slots), most, now));
     let is_unwell = ledger.limit(pool.id, now).is_some_and(|limit| limit < share);
     let is_adaptive = pool.terms.min_active.is_some() && ledger.stage(pool.id, now) == Stage::Normal;
     let causes = [(share < most, "fleet"), (is_unwell, if is_adaptive { "adaptive" } else { "health" })];

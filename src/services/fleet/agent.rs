@@ -50,7 +50,7 @@ pub struct Agent {
     leader_call: Option<Pending>,
     campaign_at: Instant,
     /// Members wait for different times before they take over, so that few read all the records at once.
-    patience: f64,
+    campaign_delay: f64,
     /// Why the fleet last could not be reached, or led.
     pub trouble: Option<String>,
     /// An operator is waiting for the list of members.
@@ -80,7 +80,7 @@ impl Agent {
             leader: None,
             leader_call: None,
             campaign_at: Instant::ZERO,
-            patience: 1.0 + random.f64(),
+            campaign_delay: 1.0 + random.f64(),
             trouble: None,
             wants_roster: false,
             is_reading_roster: false,
@@ -155,7 +155,7 @@ impl Agent {
         let (old, id) = (self.member.take().map(|member| member.id), Id::of(&self.random.u64(..).to_string()));
         (self.leader, self.leader_call) = (None, None);
         replica
-            .change_lease(|replica| (replica.ledger().lease()?.tenure == old).then_some(Change::Enrolled(id)))
+            .change_lease(|replica| (replica.ledger().lease()?.incarnation == old).then_some(Change::Enrolled(id)))
             .map(drop)
     }
 
@@ -198,7 +198,7 @@ impl Agent {
             self.member_call = Some(self.client.log_in(2 * timeout));
             return Ok(());
         }
-        let Some(id) = replica.ledger().lease().and_then(|lease| lease.tenure) else {
+        let Some(id) = replica.ledger().lease().and_then(|lease| lease.incarnation) else {
             self.member = None;
             self.call_at(next_look);
             return self.enrol(replica);
@@ -221,7 +221,7 @@ impl Agent {
     fn campaign(&self, pace: Duration, now: Instant) -> Option<Leader> {
         let member = self.member.as_ref()?;
         let seen = member.leader?;
-        let is_silent = now >= seen.since + LEADER_SILENCE + pace.mul_f64(self.patience);
+        let is_silent = now >= seen.since + LEADER_SILENCE + pace.mul_f64(self.campaign_delay);
         (seen.revision == 0 || seen.member == Some(member.id) || is_silent)
             .then(|| Leader::new(member.id, seen.revision, now))
     }

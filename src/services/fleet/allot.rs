@@ -4,7 +4,7 @@
 //! holder is told to give it up, and it is handed on once the holder has said that it is free.
 
 use super::divide::divide;
-use weirgate_core::admission::lease::appetite::Appetite;
+use weirgate_core::admission::lease::lease_demand::LeaseDemand;
 use weirgate_core::average::fading;
 use weirgate_core::time::{Duration, MINUTE, SECOND};
 
@@ -24,7 +24,7 @@ const USE_MEMORY: Duration = Duration::from_secs(5);
 
 /// What the leader remembers of one member's line.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Habit {
+pub struct LineHistory {
     /// How far rounding has left it behind its exact share: in slot-seconds, or in the limit's own unit.
     credit: f64,
     /// Its part of the last division.
@@ -35,7 +35,7 @@ pub struct Habit {
 
 /// Slots; or for a rate or a budget, amounts beyond what the member has used already.
 pub struct Stake<'a> {
-    pub appetite: &'a Appetite,
+    pub lease_demand: &'a LeaseDemand,
     /// What it is allowed. A round changes this.
     pub has: f64,
     /// The most that it may be using.
@@ -44,7 +44,7 @@ pub struct Stake<'a> {
     pub can_be_cut: bool,
     /// The slots that it holds, or what it has used since the last round.
     pub used: f64,
-    pub habit: Habit,
+    pub history: LineHistory,
 }
 
 pub struct Round {
@@ -59,7 +59,7 @@ pub struct Round {
     pub is_tidying: bool,
 }
 
-pub struct Verdict {
+pub struct Pressure {
     /// Some member wants more than it has now.
     pub is_short: bool,
     /// The highest priority that is overdue at a member which has yet to get its share.
@@ -74,45 +74,46 @@ fn ranking(scores: impl Iterator<Item = f64>) -> Vec<usize> {
 }
 
 impl Round {
-    pub fn allot(&self, stakes: &mut [Stake]) -> Verdict {
+    pub fn allot(&self, stakes: &mut [Stake]) -> Pressure {
         self.learn(stakes);
         let shares = self.shares(stakes);
         let (firm, order) = self.round(stakes, &shares);
         let spare = self.spare(stakes, self.total - shares.iter().sum::<f64>().max(firm.iter().sum()));
         self.step(stakes, &firm, &spare, &order);
 
-        let is_short = stakes.iter().any(|stake| stake.appetite.wanted() > stake.has * (1.0 + ROUNDING));
+        let is_short = stakes.iter().any(|stake| stake.lease_demand.wanted() > stake.has * (1.0 + ROUNDING));
         let unmet = stakes.iter().zip(firm).filter(|(stake, firm)| stake.has < *firm);
-        Verdict { is_short, urgent: unmet.filter_map(|(stake, _)| stake.appetite.urgent).min() }
+        Pressure { is_short, urgent: unmet.filter_map(|(stake, _)| stake.lease_demand.urgent).min() }
     }
 
     fn lump(&self, stake: &Stake) -> f64 {
-        if self.is_whole { 1.0 } else { stake.appetite.lump.max(DUST) }
+        if self.is_whole { 1.0 } else { stake.lease_demand.lump.max(DUST) }
     }
 
     fn learn(&self, stakes: &mut [Stake]) {
         let (seconds, used) =
             (self.elapsed.as_micros_f64() / SECOND.as_micros_f64(), stakes.iter().map(|stake| stake.used).sum::<f64>());
-        let parts = stakes.iter().map(|stake| stake.habit.part).sum::<f64>().max(DUST);
+        let parts = stakes.iter().map(|stake| stake.history.part).sum::<f64>().max(DUST);
         let [demand_kept, use_kept, credit_kept] =
             [DEMAND_MEMORY, USE_MEMORY, MINUTE].map(|span| fading(self.elapsed, span));
-        let is_scarce = stakes.iter().map(|stake| stake.appetite.wanted()).sum::<f64>() > self.total;
+        let is_scarce = stakes.iter().map(|stake| stake.lease_demand.wanted()).sum::<f64>() > self.total;
         for stake in stakes {
-            let (wanted, most) = (stake.appetite.wanted(), MOST_CREDIT * self.lump(stake));
-            let habit = &mut stake.habit;
-            habit.wanted = wanted + (habit.wanted - wanted) * demand_kept;
-            habit.used = habit.used * use_kept + if self.is_slots { stake.used * seconds } else { stake.used.max(0.0) };
-            let earned = used * (habit.part / parts) - stake.used;
-            habit.credit = match self.is_slots {
+            let (wanted, most) = (stake.lease_demand.wanted(), MOST_CREDIT * self.lump(stake));
+            let history = &mut stake.history;
+            history.wanted = wanted + (history.wanted - wanted) * demand_kept;
+            history.used =
+                history.used * use_kept + if self.is_slots { stake.used * seconds } else { stake.used.max(0.0) };
+            let earned = used * (history.part / parts) - stake.used;
+            history.credit = match self.is_slots {
                 true if is_scarce => {
-                    habit.credit * credit_kept + (habit.part - stake.exposure).clamp(-1.0, 1.0) * seconds
+                    history.credit * credit_kept + (history.part - stake.exposure).clamp(-1.0, 1.0) * seconds
                 }
                 // A spare slot costs nobody a turn.
-                true => habit.credit * use_kept,
-                false if wanted > 0.0 => (habit.credit + earned).max(-most).min(most),
+                true => history.credit * use_kept,
+                false if wanted > 0.0 => (history.credit + earned).max(-most).min(most),
                 // Its last waiter may have been served just now, which must count against its next.
-                false if habit.part > 0.0 => habit.credit + earned,
-                false => habit.credit * use_kept,
+                false if history.part > 0.0 => history.credit + earned,
+                false => history.credit * use_kept,
             };
         }
     }
@@ -120,29 +121,29 @@ impl Round {
     /// Exact, and so in fractions of a request.
     fn shares(&self, stakes: &mut [Stake]) -> Vec<f64> {
         // The lengths of queues are noisy, and each move of a share costs some use of it.
-        let emphasis = |stake: &Stake| (stake.habit.wanted / stake.appetite.wanted().max(DUST)).clamp(0.5, 2.0);
-        let members: Vec<_> = stakes.iter().map(|stake| (stake.appetite, emphasis(stake))).collect();
+        let emphasis = |stake: &Stake| (stake.history.wanted / stake.lease_demand.wanted().max(DUST)).clamp(0.5, 2.0);
+        let members: Vec<_> = stakes.iter().map(|stake| (stake.lease_demand, emphasis(stake))).collect();
         if self.is_slots {
             let shares = divide(self.total, &members);
-            stakes.iter_mut().zip(&shares).for_each(|(stake, share)| stake.habit.part = *share);
+            stakes.iter_mut().zip(&shares).for_each(|(stake, share)| stake.history.part = *share);
             return shares;
         }
         // With little to divide, the parts still say whose turn it is.
-        let parts = divide(stakes.iter().map(|stake| stake.appetite.lump).fold(self.total, f64::max), &members);
-        stakes.iter_mut().zip(parts).for_each(|(stake, part)| stake.habit.part = part);
+        let parts = divide(stakes.iter().map(|stake| stake.lease_demand.lump).fold(self.total, f64::max), &members);
+        stakes.iter_mut().zip(parts).for_each(|(stake, part)| stake.history.part = part);
         // What a member is owed is saved up for it, or small requests elsewhere would starve a large one.
         let saved = |stake: &Stake| {
-            if stake.habit.part > 0.0 { stake.habit.credit.min(self.lump(stake)).max(0.0) } else { 0.0 }
+            if stake.history.part > 0.0 { stake.history.credit.min(self.lump(stake)).max(0.0) } else { 0.0 }
         };
         let owed = stakes.iter().map(saved).sum::<f64>().max(DUST);
         let savings = owed.min(self.total);
         let shares = stakes.iter().zip(divide(self.total - savings, &members));
-        shares.map(|(stake, share)| (share + saved(stake) * savings / owed).min(stake.appetite.wanted())).collect()
+        shares.map(|(stake, share)| (share + saved(stake) * savings / owed).min(stake.lease_demand.wanted())).collect()
     }
 
     /// Whole requests for each member, and the order in which members are served.
     fn round(&self, stakes: &[Stake], shares: &[f64]) -> (Vec<f64>, Vec<usize>) {
-        let whole = |(stake, share): (&Stake, &f64)| match stake.appetite.wanted() {
+        let whole = |(stake, share): (&Stake, &f64)| match stake.lease_demand.wanted() {
             wanted if !self.is_whole && *share >= wanted * (1.0 - ROUNDING) => wanted,
             _ => (share / self.lump(stake) + ROUNDING).floor() * self.lump(stake),
         };
@@ -153,14 +154,14 @@ impl Round {
             let holds_it = f64::from(stake.has >= firm[at] + lump * (1.0 - ROUNDING));
             // A rate or a budget that a waiter has been given is about to be used.
             let (credit, stickiness) = if self.is_slots { (turn, 1.0) } else { (lump, 2.0 * MOST_CREDIT) };
-            stake.habit.credit / credit + (shares[at] - firm[at]) / lump + holds_it * stickiness
+            stake.history.credit / credit + (shares[at] - firm[at]) / lump + holds_it * stickiness
         }));
 
         let mut left = self.total - firm.iter().sum::<f64>();
         for &at in &order {
             let (stake, lump) = (&stakes[at], self.lump(&stakes[at]));
             if shares[at] - firm[at] > lump * ROUNDING {
-                let step = if self.is_whole { lump } else { lump.min(stake.appetite.wanted() - firm[at]) };
+                let step = if self.is_whole { lump } else { lump.min(stake.lease_demand.wanted() - firm[at]) };
                 if step > left + step * ROUNDING {
                     break;
                 }
@@ -168,7 +169,7 @@ impl Round {
             }
         }
         let priority = |stake: &Stake| {
-            stake.appetite.tiers.iter().find(|it| !it.tenants.is_empty()).map_or(u32::MAX, |it| it.priority)
+            stake.lease_demand.tiers.iter().find(|it| !it.tenants.is_empty()).map_or(u32::MAX, |it| it.priority)
         };
         order.sort_by_key(|at| priority(&stakes[*at]));
         (firm, order)
@@ -179,13 +180,13 @@ impl Round {
         let unwanted = if self.is_whole { (unwanted + ROUNDING).floor() } else { unwanted }.max(0.0);
         let kept = if self.is_whole { (unwanted * KEPT_IN_HAND).floor() } else { unwanted * KEPT_IN_HAND };
         let handed = (unwanted - kept).min(self.most_spare);
-        let (equal, used) = (1.0 / stakes.len() as f64, stakes.iter().map(|stake| stake.habit.used).sum::<f64>());
-        let part = |stake: &Stake| if used > DUST { (equal + stake.habit.used / used) / 2.0 } else { equal };
+        let (equal, used) = (1.0 / stakes.len() as f64, stakes.iter().map(|stake| stake.history.used).sum::<f64>());
+        let part = |stake: &Stake| if used > DUST { (equal + stake.history.used / used) / 2.0 } else { equal };
         let mut spare: Vec<f64> = stakes.iter().map(|stake| handed * part(stake)).collect();
         if self.is_whole {
             // Members with none come first, since any request of theirs would wait.
             let claim = |(stake, spare): (&Stake, &f64)| {
-                spare.fract() + f64::from(*spare < 1.0 && stake.appetite.wanted() == 0.0)
+                spare.fract() + f64::from(*spare < 1.0 && stake.lease_demand.wanted() == 0.0)
             };
             let order = ranking(stakes.iter().zip(&spare).map(claim));
             spare.iter_mut().for_each(|amount| *amount = amount.floor());

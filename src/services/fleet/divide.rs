@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use weirgate_core::admission::lease::appetite::Appetite;
+use weirgate_core::admission::lease::lease_demand::LeaseDemand;
 use weirgate_core::id::Id;
 
 /// One of those among whom something is divided: the place of its share, how much it counts, and the most that it takes.
@@ -37,10 +37,10 @@ fn fill(mut left: f64, mut parts: Vec<Part>, shares: &mut [f64]) {
     }
 }
 
-fn classes(members: &[(&Appetite, f64)]) -> Vec<Class> {
+fn classes(members: &[(&LeaseDemand, f64)]) -> Vec<Class> {
     let mut classes = BTreeMap::<u32, Class>::new();
-    for (at, (appetite, emphasis)) in members.iter().enumerate() {
-        for tier in &appetite.tiers {
+    for (at, (lease_demand, emphasis)) in members.iter().enumerate() {
+        for tier in &lease_demand.tiers {
             let class = classes.entry(tier.priority).or_default();
             (class.min_share, class.reserve) = (class.min_share.max(tier.min_share), class.reserve.max(tier.reserve));
             class.headroom.push(Part { at, weight: tier.headroom, most: tier.headroom });
@@ -56,8 +56,8 @@ fn classes(members: &[(&Appetite, f64)]) -> Vec<Class> {
     classes.into_values().collect()
 }
 
-/// Each member's share of `total`. With its appetite comes a factor on its claim against other members.
-pub fn divide(total: f64, members: &[(&Appetite, f64)]) -> Vec<f64> {
+/// Each member's share of `total`. With its demand comes a factor on its claim against other members.
+pub fn divide(total: f64, members: &[(&LeaseDemand, f64)]) -> Vec<f64> {
     let (classes, mut shares) = (classes(members), vec![0.0; members.len()]);
     let owed = |class: &Class| class.wanted.min(class.min_share.min(1.0) * total);
     let mut left = (total - classes.iter().map(owed).sum::<f64>()).max(0.0);

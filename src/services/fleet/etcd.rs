@@ -67,7 +67,7 @@ impl Txn {
 }
 
 #[derive(Debug, Deserialize)]
-pub struct Entry {
+pub struct KeyValue {
     #[serde(deserialize_with = "text")]
     pub key: String,
     #[serde(default, deserialize_with = "bytes")]
@@ -100,7 +100,7 @@ struct Response {
 #[derive(Debug, Deserialize)]
 struct Range {
     #[serde(default)]
-    kvs: Vec<Entry>,
+    kvs: Vec<KeyValue>,
 }
 
 impl Outcome {
@@ -109,16 +109,16 @@ impl Outcome {
         self.header.revision
     }
 
-    fn entries(&self) -> impl Iterator<Item = &Entry> {
+    fn entries(&self) -> impl Iterator<Item = &KeyValue> {
         self.responses.iter().filter_map(|response| response.response_range.as_ref()).flat_map(|range| &range.kvs)
     }
 
-    pub fn find(&self, key: &str) -> Option<&Entry> {
+    pub fn find(&self, key: &str) -> Option<&KeyValue> {
         self.entries().find(|entry| entry.key == key)
     }
 
     /// Each entry, with the rest of its key.
-    pub fn within<'a>(&'a self, folder: &'a str) -> impl Iterator<Item = (&'a str, &'a Entry)> {
+    pub fn within<'a>(&'a self, folder: &'a str) -> impl Iterator<Item = (&'a str, &'a KeyValue)> {
         self.entries().filter_map(move |entry| Some((entry.key.strip_prefix(folder)?, entry)))
     }
 }

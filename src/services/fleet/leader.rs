@@ -4,11 +4,11 @@
 //! Each of its writes is guarded by the leader's key and rewrites it. So any member may take over at any time,
 //! and no clock decides whether that is safe.
 
+use super::allocator::Allocator;
 use super::etcd::{Outcome, Revision, Txn};
+use super::membership::Membership;
 use super::records::{self, Keys, Lead};
-use super::roll::Roll;
-use super::treasury::Treasury;
-use weirgate_core::admission::fact::Moment;
+use weirgate_core::admission::entry::Moment;
 use weirgate_core::id::Id;
 use weirgate_core::policy::Fleet;
 use weirgate_core::time::{Duration, Instant};
@@ -30,8 +30,8 @@ pub struct Leader {
     id: Id,
     /// Of the leader's key.
     revision: Revision,
-    roll: Roll,
-    treasury: Treasury,
+    membership: Membership,
+    allocator: Allocator,
     phase: Phase,
     has_backlog: bool,
     /// Another round could change something.
@@ -47,8 +47,8 @@ impl Leader {
         Leader {
             id,
             revision,
-            roll: Roll::default(),
-            treasury: Treasury::default(),
+            membership: Membership::default(),
+            allocator: Allocator::default(),
             phase: Phase::Load,
             has_backlog: false,
             is_unsettled: true,
@@ -68,16 +68,16 @@ impl Leader {
         txn.guard(&keys.leader, self.revision);
         match self.phase {
             Phase::Load => [&keys.reports, &keys.grants, &keys.spends].iter().for_each(|folder| txn.read(folder, 0)),
-            Phase::Read => txn.read(&keys.reports, self.roll.cursor),
+            Phase::Read => txn.read(&keys.reports, self.membership.cursor),
             Phase::Decide | Phase::Flush => {
                 let (is_beat, mut first) = (now.at >= self.beat_at, Vec::new());
                 if self.phase == Phase::Decide && (self.is_unsettled || is_beat) {
-                    first = self.roll.do_chores(keys, fleet.terms.lease, &mut txn, now);
-                    let pace = fleet.terms.pace(self.roll.members.len());
+                    first = self.membership.do_chores(keys, fleet.terms.lease, &mut txn, now);
+                    let pace = fleet.terms.pace(self.membership.members.len());
                     self.is_unsettled =
-                        self.treasury.run_round(&mut self.roll, fleet, pace, now.at) || !first.is_empty();
+                        self.allocator.run_round(&mut self.membership, fleet, pace, now.at) || !first.is_empty();
                 }
-                self.has_backlog = self.roll.write_grants(&first, keys, &mut txn, now.at);
+                self.has_backlog = self.membership.write_grants(&first, keys, &mut txn, now.at);
                 if !is_beat && !txn.has_writes() {
                     self.rest(fleet);
                     return None;
@@ -90,7 +90,8 @@ impl Leader {
     }
 
     fn rest(&mut self, fleet: &Fleet) {
-        (self.phase, self.next_call) = (Phase::Read, self.read_at + fleet.terms.pace(self.roll.members.len()) / 2);
+        (self.phase, self.next_call) =
+            (Phase::Read, self.read_at + fleet.terms.pace(self.membership.members.len()) / 2);
     }
 
     /// Fails if it can lead no longer, with the cause if that is not simply a guard.
@@ -99,8 +100,8 @@ impl Leader {
             return Err(None);
         }
         match self.phase {
-            Phase::Load => self.roll = Roll::load(outcome, keys, now)?,
-            Phase::Read => self.is_unsettled |= self.roll.hear(outcome, keys, now),
+            Phase::Load => self.membership = Membership::load(outcome, keys, now)?,
+            Phase::Read => self.is_unsettled |= self.membership.hear(outcome, keys, now),
             Phase::Decide | Phase::Flush => {
                 (self.revision, self.phase) = (outcome.revision(), Phase::Flush);
                 if !self.has_backlog {
@@ -110,7 +111,7 @@ impl Leader {
             }
         }
         if now >= self.read_at + fleet.terms.lease / 2 {
-            self.roll.forgive(now);
+            self.membership.forgive(now);
         }
         (self.phase, self.read_at) = (Phase::Decide, now);
         Ok(())

@@ -5,6 +5,7 @@
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod agent;
+mod allocator;
 mod allot;
 mod client;
 mod divide;
@@ -12,12 +13,11 @@ mod etcd;
 mod leader;
 mod limits;
 mod member;
+mod membership;
 mod notices;
 mod records;
 mod report;
-mod roll;
 mod roster;
 mod service;
-mod treasury;
 
 pub use self::service::{Fleet, ask_for_roster, membership, roster_since};

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use weirgate_core::admission::Ledger;
-use weirgate_core::admission::fact::Moment;
-use weirgate_core::admission::lease::appetite::Appetite;
-use weirgate_core::admission::lease::line::Line;
+use weirgate_core::admission::entry::Moment;
+use weirgate_core::admission::lease::lease_demand::LeaseDemand;
+use weirgate_core::admission::lease::line::LeaseLine;
 use weirgate_core::admission::lease::resource::{self, Limit, Resource};
 use weirgate_core::admission::lease::{Change, Lease};
 use weirgate_core::id::Id;
@@ -54,10 +54,10 @@ impl Limits {
     }
 
     /// Lines that are idle, or whose period is over.
-    pub fn to_close(&self, ledger: &Ledger, wanted: &BTreeMap<Resource, Appetite>, now: Moment) -> Option<Change> {
+    pub fn to_close(&self, ledger: &Ledger, wanted: &BTreeMap<Resource, LeaseDemand>, now: Moment) -> Option<Change> {
         let lease = ledger.lease()?;
         let idle = if lease.is_full() { IDLE_WHEN_FULL } else { IDLE };
-        let is_over = |&(&resource, line): &(&Resource, &Line)| {
+        let is_over = |&(&resource, line): &(&Resource, &LeaseLine)| {
             let is_free = || ledger.held(resource) == 0.0 && wanted.get(&resource).is_none_or(|it| it.wanted() == 0.0);
             // A budget that is closed while the fleet cannot be reached could not be opened again.
             let is_needed =
@@ -70,7 +70,7 @@ impl Limits {
     }
 
     /// Lines that are needed in advance, and those that waiters still lack.
-    pub fn to_open(&self, lease: &Lease, wanted: &BTreeMap<Resource, Appetite>) -> Option<Change> {
+    pub fn to_open(&self, lease: &Lease, wanted: &BTreeMap<Resource, LeaseDemand>) -> Option<Change> {
         let for_waiters = wanted.keys().filter(|resource| !lease.is_full() || self.is_listed(**resource));
         let needed = self.always_open.iter().chain(for_waiters).filter(|resource| !lease.lines.contains_key(resource));
         let opened: Vec<_> = needed.filter_map(|resource| Some((*resource, self.get(*resource)?))).take(256).collect();

@@ -8,7 +8,7 @@ use super::limits::Limits;
 use super::notices::Notices;
 use super::records::{self, Grant, Keys, Lead, Report};
 use super::report::Peaks;
-use weirgate_core::admission::fact::Fact;
+use weirgate_core::admission::entry::JournalEntry;
 use weirgate_core::admission::lease::{Change, Granted, Lease};
 use weirgate_core::id::Id;
 use weirgate_core::policy::Policy;
@@ -21,7 +21,7 @@ const ROUNDS_OF_HURRY: u64 = 4;
 
 /// The leader's key, as last seen.
 #[derive(Clone, Copy)]
-pub struct Sighting {
+pub struct LeaderSeen {
     pub member: Option<Id>,
     pub revision: Revision,
     pub since: Instant,
@@ -34,7 +34,7 @@ pub enum Next {
 
 pub enum Heard {
     Well,
-    /// The fleet has closed this member's books, so it must join anew.
+    /// The fleet has closed this member's ledger, so it must join anew.
     Forgotten,
     Unreadable(String),
 }
@@ -54,7 +54,7 @@ pub struct Member {
     short_since: Option<Instant>,
     was_short: bool,
     called_at: Instant,
-    pub leader: Option<Sighting>,
+    pub leader: Option<LeaderSeen>,
     pub notices: Notices,
 }
 
@@ -78,7 +78,7 @@ impl Member {
     }
 
     fn lease<'a>(&self, replica: &'a Replica) -> Option<&'a Lease> {
-        replica.ledger().lease().filter(|lease| lease.tenure == Some(self.id))
+        replica.ledger().lease().filter(|lease| lease.incarnation == Some(self.id))
     }
 
     pub fn next(
@@ -92,7 +92,7 @@ impl Member {
         if self.limits.1.replace(replica.ledger().overrides().revision) != Some(replica.ledger().overrides().revision) {
             self.limits.0 = Limits::of(policy);
         }
-        let (limits, wanted) = (&self.limits.0, self.peaks.appetites(replica.ledger(), pace, replica.moment()));
+        let (limits, wanted) = (&self.limits.0, self.peaks.lease_demands(replica.ledger(), pace, replica.moment()));
         replica.change_lease(|replica| limits.to_close(replica.ledger(), &wanted, replica.moment()))?;
         replica.change_lease(|replica| limits.to_open(replica.ledger().lease()?, &wanted))?;
         let (ledger, now) = (replica.ledger(), replica.moment());
@@ -178,7 +178,7 @@ impl Member {
         for (pool, priority) in self.grant.0.lines.values().filter_map(|line| Some((line.pot.0.owner, line.yields_to?)))
         {
             replica.decide(|replica| {
-                Some((Fact::Preempted(replica.ledger().victim_for_fleet(pool, priority, replica.now())?), ()))
+                Some((JournalEntry::Preempted(replica.ledger().victim_for_fleet(pool, priority, replica.now())?), ()))
             })?;
         }
         Ok(Heard::Well)
@@ -189,7 +189,7 @@ impl Member {
         let revision = entry.map_or(0, |entry| entry.revision);
         if self.leader.is_none_or(|leader| leader.revision != revision) {
             let member = entry.and_then(|entry| records::decode::<Lead>(entry).ok()).map(|lead| lead.member);
-            self.leader = Some(Sighting { member, revision, since: now });
+            self.leader = Some(LeaderSeen { member, revision, since: now });
         }
     }
 }

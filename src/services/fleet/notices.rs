@@ -9,28 +9,28 @@ use weirgate_core::admission::overrides::Override;
 use weirgate_core::health::Scope;
 use weirgate_core::id::Id;
 use weirgate_core::policy::Policy;
-use weirgate_core::protocol::reply::limits::MAX_REST;
+use weirgate_core::protocol::reply::limits::MAX_PAUSE;
 use weirgate_core::time::{Duration, Instant};
 
-/// A rest that ends no later than this after the fleet's is the same one.
-const SAME_REST: Duration = Duration::from_millis(200);
+/// A pause that ends no later than this after the fleet's is the same one.
+const SAME_PAUSE: Duration = Duration::from_millis(200);
 /// Between two reads this close, any notice is fresh.
 const FRESH: Duration = Duration::from_secs(2);
 /// An override's record outlives it by this much, for Envoys whose clocks are behind.
 const KEPT_AFTER_MS: u64 = 60_000;
 const MAX_PER_CALL: usize = 8;
-/// The rests of one pool share this many records.
+/// The pauses of one pool share this many records.
 const RECORDS_PER_POOL: u64 = 8;
-/// Beyond this, an Envoy keeps its rests to itself.
-const MAX_RESTS: usize = 256;
+/// Beyond this, an Envoy keeps its pauses to itself.
+const MAX_PAUSES: usize = 256;
 
 #[derive(Default)]
 pub struct Notices {
     pub cursor: Revision,
     read_at: Option<Instant>,
     overrides: BTreeMap<u64, SharedOverride>,
-    /// Until when the fleet knows each pool to rest, and for whom.
-    pub rests: BTreeMap<(Id, Scope), Instant>,
+    /// Until when the fleet knows each pool to be paused, and for whom.
+    pub pauses: BTreeMap<(Id, Scope), Instant>,
 }
 
 fn record_of(scope: Scope) -> u64 {
@@ -38,22 +38,22 @@ fn record_of(scope: Scope) -> u64 {
 }
 
 impl Notices {
-    /// A fresh rest counts from now, so that it needs no agreement between clocks.
+    /// A fresh pause counts from now, so that it needs no agreement between clocks.
     pub fn hear(&mut self, read: &Outcome, keys: &Keys, now: Instant, unix_ms: u64) {
         let is_fresh = self.read_at.replace(now).is_some_and(|at| now < at + FRESH);
         for (_, entry) in read.within(&keys.notices) {
             self.cursor = self.cursor.max(entry.revision);
             match records::decode(entry) {
                 Ok(Notice::Override(shared)) => _ = self.overrides.insert(shared.id, shared),
-                Ok(Notice::Rest { pool, scope, for_ms, until_unix_ms }) => {
+                Ok(Notice::Pause { pool, scope, for_ms, until_unix_ms }) => {
                     let left = if is_fresh { for_ms } else { until_unix_ms.saturating_sub(unix_ms).min(for_ms) };
-                    let until = self.rests.entry((pool, scope)).or_default();
-                    *until = (now + Duration::from_millis(left).min(MAX_REST)).max(*until);
+                    let until = self.pauses.entry((pool, scope)).or_default();
+                    *until = (now + Duration::from_millis(left).min(MAX_PAUSE)).max(*until);
                 }
                 Err(_) => {}
             }
         }
-        self.rests.retain(|_, until| now < *until);
+        self.pauses.retain(|_, until| now < *until);
     }
 
     /// The overrides that the fleet has and this Envoy lacks.
@@ -83,22 +83,22 @@ impl Notices {
             .values()
             .filter(|it| !it.is_lifted && unix_ms < it.until_unix_ms && own.ended.contains(&it.id));
         let lifted = lifted.map(|shared| SharedOverride { is_lifted: true, ..shared.clone() });
-        let own_rests = policy.pools.iter().filter(|_| self.rests.len() < MAX_RESTS).flat_map(|pool| {
-            ledger.pauses(pool.id).into_iter().flat_map(|it| it.to_share(now)).map(|rest| (pool.id, rest))
+        let own_pauses = policy.pools.iter().filter(|_| self.pauses.len() < MAX_PAUSES).flat_map(|pool| {
+            ledger.pauses(pool.id).into_iter().flat_map(|it| it.to_share(now)).map(|pause| (pool.id, pause))
         });
         let mut records = BTreeSet::new();
-        let rests = own_rests.filter_map(|(pool, (scope, until))| {
-            let known = self.rests.get(&(pool, scope)).map_or(now, |until| now.max(*until));
+        let pauses = own_pauses.filter_map(|(pool, (scope, until))| {
+            let known = self.pauses.get(&(pool, scope)).map_or(now, |until| now.max(*until));
             let for_ms = (until - now).as_millis();
             // etcd refuses a call that writes one key twice.
-            (until > known + SAME_REST && records.insert((pool, record_of(scope)))).then_some(Notice::Rest {
+            (until > known + SAME_PAUSE && records.insert((pool, record_of(scope)))).then_some(Notice::Pause {
                 pool,
                 scope,
                 for_ms,
                 until_unix_ms: unix_ms + for_ms,
             })
         });
-        let untold = imposed.chain(lifted).map(Notice::Override).chain(rests);
+        let untold = imposed.chain(lifted).map(Notice::Override).chain(pauses);
         untold.take(if self.read_at.is_some() { MAX_PER_CALL } else { 0 }).collect()
     }
 
@@ -110,7 +110,7 @@ impl Notices {
         for notice in untold {
             let key = match notice {
                 Notice::Override(shared) => override_key(shared.id),
-                Notice::Rest { pool, scope, .. } => format!("{}rest/{pool}/{}", keys.notices, record_of(*scope)),
+                Notice::Pause { pool, scope, .. } => format!("{}rest/{pool}/{}", keys.notices, record_of(*scope)),
             };
             txn.put(&key, &records::encode(notice));
         }

@@ -6,10 +6,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::etcd::{Entry, Revision};
-use weirgate_core::admission::lease::appetite::Appetite;
+use super::etcd::{KeyValue, Revision};
+use weirgate_core::admission::lease::lease_demand::LeaseDemand;
 use weirgate_core::admission::lease::line::Hours;
-use weirgate_core::admission::lease::resource::{Kind, Resource};
+use weirgate_core::admission::lease::resource::{Resource, ResourceKind};
 use weirgate_core::health::Scope;
 use weirgate_core::id::Id;
 use weirgate_core::policy::control::Order;
@@ -26,7 +26,7 @@ pub fn encode(record: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(&Stored { format: FORMAT, record }).unwrap_or_default()
 }
 
-pub fn decode<T: DeserializeOwned>(Entry { key, value, .. }: &Entry) -> Result<T, String> {
+pub fn decode<T: DeserializeOwned>(KeyValue { key, value, .. }: &KeyValue) -> Result<T, String> {
     let garbled = |_| format!("the record {key} is not Weirgate's");
     match serde_json::from_slice::<Stored<&RawValue>>(value).map_err(garbled)? {
         Stored { format: FORMAT, record } => serde_json::from_str(record.get()).map_err(garbled),
@@ -70,7 +70,7 @@ pub type Pot = (Resource, Hours);
 pub fn pot_of_spend(name: &str) -> Option<Pot> {
     let [payer, owner, hours] = name.split('/').collect::<Vec<_>>().try_into().ok()?;
     let (start, end) = hours.split_once('-')?;
-    let kind = if payer == "tenant" { Kind::TenantBudget } else { Kind::ClassBudget };
+    let kind = if payer == "tenant" { ResourceKind::TenantBudget } else { ResourceKind::ClassBudget };
     Some((Resource { owner: owner.parse().ok()?, kind }, (start.parse().ok()?, end.parse().ok()?)))
 }
 
@@ -108,11 +108,12 @@ pub struct ReportLine {
     pub is_listed: bool,
     pub used: f64,
     pub held: f64,
-    pub appetite: Appetite,
+    #[serde(rename = "appetite")]
+    pub lease_demand: LeaseDemand,
 }
 
 impl ReportLine {
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> ResourceKind {
         self.pot.0.kind
     }
 
@@ -167,7 +168,8 @@ pub struct Spend {
 #[serde(rename_all = "snake_case")]
 pub enum Notice {
     Override(SharedOverride),
-    Rest {
+    #[serde(rename = "rest")]
+    Pause {
         pool: Id,
         /// A record without it is for everyone.
         #[serde(default)]

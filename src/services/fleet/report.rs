@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::limits::Limits;
 use super::records::{Report, ReportLine};
 use weirgate_core::admission::Ledger;
-use weirgate_core::admission::fact::Moment;
+use weirgate_core::admission::entry::Moment;
 use weirgate_core::admission::lease::Lease;
-use weirgate_core::admission::lease::appetite::{Appetite, Tier};
-use weirgate_core::admission::lease::line::Line;
+use weirgate_core::admission::lease::lease_demand::{LeaseDemand, Tier};
+use weirgate_core::admission::lease::line::LeaseLine;
 use weirgate_core::admission::lease::resource::{Limit, Resource};
 use weirgate_core::id::Id;
 use weirgate_core::time::{Duration, Instant};
@@ -23,11 +23,11 @@ const ROUNDS_WANTED: u64 = 4;
 pub struct Peaks(BTreeMap<(Resource, u32, Id), (f32, f64, Instant)>);
 
 impl Peaks {
-    pub fn appetites(&mut self, ledger: &Ledger, pace: Duration, now: Moment) -> BTreeMap<Resource, Appetite> {
-        let mut appetites = ledger.appetites(now);
+    pub fn lease_demands(&mut self, ledger: &Ledger, pace: Duration, now: Moment) -> BTreeMap<Resource, LeaseDemand> {
+        let mut lease_demands = ledger.lease_demands(now);
         self.0.retain(|_, (_, _, until)| now.at < *until);
-        for (&resource, appetite) in appetites.iter().filter(|(resource, _)| resource.kind.is_slots()) {
-            for tier in &appetite.tiers {
+        for (&resource, lease_demand) in lease_demands.iter().filter(|(resource, _)| resource.kind.is_slots()) {
+            for tier in &lease_demand.tiers {
                 for (&tenant, &(weight, amount)) in &tier.tenants {
                     let peak = self.0.entry((resource, tier.priority, tenant)).or_default();
                     if amount >= peak.1 {
@@ -37,10 +37,10 @@ impl Peaks {
             }
         }
         for (&(resource, priority, tenant), &(weight, amount, _)) in &self.0 {
-            appetites.entry(resource).or_default().tier(priority).tenants.insert(tenant, (weight, amount));
+            lease_demands.entry(resource).or_default().tier(priority).tenants.insert(tenant, (weight, amount));
         }
-        appetites.values_mut().flat_map(|appetite| &mut appetite.tiers).for_each(merge_small_tenants);
-        appetites
+        lease_demands.values_mut().flat_map(|lease_demand| &mut lease_demand.tiers).for_each(merge_small_tenants);
+        lease_demands
     }
 }
 
@@ -59,10 +59,10 @@ impl Report {
         ledger: &Ledger,
         lease: &Lease,
         limits: &Limits,
-        mut wanted: BTreeMap<Resource, Appetite>,
+        mut wanted: BTreeMap<Resource, LeaseDemand>,
         now: Moment,
     ) -> Report {
-        let line = |(resource, line, is_open): (Resource, &Line, bool)| {
+        let line = |(resource, line, is_open): (Resource, &LeaseLine, bool)| {
             let (limit, burst) = match limits.get(resource) {
                 Some(Limit::Slots(slots)) => (slots.into(), 0.0),
                 Some(Limit::Rate(rate)) => (rate.per_minute, rate.burst),
@@ -78,18 +78,18 @@ impl Report {
                 is_listed: limits.is_listed(resource),
                 used: line.used,
                 held: if is_open { ledger.held(resource) } else { 0.0 },
-                appetite: is_open.then(|| wanted.remove(&resource)).flatten().unwrap_or_default(),
+                lease_demand: is_open.then(|| wanted.remove(&resource)).flatten().unwrap_or_default(),
             }
         };
         let open = lease.lines.iter().map(|(resource, line)| (*resource, line, true));
         let closed = lease.closed.iter().map(|(resource, line)| (*resource, line, false));
         // Once it has read this, the leader will not take this member for lost until a whole lease has passed.
-        let is_near_floor = lease.heard > 0 && now.at + lease.terms.lease >= lease.cover.rises_at;
+        let is_near_floor = lease.heard > 0 && now.at + lease.terms.lease >= lease.validity.rises_at;
         Report {
             node: None,
             heard: lease.heard,
             lapses: lease.lapses + u32::from(lease.has_lapsed(now.at)),
-            floor: if is_near_floor { lease.cover.floor } else { 0.0 },
+            floor: if is_near_floor { lease.validity.floor } else { 0.0 },
             hour: now.hour,
             lingers_s: ledger.longest_hold(now.at).ceil_secs() as u32,
             lines: open.chain(closed).map(line).collect(),
@@ -98,8 +98,9 @@ impl Report {
 
     /// Whether requests lack something that only the fleet can give.
     pub fn is_short(&self, lease: &Lease) -> bool {
-        let lacks = |line: &ReportLine| line.base() + line.appetite.wanted() > lease.allowed(line.pot.0) * (1.0 + 1e-9);
-        self.lines.iter().any(|line| line.appetite.wanted() > 0.0 && lacks(line))
+        let lacks =
+            |line: &ReportLine| line.base() + line.lease_demand.wanted() > lease.allowed(line.pot.0) * (1.0 + 1e-9);
+        self.lines.iter().any(|line| line.lease_demand.wanted() > 0.0 && lacks(line))
     }
 
     /// Whether it ran more than it may now, so that each slot which comes free is awaited.

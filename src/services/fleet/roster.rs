@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::etcd::{Entry, Outcome};
+use super::etcd::{KeyValue, Outcome};
 use super::records::{self, Grant, Keys, Lead, Report, ReportLine};
-use weirgate_core::admission::lease::resource::{Kind, Resource};
+use weirgate_core::admission::lease::resource::{Resource, ResourceKind};
 use weirgate_core::id::Id;
 use weirgate_core::policy::Policy;
 
@@ -14,7 +14,7 @@ pub fn describe(read: &Outcome, keys: &Keys, policy: &Policy) -> Value {
     let leader = read.find(&keys.leader).and_then(|entry| records::decode::<Lead>(entry).ok());
     let grants: BTreeMap<_, _> = read.within(&keys.grants).collect();
     let tenants: BTreeMap<_, _> = policy.tenants.iter().map(|(name, tenant)| (tenant.id, name.as_str())).collect();
-    let member = |(id, entry): (&str, &Entry)| {
+    let member = |(id, entry): (&str, &KeyValue)| {
         let report: Report = records::decode(entry).ok()?;
         let grant: Grant = grants.get(id).and_then(|entry| records::decode(entry).ok()).unwrap_or_default();
         let state = match leader.as_ref().map(|lead| lead.member.to_string()) {
@@ -33,18 +33,18 @@ pub fn describe(read: &Outcome, keys: &Keys, policy: &Policy) -> Value {
 fn share(line: &ReportLine, grant: &Grant, policy: &Policy, tenants: &BTreeMap<Id, &str>) -> Option<Value> {
     let Resource { owner, kind } = line.pot.0;
     let (key, name) = match kind {
-        Kind::ClassBudget => ("class", policy.classes.iter().find(|class| class.id == owner)?.name.as_str()),
+        ResourceKind::ClassBudget => ("class", policy.classes.iter().find(|class| class.id == owner)?.name.as_str()),
         _ if kind.is_tenants() => ("tenant", *tenants.get(&owner)?),
         _ => ("pool", policy.pool_name(owner)),
     };
     let of = match kind {
-        Kind::PoolSlots | Kind::TenantSlots => "slots",
-        Kind::PoolRequests | Kind::TenantRequests => "requests",
-        Kind::PoolTokens | Kind::TenantTokens => "tokens",
-        Kind::TenantBudget | Kind::ClassBudget => "budget",
+        ResourceKind::PoolSlots | ResourceKind::TenantSlots => "slots",
+        ResourceKind::PoolRequests | ResourceKind::TenantRequests => "requests",
+        ResourceKind::PoolTokens | ResourceKind::TenantTokens => "tokens",
+        ResourceKind::TenantBudget | ResourceKind::ClassBudget => "budget",
     };
     let share = (grant.lines.get(&line.serial).map_or(0.0, |granted| granted.allowed) - line.base()).max(0.0);
     // A sum of nothing is minus zero.
-    let [share, held, wanted] = [share, line.held, line.appetite.wanted()].map(|figure| figure + 0.0);
+    let [share, held, wanted] = [share, line.held, line.lease_demand.wanted()].map(|figure| figure + 0.0);
     Some(json!({key: name, "of": of, "share": share, "held": held, "wanted": wanted}))
 }

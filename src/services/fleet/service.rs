@@ -47,7 +47,7 @@ fn is_connected(cx: &Context) -> bool {
 /// This Envoy's place in its fleet, for an operator. `None` without a fleet.
 pub fn membership(cx: &Context) -> Option<Value> {
     let (fleet, lease) = cx.policy.fleet.as_ref().zip(cx.ledger().lease())?;
-    Some(json!({"name": fleet.name, "member": lease.tenure, "connected": is_connected(cx)}))
+    Some(json!({"name": fleet.name, "member": lease.incarnation, "connected": is_connected(cx)}))
 }
 
 /// Has the agent read the list of members. Returns false if this Envoy has no fleet to ask.
@@ -64,9 +64,9 @@ pub fn roster_since(cx: &Context, asked: Instant) -> Option<Value> {
 }
 
 fn follow_notices(cx: &mut Context, notices: &Notices) -> Result<(), Corrupt> {
-    for (&(pool, scope), &until) in &notices.rests {
+    for (&(pool, scope), &until) in &notices.pauses {
         cx.replica.change_lease(|replica| {
-            (!replica.ledger().pauses(pool)?.knows(scope, until)).then_some(Change::Rested(pool, scope, until))
+            (!replica.ledger().pauses(pool)?.knows(scope, until)).then_some(Change::Paused(pool, scope, until))
         })?;
     }
     let (ledger, unix_ms) = (cx.replica.ledger(), cx.clock.unix_ms());

@@ -17,10 +17,10 @@ use weirgate_core::routing::classify::Profile;
 use weirgate_core::service::{Answer, Context, Effect, Next};
 use weirgate_core::time::{Duration, Instant, SECOND};
 
-use crate::board::{Board, Soundness};
+use crate::board::{SharedStatus, StoreHealth};
 use crate::deferral::{self, Deferral, FullJob, Source};
-use crate::desk::{self, Job};
 use crate::name::{JobId, Name, Salt};
+use crate::operations::{self, Job};
 use crate::reply;
 use crate::store::{self, Bucket};
 
@@ -90,11 +90,11 @@ impl StoreCall {
     }
 
     fn read(bucket: &Rc<Bucket>, name: Name) -> StoreCall {
-        Self::without_body(bucket.talk(TIMEOUT, async move |store| desk::read(&store, name).await))
+        Self::without_body(bucket.talk(TIMEOUT, async move |store| operations::read(&store, name).await))
     }
 
     fn cancel(bucket: &Rc<Bucket>, name: Name) -> StoreCall {
-        Self::without_body(bucket.talk(TIMEOUT, async move |store| desk::cancel(&store, name).await))
+        Self::without_body(bucket.talk(TIMEOUT, async move |store| operations::cancel(&store, name).await))
     }
 }
 
@@ -112,13 +112,13 @@ fn silent() -> Refusal {
 
 /// `None` while the store is being checked.
 fn salt(board: &SharedCell) -> Result<Option<Salt>, Refusal> {
-    match Board::read(board).soundness {
-        Soundness::Sound(salt) => Ok(Some(salt)),
-        Soundness::Unknown => Ok(None),
-        Soundness::IgnoresConditions => {
+    match SharedStatus::read(board).store_health {
+        StoreHealth::Sound(salt) => Ok(Some(salt)),
+        StoreHealth::Unknown => Ok(None),
+        StoreHealth::IgnoresConditions => {
             Err(unavailable("The store ignores conditional writes, so nothing is deferred; tell the operator."))
         }
-        Soundness::Down => Err(silent()),
+        StoreHealth::Down => Err(silent()),
     }
 }
 
@@ -158,7 +158,7 @@ impl JobsApi {
     pub fn full_job_class(&self, cx: &mut Context, id: RequestId, call: &Call) -> Option<&str> {
         let FullJob::Wanted(request) = &self.deferrals.get(&id)?.full else { return None };
         let is_reduced = cx.replica.catch_up().is_ok() && cx.draft(call).is_ok_and(|(_, it)| !it.reduction.is_none());
-        is_reduced.then_some(&request.facts.class)
+        is_reduced.then_some(&request.metadata.class)
     }
 
     /// Parks a call that has a `full_job_class`.
@@ -264,7 +264,11 @@ impl JobsApi {
         };
         let found = if let Progress::Ended(found) = progress { found } else { Err(silent()) };
         if let Ok(Some((_, Job { state, is_changed: true, .. }))) = &found {
-            cx.metrics.count_job(cx.policy, &state.facts.class, state.phase.end().map_or("accepted", |_| "cancelled"));
+            cx.metrics.count_job(
+                cx.policy,
+                &state.metadata.class,
+                state.phase.end().map_or("accepted", |_| "cancelled"),
+            );
         }
         Break((purpose, found))
     }
@@ -299,7 +303,7 @@ impl JobsApi {
         }
         // The record that is written is a second copy.
         let held = cx.memory.hold(2 * deferral.body.len()).ok_or_else(crowded)?;
-        if !self.board.update(|board: &mut Board| board.reserve(name.tag, bucket.terms.max_jobs)) {
+        if !self.board.update(|board: &mut SharedStatus| board.reserve(name.tag, bucket.terms.max_jobs)) {
             let message = "It cannot start, and the store has no room for another job.";
             return Err(Refusal::new(Reason::QueueFull, message).retry_in(RETRY_WHEN_FULL));
         }
@@ -309,7 +313,7 @@ impl JobsApi {
             _ => return Err(silent()),
         };
         let bytes = body.len();
-        let task = bucket.talk(TIMEOUT, async move |store| desk::add(&store, name, request, body).await);
+        let task = bucket.talk(TIMEOUT, async move |store| operations::add(&store, name, request, body).await);
         Ok(Some((job, StoreCall { task, waiter: None, bytes, _held: held, secret: is_secret.then_some(name) })))
     }
 
@@ -351,7 +355,7 @@ impl JobsApi {
         (job_id, job): (JobId, Job),
     ) -> Next {
         if let Some(Deferral { job: Some(Ok(own)), .. }) = self.deferrals.get(&id)
-            && own.facts.fingerprint != job.state.facts.fingerprint
+            && own.metadata.fingerprint != job.state.metadata.fingerprint
         {
             return Next::Refuse(Refusal::invalid(
                 "This `Idempotency-Key` was used for another request; give each its own.",

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::listing::RESULTS_PER_JOB;
 use crate::name::{Name, Salt, TenantTag};
-use crate::survey::RESULTS_PER_JOB;
 use weirgate_core::host::{LeaderLock, SharedCell};
 
 /// The tenants with the most jobs are counted. Any other holds too few to matter.
@@ -15,7 +15,7 @@ const COUNTED_TENANTS: usize = 32;
 const GREED: u32 = 9;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub enum Soundness {
+pub enum StoreHealth {
     #[default]
     Unknown,
     /// It could not be checked.
@@ -25,9 +25,9 @@ pub enum Soundness {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Board {
+pub struct SharedStatus {
     pub runner: LeaderLock,
-    pub soundness: Soundness,
+    pub store_health: StoreHealth,
     /// Every job that this Envoy has begun to add.
     pub added: u64,
     /// These are as of the last listing, with what this Envoy has done since.
@@ -36,8 +36,8 @@ pub struct Board {
     by_tenant: BTreeMap<TenantTag, u32>,
 }
 
-impl Board {
-    pub fn read(cell: &SharedCell) -> Board {
+impl SharedStatus {
+    pub fn read(cell: &SharedCell) -> SharedStatus {
         cell.read().0
     }
 

@@ -2,7 +2,7 @@
 
 use crate::name::Name;
 use crate::record::{self, MAX_LINE_BYTES, Phase, State};
-use crate::store::{Client, Result, Trouble, Version};
+use crate::store::{Client, Result, StoreError, Version};
 use weirgate_core::time::{Duration, Instant};
 
 /// A claim is renewed so many times in `takeover_after`, and is taken over after so many looks that find it unchanged.
@@ -51,7 +51,7 @@ impl<'a> Claim<'a> {
                 return Ok(true);
             }
         }
-        Err(Trouble::passing("the job kept changing"))
+        Err(StoreError::passing("the job kept changing"))
     }
 
     /// Like `write`, but outlasts the store's outages, for as long as the job could still be read.

@@ -16,7 +16,7 @@ use weirgate_core::service::Context;
 use weirgate_core::time::Duration;
 
 use crate::name::{JobId, Owner};
-use crate::record::{self, Facts, Kind, MAX_LINE_BYTES, Request};
+use crate::record::{self, JobKind, MAX_LINE_BYTES, Metadata, Request};
 
 /// Any other header could hold a secret, so a job keeps it only if the policy names it.
 const KEPT_HEADERS: [&str; 6] =
@@ -166,13 +166,13 @@ impl Source<'_> {
         let (path, created_unix_ms) = (head.endpoint.without_secrets(), head.history.arrived_unix_ms);
         let fingerprint = || hex::encode(digest(&[path.as_bytes(), self.bytes]));
         let request = Request {
-            facts: Facts {
+            metadata: Metadata {
                 class: policy.classes[class].name.clone(),
                 created_unix_ms,
                 expires_unix_ms: created_unix_ms + defer.max_age.as_millis(),
                 fingerprint: head.headers.get("idempotency-key").map(|_| fingerprint()),
             },
-            kind: Kind {
+            kind: JobKind {
                 tenant: head.caller.tenant.clone(),
                 model: self.primary.name.to_string(),
                 workload: profile.workload.clone(),

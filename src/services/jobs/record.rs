@@ -5,7 +5,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Result, Trouble};
+use crate::store::{Result, StoreError};
 
 const VERSION: u32 = 1;
 /// So that the first line can be read without the body.
@@ -13,7 +13,7 @@ pub const MAX_LINE_BYTES: usize = 16 * 1024;
 
 /// What both of a job's objects say, since either may be the only one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Facts {
+pub struct Metadata {
     pub class: String,
     pub created_unix_ms: u64,
     pub expires_unix_ms: u64,
@@ -23,7 +23,7 @@ pub struct Facts {
 
 /// With its class, all that decides where and when a job may run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Kind {
+pub struct JobKind {
     pub tenant: String,
     pub model: String,
     pub workload: Option<String>,
@@ -34,9 +34,9 @@ pub struct Kind {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     #[serde(flatten)]
-    pub facts: Facts,
+    pub metadata: Metadata,
     #[serde(flatten)]
-    pub kind: Kind,
+    pub kind: JobKind,
     pub max_cost: Option<f64>,
     /// The provider's own tools may act on it, so it is never repeated once it may have run.
     pub has_hosted_tools: bool,
@@ -48,7 +48,7 @@ pub struct Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct State {
     #[serde(flatten)]
-    pub facts: Facts,
+    pub metadata: Metadata,
     #[serde(flatten)]
     pub phase: Phase,
     /// The runs that reached a provider, or may have.
@@ -112,9 +112,9 @@ impl Phase {
 }
 
 impl State {
-    pub fn new(facts: Facts) -> State {
+    pub fn new(metadata: Metadata) -> State {
         let phase = Phase::Queued { not_before_unix_ms: 0 };
-        State { facts, phase, attempts: 0, wasted: 0, writer: String::new(), revision: 0 }
+        State { metadata, phase, attempts: 0, wasted: 0, writer: String::new(), revision: 0 }
     }
 }
 
@@ -136,6 +136,6 @@ pub fn decode<T: DeserializeOwned>(mut bytes: Vec<u8>) -> Result<(T, Vec<u8>)> {
     let line = end.and_then(|end| serde_json::from_slice::<Versioned<T>>(&bytes[..end]).ok());
     match line.filter(|line| line.version == VERSION).zip(end) {
         Some((line, end)) => Ok((line.record, bytes.split_off(end + 1))),
-        None => Err(Trouble::lasting("it holds a job that a later release wrote, or that is damaged")),
+        None => Err(StoreError::lasting("it holds a job that a later release wrote, or that is damaged")),
     }
 }

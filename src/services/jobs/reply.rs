@@ -9,8 +9,8 @@ use weirgate_core::request::head::OWN_ROUTES;
 use weirgate_core::request::reply::Reply;
 use weirgate_core::time::{self, Duration};
 
-use crate::desk::Job;
 use crate::name::JobId;
+use crate::operations::Job;
 
 /// How soon a caller might look again.
 const POLL_SECONDS: &str = "5";
@@ -53,8 +53,8 @@ pub fn show(status: u16, id: JobId, job: &Job, keep_results: Duration) -> Reply 
         url: url(id),
         status: state.phase.name(),
         attempts: state.attempts,
-        created_at: time::timestamp(state.facts.created_unix_ms),
-        expires_at: time::timestamp(state.facts.expires_unix_ms),
+        created_at: time::timestamp(state.metadata.created_unix_ms),
+        expires_at: time::timestamp(state.metadata.expires_unix_ms),
         ended_at: end.map(|end| time::timestamp(end.ended_unix_ms)),
         kept_until: end.map(|end| time::timestamp(end.ended_unix_ms.saturating_add(keep_results.as_millis()))),
         error: end.and_then(|end| end.error.as_deref()),

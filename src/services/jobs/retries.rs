@@ -1,7 +1,7 @@
 //! How often a caller's conversation with the store is tried again, and when.
 
 use crate::name::Name;
-use crate::store::{Client, Result, Trouble};
+use crate::store::{Client, Result, StoreError};
 use weirgate_core::time::{Backoff, Duration, Instant};
 
 const MOST_RETRIES: u32 = 4;
@@ -32,7 +32,7 @@ impl<'a> Retries<'a> {
         }
     }
 
-    async fn pause(&mut self, trouble: Trouble) -> Result<()> {
+    async fn pause(&mut self, trouble: StoreError) -> Result<()> {
         let pause = BACKOFF.jittered(self.made, &mut self.random);
         if !trouble.may_pass || self.made == MOST_RETRIES || self.store.bucket.clock.now() + pause > self.until {
             return Err(trouble);

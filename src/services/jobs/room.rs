@@ -12,8 +12,8 @@ use weirgate_core::time::{Duration, SECOND};
 
 use crate::deferral;
 use crate::pace::Pace;
-use crate::record::Kind;
-use crate::turns::LaneKey;
+use crate::record::JobKind;
+use crate::turns::FlowKey;
 
 /// A job starts only if this part of its pool stays free, since it cannot be preempted.
 const HEADROOM: f64 = 0.25;
@@ -30,7 +30,7 @@ pub struct Load<'a> {
 }
 
 /// `None` if the policy has no such class.
-pub fn profile(cx: &Context, class: &str, kind: &Kind, max_cost: Option<Money>) -> Option<Profile> {
+pub fn profile(cx: &Context, class: &str, kind: &JobKind, max_cost: Option<Money>) -> Option<Profile> {
     let class = cx.policy.class(class)?;
     let timeout = cx.policy.classes[class].deadline;
     Some(Profile {
@@ -44,9 +44,9 @@ pub fn profile(cx: &Context, class: &str, kind: &Kind, max_cost: Option<Money>) 
     })
 }
 
-/// Where a job of this lane would go, if that leaves enough for callers, and how long its tenant would wait
+/// Where a job of this flow would go, if that leaves enough for callers, and how long its tenant would wait
 /// there. One that this policy cannot run is left to Envoys that have another, until it expires.
-pub fn find<'a>(cx: &Context, (class, kind): &LaneKey, load: impl Fn(Id) -> Load<'a>) -> Option<(Id, Duration)> {
+pub fn find<'a>(cx: &Context, (class, kind): &FlowKey, load: impl Fn(Id) -> Load<'a>) -> Option<(Id, Duration)> {
     let (policy, ledger, now) = (cx.policy, cx.ledger(), cx.replica.moment());
     let (profile, caller) = (profile(cx, class, kind, None)?, deferral::caller(policy, &kind.tenant));
     let primary = route::primary(policy, &profile, &kind.model, &openai::CHAT).ok()?;

@@ -10,17 +10,17 @@ use weirgate_core::replica::TICK;
 use weirgate_core::service::{Context, Subrequest, SubrequestHandle};
 use weirgate_core::time::{Duration, Instant, SECOND};
 
-use crate::backlog::{Backlog, Hindrance, Pending};
-use crate::board::Board;
+use crate::attempt::{AttemptEnd, Run, attempt};
+use crate::backlog::{Backlog, Blocker, Pending};
+use crate::board::SharedStatus;
 use crate::deferral;
+use crate::lister::Lister;
 use crate::pace::Pace;
 use crate::record::Request;
 use crate::room::{self, Load, MAX_WAIT};
-use crate::scout::Scout;
 use crate::store::{self, Bucket};
-use crate::turns::LaneKey;
-use crate::verdict::{Fate, Verdict};
-use crate::visit::{Run, Visited, visit};
+use crate::turns::FlowKey;
+use crate::verdict::{AttemptResult, Fate};
 
 /// Another worker becomes the runner once this one has been silent for so long.
 const RUNNER_SILENCE: Duration = Duration::from_secs(3);
@@ -28,8 +28,8 @@ const RUNNER_SILENCE: Duration = Duration::from_secs(3);
 const MAX_RUNS: u64 = 256;
 const MAX_RUN_BYTES: u64 = 256 << 20;
 const MAX_LOOKS: usize = 8;
-/// After a refusal, its lane pauses for the time given, from a second up to this.
-const LONGEST_LANE_PAUSE: Duration = Duration::from_secs(30);
+/// After a refusal, its flow pauses for the time given, from a second up to this.
+const LONGEST_FLOW_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Runner {
     bucket: Rc<Bucket>,
@@ -38,21 +38,21 @@ pub struct Runner {
     nonce: u64,
     role: Role,
     next_election: Instant,
-    /// When to go through the backlog again, unless a visit brings news first.
+    /// When to go through the backlog again, unless an attempt brings news first.
     next_pass: Instant,
     backlog: Backlog,
-    visits: Vec<Visit>,
+    attempts: Vec<Attempt>,
     paces: BTreeMap<Id, Pace>,
 }
 
 enum Role {
     Standby,
-    Running(Box<Scout>),
+    Running(Box<Lister>),
     Retired,
 }
 
-struct Visit {
-    task: Task<(Pending, store::Result<Visited>)>,
+struct Attempt {
+    task: Task<(Pending, store::Result<AttemptEnd>)>,
     /// Set until its job has run, or has been found not to.
     slot: Option<Slot>,
 }
@@ -60,7 +60,7 @@ struct Visit {
 /// A place in a pool's pace.
 struct Slot {
     pool: Id,
-    lane: LaneKey,
+    flow: FlowKey,
     run: Rc<Run>,
     subrequest: Option<SubrequestHandle>,
 }
@@ -72,7 +72,8 @@ impl Slot {
 }
 
 fn start_subrequest(cx: &mut Context, request: Request, body: Vec<u8>) -> Option<SubrequestHandle> {
-    let profile = room::profile(cx, &request.facts.class, &request.kind, request.max_cost.and_then(Money::from_units))?;
+    let profile =
+        room::profile(cx, &request.metadata.class, &request.kind, request.max_cost.and_then(Money::from_units))?;
     let line = [(":method".to_owned(), "POST".to_owned()), (":path".to_owned(), request.path)];
     let (caller, headers) =
         (deferral::caller(cx.policy, &request.kind.tenant), line.into_iter().chain(request.headers).collect());
@@ -81,13 +82,13 @@ fn start_subrequest(cx: &mut Context, request: Request, body: Vec<u8>) -> Option
 
 impl Runner {
     pub fn new(bucket: Rc<Bucket>, board: SharedCell, nonce: u64) -> Runner {
-        let (backlog, visits, paces) = Default::default();
+        let (backlog, attempts, paces) = Default::default();
         let (role, next_election, next_pass) = (Role::Standby, Instant::ZERO, Instant::ZERO);
-        Runner { bucket, board, nonce, role, next_election, next_pass, backlog, visits, paces }
+        Runner { bucket, board, nonce, role, next_election, next_pass, backlog, attempts, paces }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.backlog.is_empty() && self.visits.is_empty()
+        self.backlog.is_empty() && self.attempts.is_empty()
     }
 
     /// Starts no more jobs, and returns whether it has none in hand.
@@ -95,19 +96,19 @@ impl Runner {
         if !matches!(std::mem::replace(&mut self.role, Role::Retired), Role::Retired) {
             self.elect(cx);
         }
-        self.visits.is_empty()
+        self.attempts.is_empty()
     }
 
     pub fn poll(&mut self, cx: &mut Context) {
         if cx.now() >= self.next_election {
             self.elect(cx);
         }
-        for visit in std::mem::take(&mut self.visits) {
-            self.follow(cx, visit);
+        for attempt in std::mem::take(&mut self.attempts) {
+            self.follow(cx, attempt);
         }
-        let Role::Running(scout) = &mut self.role else { return };
-        scout.advance(&mut self.backlog, cx.random.u128(..));
-        if scout.is_store_up() && cx.now() >= self.next_pass {
+        let Role::Running(lister) = &mut self.role else { return };
+        lister.advance(&mut self.backlog, cx.random.u128(..));
+        if lister.is_store_up() && cx.now() >= self.next_pass {
             self.next_pass = cx.now() + TICK / 2;
             self.start_looks(cx);
             self.start_runs(cx);
@@ -116,75 +117,75 @@ impl Runner {
 
     fn elect(&mut self, cx: &mut Context) {
         let (now, is_willing) = (cx.now(), !matches!(self.role, Role::Retired) && cx.replica.has_latest_policy());
-        let won = self.board.update(|board: &mut Board| {
+        let won = self.board.update(|board: &mut SharedStatus| {
             board.runner.contend(self.nonce, is_willing, RUNNER_SILENCE, now).then_some((board.added, board.waiting))
         });
         self.next_election = now + if won.is_some() { TICK } else { SECOND };
         match (&self.role, won) {
             (Role::Standby, Some(_)) => {
-                self.role = Role::Running(Scout::new(self.bucket.clone(), self.board.clone()).into())
+                self.role = Role::Running(Lister::new(self.bucket.clone(), self.board.clone()).into())
             }
             (Role::Running(_), None) => self.role = Role::Standby,
             _ => {}
         }
         match (&mut self.role, won) {
-            (Role::Running(scout), Some((added, waiting))) => {
-                scout.expect(added);
-                cx.metrics.publish_jobs(waiting, scout.is_store_up());
+            (Role::Running(lister), Some((added, waiting))) => {
+                lister.expect(added);
+                cx.metrics.publish_jobs(waiting, lister.is_store_up());
             }
             _ => self.backlog = Backlog::default(),
         }
     }
 
     fn start_looks(&mut self, cx: &mut Context) {
-        for _ in self.visits.iter().filter(|visit| visit.slot.is_none()).count()..MAX_LOOKS {
+        for _ in self.attempts.iter().filter(|attempt| attempt.slot.is_none()).count()..MAX_LOOKS {
             let Some(job) = self.backlog.next_due(cx.now(), cx.clock.unix_ms()) else { return };
-            self.start_visit(cx, job, None);
+            self.start_attempt(cx, job, None);
         }
     }
 
-    /// Each lane gets one turn a pass, and every start is followed by a poll.
+    /// Each flow gets one turn a pass, and every start is followed by a poll.
     fn start_runs(&mut self, cx: &mut Context) {
         let job_bytes = self.bucket.terms.max_job_bytes;
         let mut pass = self.backlog.begin_pass(cx.now());
         for class in &cx.policy.classes {
-            while self.visits.len() < MAX_RUNS.min(MAX_RUN_BYTES / job_bytes) as usize + MAX_LOOKS
+            while self.attempts.len() < MAX_RUNS.min(MAX_RUN_BYTES / job_bytes) as usize + MAX_LOOKS
                 && cx.memory.has_room(job_bytes as usize)
-                && let Some(lane) = self.backlog.next_lane(&mut pass, &class.name)
+                && let Some(flow) = self.backlog.next_flow(&mut pass, &class.name)
             {
-                match room::find(cx, &lane, |pool| self.load(pool)) {
+                match room::find(cx, &flow, |pool| self.load(pool)) {
                     Some((pool, wait)) if wait < MAX_WAIT => {
-                        let Some(job) = self.backlog.take(&lane) else { continue };
+                        let Some(job) = self.backlog.take(&flow) else { continue };
                         self.paces.entry(pool).or_default().start(cx.now());
                         self.next_pass = Instant::ZERO;
-                        self.start_visit(cx, job, Some(Slot { pool, lane, run: Rc::default(), subrequest: None }));
+                        self.start_attempt(cx, job, Some(Slot { pool, flow, run: Rc::default(), subrequest: None }));
                     }
-                    Some(_) => self.backlog.pass_over(&mut pass, lane, Hindrance::Tenant),
-                    None => self.backlog.pass_over(&mut pass, lane, Hindrance::Pool),
+                    Some(_) => self.backlog.pass_over(&mut pass, flow, Blocker::Tenant),
+                    None => self.backlog.pass_over(&mut pass, flow, Blocker::Pool),
                 }
             }
         }
     }
 
     fn load(&self, pool: Id) -> Load<'_> {
-        let slots = self.visits.iter().filter_map(|visit| visit.slot.as_ref());
+        let slots = self.attempts.iter().filter_map(|attempt| attempt.slot.as_ref());
         let unsent = slots.filter(|slot| slot.pool == pool && !slot.is_sent()).count() as u32;
         Load { pace: self.paces.get(&pool), unsent }
     }
 
-    fn start_visit(&mut self, cx: &mut Context, mut job: Pending, slot: Option<Slot>) {
+    fn start_attempt(&mut self, cx: &mut Context, mut job: Pending, slot: Option<Slot>) {
         let (run, token) = (slot.as_ref().map(|slot| slot.run.clone()), cx.random.u128(..));
         let task = self.bucket.talk(self.bucket.short_timeout(), async move |store| {
-            let visited = visit(&store, &mut job, run, token).await;
-            (job, visited)
+            let ended = attempt(&store, &mut job, run, token).await;
+            (job, ended)
         });
-        self.follow(cx, Visit { task, slot });
+        self.follow(cx, Attempt { task, slot });
     }
 
-    /// Passes on what the visit and its subrequest have for each other, and keeps the visit unless it is over.
-    fn follow(&mut self, cx: &mut Context, mut visit: Visit) {
-        if let Some(verdict) = visit.slot.as_ref().and_then(|slot| self.verdict(slot))
-            && let Some(slot) = visit.slot.take()
+    /// Passes on what the attempt and its subrequest have for each other, and keeps the attempt unless it is over.
+    fn follow(&mut self, cx: &mut Context, mut attempt: Attempt) {
+        if let Some(verdict) = attempt.slot.as_ref().and_then(|slot| self.verdict(slot))
+            && let Some(slot) = attempt.slot.take()
         {
             let is_success = match verdict.fate {
                 Fate::Done => Some(true),
@@ -192,30 +193,32 @@ impl Runner {
                 Fate::TurnedAway | Fate::Broke | Fate::Wasted => Some(false),
             };
             if verdict.fate == Fate::Unsent {
-                self.backlog.pause(slot.lane.clone(), cx.now() + verdict.retry_in.clamp(SECOND, LONGEST_LANE_PAUSE));
+                self.backlog.pause(slot.flow.clone(), cx.now() + verdict.retry_in.clamp(SECOND, LONGEST_FLOW_PAUSE));
             }
             slot.run.verdict.replace(Some(verdict));
             self.free(cx, slot, is_success);
         }
-        let Some((job, visited)) = visit.task.advance() else {
-            if let Some(slot) = &mut visit.slot
+        let Some((job, ended)) = attempt.task.advance() else {
+            if let Some(slot) = &mut attempt.slot
                 && let Some((request, body)) = slot.run.order.take()
             {
                 slot.subrequest = start_subrequest(cx, request, body);
                 slot.run.is_halted.set(slot.subrequest.is_none());
             }
-            return self.visits.push(visit);
+            return self.attempts.push(attempt);
         };
-        if let Some(slot) = visit.slot {
+        if let Some(slot) = attempt.slot {
             self.free(cx, slot, None);
         }
-        self.file(cx, job, visited);
+        self.file(cx, job, ended);
     }
 
-    fn verdict(&self, slot: &Slot) -> Option<Verdict> {
+    fn verdict(&self, slot: &Slot) -> Option<AttemptResult> {
         match slot.subrequest.as_ref().and_then(SubrequestHandle::take_result) {
-            Some(result) => Some(Verdict::of(result, self.bucket.terms.max_job_bytes)),
-            None => (slot.run.is_halted.get() && !slot.is_sent()).then(|| Verdict::without_response(Fate::Unsent)),
+            Some(result) => Some(AttemptResult::of(result, self.bucket.terms.max_job_bytes)),
+            None => {
+                (slot.run.is_halted.get() && !slot.is_sent()).then(|| AttemptResult::without_response(Fate::Unsent))
+            }
         }
     }
 
@@ -227,23 +230,23 @@ impl Runner {
         self.next_pass = Instant::ZERO;
     }
 
-    fn file(&mut self, cx: &mut Context, job: Pending, visited: store::Result<Visited>) {
+    fn file(&mut self, cx: &mut Context, job: Pending, ended: store::Result<AttemptEnd>) {
         let now = cx.now();
         self.next_pass = Instant::ZERO;
-        match visited {
-            Ok(Visited::Gone(outcome)) => {
+        match ended {
+            Ok(AttemptEnd::Gone(outcome)) => {
                 self.backlog.forget(job.name);
                 if let Some(outcome) = outcome {
-                    cx.metrics.count_job(cx.policy, &job.facts.class, outcome);
-                    self.board.update(|board: &mut Board| board.count_end(job.name.tag));
+                    cx.metrics.count_job(cx.policy, &job.metadata.class, outcome);
+                    self.board.update(|board: &mut SharedStatus| board.count_end(job.name.tag));
                 }
             }
-            Ok(Visited::Ready) => self.backlog.make_ready(job),
-            Ok(Visited::Freed(pause)) => {
-                cx.metrics.count_job(cx.policy, &job.facts.class, "taken_over");
+            Ok(AttemptEnd::Ready) => self.backlog.make_ready(job),
+            Ok(AttemptEnd::Freed(pause)) => {
+                cx.metrics.count_job(cx.policy, &job.metadata.class, "taken_over");
                 self.backlog.rest(job, now + pause);
             }
-            Ok(Visited::Requeued(pause) | Visited::Later(pause)) => self.backlog.rest(job, now + pause),
+            Ok(AttemptEnd::Requeued(pause) | AttemptEnd::Later(pause)) => self.backlog.rest(job, now + pause),
             Err(_) => self.backlog.rest(job, now + self.bucket.short_timeout()),
         }
     }

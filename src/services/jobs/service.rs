@@ -7,9 +7,9 @@ use weirgate_core::policy::PolicyError;
 use weirgate_core::service::{Context, Environment};
 
 use crate::api::JobsApi;
-use crate::board::Board;
+use crate::board::SharedStatus;
 use crate::runner::Runner;
-use crate::store::{Bucket, Trouble};
+use crate::store::{Bucket, StoreError};
 
 pub struct Jobs {
     pub api: JobsApi,
@@ -37,7 +37,7 @@ impl Jobs {
         let (good, bad) = self.bucket.calls.take();
         cx.metrics.count_store_calls(good, bad);
         let trouble = self.bucket.trouble.borrow();
-        if let (false, Some(Trouble { why, .. })) =
+        if let (false, Some(StoreError { why, .. })) =
             (std::mem::replace(&mut self.is_store_down, trouble.is_some()), &*trouble)
         {
             log::warn!("weirgate: the store of deferred jobs has failed: {why}");
@@ -51,6 +51,6 @@ impl Jobs {
 
     /// As far as it knows.
     pub fn has_work(&self) -> bool {
-        !self.runner.is_idle() || !self.api.is_idle() || Board::read(&self.board).waiting > 0
+        !self.runner.is_idle() || !self.api.is_idle() || SharedStatus::read(&self.board).waiting > 0
     }
 }

@@ -35,7 +35,7 @@ pub enum Fate {
     Wasted,
 }
 
-pub struct Verdict {
+pub struct AttemptResult {
     pub fate: Fate,
     pub response: Option<Response>,
     pub body: Vec<u8>,
@@ -43,12 +43,12 @@ pub struct Verdict {
     pub retry_in: Duration,
 }
 
-impl Verdict {
-    pub fn without_response(fate: Fate) -> Verdict {
-        Verdict { fate, response: None, body: Vec::new(), retry_in: Duration::ZERO }
+impl AttemptResult {
+    pub fn without_response(fate: Fate) -> AttemptResult {
+        AttemptResult { fate, response: None, body: Vec::new(), retry_in: Duration::ZERO }
     }
 
-    pub fn of(SubrequestResult { reply, summary, was_broken_off }: SubrequestResult, max_bytes: u64) -> Verdict {
+    pub fn of(SubrequestResult { reply, summary, was_broken_off }: SubrequestResult, max_bytes: u64) -> AttemptResult {
         let (status, all) =
             (reply.status, reply.headers.iter().map(|(name, value)| (&**name, value)).collect::<Headers>());
         let was_sent = summary.as_ref().is_some_and(|summary| summary.attempts > 0);
@@ -56,14 +56,19 @@ impl Verdict {
             _ if was_broken_off => Fate::Wasted,
             (Some(reason), _) => of_refusal(reason, was_sent),
             _ if reply.body.len() as u64 > max_bytes => {
-                return Verdict::without_response(Fate::Failed("Its answer is larger than `max_job_bytes`."));
+                return AttemptResult::without_response(Fate::Failed("Its answer is larger than `max_job_bytes`."));
             }
             (None, Some(sent)) => of_reply(Watch::new(&sent.route.api.reply, status, &all, false), status, &reply.body),
             (None, None) => Fate::Unsent,
         };
         let kept = |name: &str| Some((name.into(), all.text(name).filter(|it| it.len() <= MAX_HEADER_BYTES)?.into()));
         let response = Some(Response { status, headers: KEPT_HEADERS.into_iter().filter_map(kept).collect() });
-        Verdict { fate, response, body: reply.body, retry_in: reply.refusal.map_or(Duration::ZERO, |it| it.retry_in) }
+        AttemptResult {
+            fate,
+            response,
+            body: reply.body,
+            retry_in: reply.refusal.map_or(Duration::ZERO, |it| it.retry_in),
+        }
     }
 }
 

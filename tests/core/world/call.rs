@@ -26,7 +26,7 @@ pub struct Call {
     /// From its start at the provider to its last token.
     pub lasts: Micros,
     /// The caller hangs up if it has no output by then.
-    pub patience: Option<Micros>,
+    pub timeout: Option<Micros>,
     /// The caller hangs up then, whatever it has.
     pub hangs_up_after: Option<Micros>,
 }
@@ -48,7 +48,7 @@ pub fn call(class: &'static str) -> Call {
         output: 100,
         cap: None,
         lasts: SECOND,
-        patience: None,
+        timeout: None,
         hangs_up_after: None,
     }
 }

@@ -157,7 +157,7 @@ impl Wires<'_> {
 
     fn arrive(&mut self, proxy: &mut Proxy, call: usize) {
         let request = self.record(call).call.clone();
-        for (after, unless_served) in [(request.patience, true), (request.hangs_up_after, false)] {
+        for (after, unless_served) in [(request.timeout, true), (request.hangs_up_after, false)] {
             after.into_iter().for_each(|after| self.schedule(after, Event::HangUp { call, unless_served }));
         }
         self.worker.open.borrow_mut().insert(call, None);

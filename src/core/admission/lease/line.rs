@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::resource::{Limit, Resource};
-use crate::admission::meter::Meter;
-use crate::admission::purse;
+use crate::admission::balance;
+use crate::admission::bucket::TokenBucket;
 use crate::policy::terms::Rate;
 use crate::time::{Duration, Instant, MINUTE};
 
@@ -13,7 +13,7 @@ const ROUNDING: f64 = 1e-12;
 
 /// For how long shares hold.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Cover {
+pub struct LeaseValidity {
     pub until: Instant,
     /// From here on a floor above the last share applies too. The others have made room for it by then.
     pub rises_at: Instant,
@@ -26,7 +26,7 @@ pub fn floor_slots(limit: u32, floor: f64) -> u32 {
     if floor > 0.0 { ((f64::from(limit) * floor) as u32).max(1) } else { 0 }
 }
 
-impl Cover {
+impl LeaseValidity {
     pub fn slots(&self, allowed: f64, limit: u32, now: Instant) -> u32 {
         let (allowed, floor) = ((allowed as u32).min(limit), floor_slots(limit, self.floor));
         match now {
@@ -41,7 +41,7 @@ impl Cover {
 pub type Hours = (u32, u32);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Line {
+pub struct LeaseLine {
     /// Never used twice, so that no grant reaches a later line for the same limit.
     pub serial: u64,
     pub hours: Hours,
@@ -53,12 +53,20 @@ pub struct Line {
     pub elsewhere: f64,
     pub touched: Instant,
     /// Paces a rate at its floor.
-    floor: Option<Meter>,
+    floor: Option<TokenBucket>,
 }
 
-impl Line {
-    pub(super) fn new(serial: u64, limit: Limit, hour: u32, now: Instant) -> Line {
-        Line { serial, hours: hours(limit, hour), allowed: 0.0, used: 0.0, elsewhere: 0.0, touched: now, floor: None }
+impl LeaseLine {
+    pub(super) fn new(serial: u64, limit: Limit, hour: u32, now: Instant) -> LeaseLine {
+        LeaseLine {
+            serial,
+            hours: hours(limit, hour),
+            allowed: 0.0,
+            used: 0.0,
+            elsewhere: 0.0,
+            touched: now,
+            floor: None,
+        }
     }
 
     pub(super) fn has_room_for(&self, amount: f64) -> bool {
@@ -70,22 +78,27 @@ impl Line {
         hours(limit, hour.max(self.hours.0)) != self.hours
     }
 
-    pub(super) fn draw_at_floor(&mut self, meter: Option<Meter>, amount: f64, now: Instant) {
-        self.floor = meter;
-        self.floor.iter_mut().for_each(|meter| meter.take(amount, now));
+    pub(super) fn draw_at_floor(&mut self, bucket: Option<TokenBucket>, amount: f64, now: Instant) {
+        self.floor = bucket;
+        self.floor.iter_mut().for_each(|bucket| bucket.take(amount, now));
     }
 }
 
 fn hours(limit: Limit, hour: u32) -> Hours {
-    if let Limit::Budget(budget) = limit { purse::period(budget.per, hour) } else { (0, 0) }
+    if let Limit::Budget(budget) = limit { balance::period(budget.per, hour) } else { (0, 0) }
 }
 
 /// `None` if the floor is nothing.
-pub(super) fn floor_meter(line: Option<&Line>, resource: Resource, rate: Rate, floor: f64) -> Option<Meter> {
+pub(super) fn floor_bucket(
+    line: Option<&LeaseLine>,
+    resource: Resource,
+    rate: Rate,
+    floor: f64,
+) -> Option<TokenBucket> {
     let rate = Rate { per_minute: rate.per_minute * floor, burst: rate.burst * floor };
-    let mut meter = line.and_then(|line| line.floor).unwrap_or(Meter::new(resource.kind.measure()?, rate));
-    meter.rate = rate;
-    (floor > 0.0).then_some(meter)
+    let mut bucket = line.and_then(|line| line.floor).unwrap_or(TokenBucket::new(resource.kind.measure()?, rate));
+    bucket.rate = rate;
+    (floor > 0.0).then_some(bucket)
 }
 
 /// For a wait that nothing but a grant can end.

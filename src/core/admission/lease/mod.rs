@@ -2,7 +2,7 @@
 //!
 //! Requests only read and count here. The agent in `fleet` reports the counts, and brings the grants.
 
-pub mod appetite;
+pub mod lease_demand;
 pub mod line;
 pub mod resource;
 mod upkeep;
@@ -11,13 +11,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use self::line::{Cover, INDEFINITELY, Line, floor_meter};
-use self::resource::{Kind, Limit, Resource};
+use self::line::{INDEFINITELY, LeaseLine, LeaseValidity, floor_bucket};
+use self::resource::{Limit, Resource, ResourceKind};
 pub use self::upkeep::{Change, Granted};
-use super::accounts::{Account, LaneId, Restraint};
+use super::accounts::{Account, FlowId, TenantBlock};
+use super::balance::{BudgetBalance, Funds};
 use super::demand::Demand;
-use super::fact::{Claim, Moment};
-use super::purse::{Funds, Purse};
+use super::entry::{Claim, Moment};
 use crate::id::Id;
 use crate::money::Money;
 use crate::policy::terms::{Budget, FleetTerms, Rate};
@@ -29,27 +29,27 @@ const MAX_LINES: usize = 2048;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Lease {
     pub terms: FleetTerms,
-    /// This Envoy's name in the fleet. It takes a new one when the fleet has closed its books.
-    pub tenure: Option<Id>,
+    /// This Envoy's name in the fleet. It takes a new one when the fleet has closed its ledger.
+    pub incarnation: Option<Id>,
     /// The serial of the last grant.
     pub heard: u64,
     pub members: u32,
-    pub cover: Cover,
+    pub validity: LeaseValidity,
     /// Counts the times that it came back from its floor.
     pub lapses: u32,
     /// Whether the audit trail last said that it is connected.
     pub announced: Option<bool>,
-    pub lines: BTreeMap<Resource, Line>,
+    pub lines: BTreeMap<Resource, LeaseLine>,
     /// Budget lines whose spend the fleet has yet to store.
-    pub closed: Vec<(Resource, Line)>,
+    pub closed: Vec<(Resource, LeaseLine)>,
     next_serial: u64,
-    /// Requests that never waited are demand too: one of each lane, how many lately, and when the last came.
-    refused: BTreeMap<LaneId, (Claim, f64, Instant)>,
+    /// Requests that never waited are demand too: one of each flow, how many lately, and when the last came.
+    refused: BTreeMap<FlowId, (Claim, f64, Instant)>,
 }
 
 impl Lease {
     pub fn has_lapsed(&self, now: Instant) -> bool {
-        now >= self.cover.until
+        now >= self.validity.until
     }
 
     pub fn is_connected(&self, now: Instant) -> bool {
@@ -68,10 +68,10 @@ impl Lease {
         self.lines.get(&resource).map_or(0.0, |line| line.allowed)
     }
 
-    fn open(&mut self, resource: Resource, limit: Limit, now: Moment) -> &mut Line {
+    fn open(&mut self, resource: Resource, limit: Limit, now: Moment) -> &mut LeaseLine {
         let line = self.lines.entry(resource).or_insert_with(|| {
             self.next_serial += 1;
-            Line::new(self.next_serial, limit, now.hour, now.at)
+            LeaseLine::new(self.next_serial, limit, now.hour, now.at)
         });
         line.touched = now.at;
         line
@@ -94,7 +94,7 @@ impl Lease {
         cost: f64,
         now: Moment,
     ) {
-        let (has_lapsed, floor) = (self.has_lapsed(now.at), self.cover.floor);
+        let (has_lapsed, floor) = (self.has_lapsed(now.at), self.validity.floor);
         for (resource, limit) in limits {
             let line = self.open(resource, limit, now);
             match limit {
@@ -104,7 +104,7 @@ impl Lease {
                     let amount = resource.kind.amount(demand, Money::ZERO);
                     line.used += amount;
                     if has_lapsed {
-                        line.draw_at_floor(floor_meter(Some(line), resource, rate, floor), amount, now.at);
+                        line.draw_at_floor(floor_bucket(Some(line), resource, rate, floor), amount, now.at);
                     }
                 }
             }
@@ -115,10 +115,12 @@ impl Lease {
     fn rate_ready_at(&self, resource: Resource, rate: Rate, demand: Demand, now: Instant) -> Option<Instant> {
         let (line, amount) = (self.lines.get(&resource), resource.kind.amount(demand, Money::ZERO));
         if !self.has_lapsed(now) {
-            return (!line.is_some_and(|line| line.has_room_for(amount.min(rate.burst)))).then_some(self.cover.until);
+            return (!line.is_some_and(|line| line.has_room_for(amount.min(rate.burst))))
+                .then_some(self.validity.until);
         }
-        let meter = floor_meter(line, resource, rate, self.cover.floor).filter(|_| line.is_some() || !self.is_full());
-        Some(meter.map_or(now + INDEFINITELY, |meter| meter.ready_at(amount, now))).filter(|ready| *ready > now)
+        let bucket =
+            floor_bucket(line, resource, rate, self.validity.floor).filter(|_| line.is_some() || !self.is_full());
+        Some(bucket.map_or(now + INDEFINITELY, |bucket| bucket.ready_at(amount, now))).filter(|ready| *ready > now)
     }
 
     pub(super) fn rates_ready_at(
@@ -142,27 +144,40 @@ impl Lease {
             let ready = self.rate_ready_at(resource, rate, demand, now)?;
             let span = |demand| resource.kind.amount(demand, Money::ZERO) / rate.per_minute * MINUTE.as_micros_f64();
             Some(match self.has_lapsed(now) {
-                true => ready - now + Duration::from_micros_f64(span(ahead) / self.cover.floor).min(MINUTE),
+                true => ready - now + Duration::from_micros_f64(span(ahead) / self.validity.floor).min(MINUTE),
                 false => Duration::from_micros_f64(span(ahead + demand).ceil()),
             })
         };
         rates(limits).filter_map(wait).max().unwrap_or(Duration::ZERO)
     }
 
-    fn current(&self, resource: Resource, budget: &Budget, hour: u32) -> Option<&Line> {
+    fn current(&self, resource: Resource, budget: &Budget, hour: u32) -> Option<&LeaseLine> {
         self.lines.get(&resource).filter(|line| !line.is_outdated(Limit::Budget(*budget), hour))
     }
 
-    /// The purse, with what the whole fleet has spent.
-    pub(super) fn widen(&self, resource: Resource, budget: &Budget, purse: Purse, hour: u32) -> Purse {
+    /// The balance, with what the whole fleet has spent.
+    pub(super) fn widen(
+        &self,
+        resource: Resource,
+        budget: &Budget,
+        balance: BudgetBalance,
+        hour: u32,
+    ) -> BudgetBalance {
         let line = self.current(resource, budget, hour);
-        line.map_or(purse, |line| purse.with_spent(Money::nearest(line.elsewhere + line.used), line.hours.0))
+        line.map_or(balance, |line| balance.with_spent(Money::nearest(line.elsewhere + line.used), line.hours.0))
     }
 
     /// A budget has no floor: what was granted counts as spent if this Envoy is lost, so it stays usable.
-    pub(super) fn funds(&self, resource: Resource, budget: &Budget, purse: Purse, price: Money, hour: u32) -> Funds {
-        let has_stock = |line: &Line| line.has_room_for((purse.held() + price).units());
-        match self.widen(resource, budget, purse, hour).funds(budget, price, hour) {
+    pub(super) fn funds(
+        &self,
+        resource: Resource,
+        budget: &Budget,
+        balance: BudgetBalance,
+        price: Money,
+        hour: u32,
+    ) -> Funds {
+        let has_stock = |line: &LeaseLine| line.has_room_for((balance.held() + price).units());
+        match self.widen(resource, budget, balance, hour).funds(budget, price, hour) {
             Funds::Available if !self.current(resource, budget, hour).is_some_and(has_stock) => Funds::Held,
             funds => funds,
         }
@@ -182,19 +197,20 @@ impl Lease {
         self.has_lapsed(now.at) && limits.any(lacks_stock)
     }
 
-    pub(super) fn restraint(&self, owner: Id, account: &Account, claim: &Claim, now: Moment) -> Option<Restraint> {
+    pub(super) fn tenant_block(&self, owner: Id, account: &Account, claim: &Claim, now: Moment) -> Option<TenantBlock> {
         let (limits, of) = (&account.limits, |kind| Resource { owner, kind });
-        let funds =
-            limits.budget.map(|it| self.funds(of(Kind::TenantBudget), &it, account.purse, claim.price, now.hour));
+        let funds = limits
+            .budget
+            .map(|it| self.funds(of(ResourceKind::TenantBudget), &it, account.balance, claim.price, now.hour));
         if let Some(funds @ (Funds::Held | Funds::Spent)) = funds {
-            return Some(Restraint::Budget(funds));
+            return Some(TenantBlock::Budget(funds));
         }
-        let slots = |limit| self.cover.slots(self.allowed(of(Kind::TenantSlots)), limit, now.at);
+        let slots = |limit| self.validity.slots(self.allowed(of(ResourceKind::TenantSlots)), limit, now.at);
         if limits.max_active.is_some_and(|limit| account.active >= slots(limit)) {
-            return Some(Restraint::Slots);
+            return Some(TenantBlock::Slots);
         }
         let until = self.rates_ready_at(resource::of_tenant(owner, limits), Demand::of(claim.tokens), now.at)?;
-        Some(Restraint::Rate { until })
+        Some(TenantBlock::Rate { until })
     }
 }
 

@@ -11,7 +11,7 @@ use crate::protocol::reply::limits::Measure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum ResourceKind {
     PoolSlots,
     PoolRequests,
     PoolTokens,
@@ -22,24 +22,30 @@ pub enum Kind {
     ClassBudget,
 }
 
-impl Kind {
+impl ResourceKind {
     pub fn is_slots(self) -> bool {
-        matches!(self, Kind::PoolSlots | Kind::TenantSlots)
+        matches!(self, ResourceKind::PoolSlots | ResourceKind::TenantSlots)
     }
 
     pub fn is_budget(self) -> bool {
-        matches!(self, Kind::TenantBudget | Kind::ClassBudget)
+        matches!(self, ResourceKind::TenantBudget | ResourceKind::ClassBudget)
     }
 
     pub fn is_tenants(self) -> bool {
-        matches!(self, Kind::TenantSlots | Kind::TenantRequests | Kind::TenantTokens | Kind::TenantBudget)
+        matches!(
+            self,
+            ResourceKind::TenantSlots
+                | ResourceKind::TenantRequests
+                | ResourceKind::TenantTokens
+                | ResourceKind::TenantBudget
+        )
     }
 
     /// Set for a rate.
     pub fn measure(self) -> Option<Measure> {
         match self {
-            Kind::PoolRequests | Kind::TenantRequests => Some(Measure::Requests),
-            Kind::PoolTokens | Kind::TenantTokens => Some(Measure::Tokens),
+            ResourceKind::PoolRequests | ResourceKind::TenantRequests => Some(Measure::Requests),
+            ResourceKind::PoolTokens | ResourceKind::TenantTokens => Some(Measure::Tokens),
             _ => None,
         }
     }
@@ -52,14 +58,14 @@ impl Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Resource {
     pub owner: Id,
-    pub kind: Kind,
+    pub kind: ResourceKind,
 }
 
 impl From<Payer> for Resource {
     fn from(payer: Payer) -> Resource {
         match payer {
-            Payer::Tenant(owner) => Resource { owner, kind: Kind::TenantBudget },
-            Payer::Class(owner) => Resource { owner, kind: Kind::ClassBudget },
+            Payer::Tenant(owner) => Resource { owner, kind: ResourceKind::TenantBudget },
+            Payer::Class(owner) => Resource { owner, kind: ResourceKind::ClassBudget },
         }
     }
 }
@@ -71,7 +77,10 @@ pub enum Limit {
     Budget(Budget),
 }
 
-fn listed<const N: usize>(owner: Id, limits: [(Kind, Option<Limit>); N]) -> impl Iterator<Item = (Resource, Limit)> {
+fn listed<const N: usize>(
+    owner: Id,
+    limits: [(ResourceKind, Option<Limit>); N],
+) -> impl Iterator<Item = (Resource, Limit)> {
     limits.into_iter().filter_map(move |(kind, limit)| Some((Resource { owner, kind }, limit?)))
 }
 
@@ -79,9 +88,9 @@ pub fn of_pool(pool: Id, terms: &PoolTerms) -> impl Iterator<Item = (Resource, L
     listed(
         pool,
         [
-            (Kind::PoolSlots, Some(Limit::Slots(terms.max_active))),
-            (Kind::PoolRequests, terms.requests.map(Limit::Rate)),
-            (Kind::PoolTokens, terms.tokens.map(Limit::Rate)),
+            (ResourceKind::PoolSlots, Some(Limit::Slots(terms.max_active))),
+            (ResourceKind::PoolRequests, terms.requests.map(Limit::Rate)),
+            (ResourceKind::PoolTokens, terms.tokens.map(Limit::Rate)),
         ],
     )
 }
@@ -90,14 +99,14 @@ pub fn of_tenant(tenant: Id, limits: &TenantLimits) -> impl Iterator<Item = (Res
     listed(
         tenant,
         [
-            (Kind::TenantBudget, limits.budget.map(Limit::Budget)),
-            (Kind::TenantSlots, limits.max_active.map(Limit::Slots)),
-            (Kind::TenantRequests, limits.requests.map(Limit::Rate)),
-            (Kind::TenantTokens, limits.tokens.map(Limit::Rate)),
+            (ResourceKind::TenantBudget, limits.budget.map(Limit::Budget)),
+            (ResourceKind::TenantSlots, limits.max_active.map(Limit::Slots)),
+            (ResourceKind::TenantRequests, limits.requests.map(Limit::Rate)),
+            (ResourceKind::TenantTokens, limits.tokens.map(Limit::Rate)),
         ],
     )
 }
 
 pub fn of_class(class: Id, terms: &ClassTerms) -> impl Iterator<Item = (Resource, Limit)> + use<> {
-    listed(class, [(Kind::ClassBudget, terms.budget.map(Limit::Budget))])
+    listed(class, [(ResourceKind::ClassBudget, terms.budget.map(Limit::Budget))])
 }

@@ -1,17 +1,17 @@
-//! The facts that change a lease.
+//! The entries that change a lease.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::Lease;
-use super::appetite::REFUSAL_SPAN;
-use super::line::Cover;
-use super::resource::{self, Kind, Limit, Resource};
+use super::lease_demand::REFUSAL_SPAN;
+use super::line::LeaseValidity;
+use super::resource::{self, Limit, Resource, ResourceKind};
 use crate::admission::Ledger;
-use crate::admission::accounts::LaneId;
+use crate::admission::accounts::FlowId;
 use crate::admission::demand::Demand;
-use crate::admission::fact::Claim;
+use crate::admission::entry::Claim;
 use crate::average::fading;
 use crate::health::Scope;
 use crate::id::Id;
@@ -20,11 +20,11 @@ use crate::time::{Duration, Instant};
 
 /// The part of a lease for which an Envoy trusts it. The rest allows for clocks that run at different speeds.
 const TRUSTED: f64 = 0.8;
-const MAX_REFUSED_LANES: usize = 256;
+const MAX_REFUSED_FLOWS: usize = 256;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Change {
-    /// A new tenure begins, with no shares.
+    /// A new incarnation begins, with no shares.
     Enrolled(Id),
     Opened(Vec<(Resource, Limit)>),
     Closed(Vec<Resource>),
@@ -36,7 +36,7 @@ pub enum Change {
     Announced(bool),
     Refused(Vec<(Claim, u32)>),
     /// Another Envoy was told to leave a pool alone until then.
-    Rested(Id, Scope, Instant),
+    Paused(Id, Scope, Instant),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -58,10 +58,10 @@ impl Lease {
         let until = trusted_until(&terms, now);
         Lease {
             terms,
-            tenure: None,
+            incarnation: None,
             heard: 0,
             members: 1,
-            cover: Cover { until, rises_at: until, floor: terms.floor },
+            validity: LeaseValidity { until, rises_at: until, floor: terms.floor },
             lapses: 0,
             announced: None,
             lines: BTreeMap::new(),
@@ -73,11 +73,11 @@ impl Lease {
 
     fn note_refusals(&mut self, claim: Claim, count: u32, now: Instant) {
         self.refused.retain(|_, (_, _, last)| now < *last + REFUSAL_SPAN);
-        let lane = LaneId::of(&claim);
+        let flow = FlowId::of(&claim);
         let earlier =
-            self.refused.remove(&lane).map_or(0.0, |(_, count, last)| count * fading(now - last, REFUSAL_SPAN));
-        if self.refused.len() < MAX_REFUSED_LANES {
-            self.refused.insert(lane, (claim, earlier + f64::from(count), now));
+            self.refused.remove(&flow).map_or(0.0, |(_, count, last)| count * fading(now - last, REFUSAL_SPAN));
+        if self.refused.len() < MAX_REFUSED_FLOWS {
+            self.refused.insert(flow, (claim, earlier + f64::from(count), now));
         }
     }
 }
@@ -94,8 +94,8 @@ impl Ledger {
         let (lease, now) = (self.lease.as_mut()?, self.now);
         let mut freed = Vec::new();
         match change {
-            Change::Enrolled(tenure) => {
-                (lease.tenure, lease.heard) = (Some(tenure), 0);
+            Change::Enrolled(incarnation) => {
+                (lease.incarnation, lease.heard) = (Some(incarnation), 0);
                 lease.closed.clear();
                 for line in lease.lines.values_mut() {
                     (line.elsewhere, line.allowed, line.used) = (line.elsewhere + line.used, 0.0, 0.0);
@@ -125,11 +125,11 @@ impl Ledger {
                     lease.lapses += 1;
                     freed.extend(lease.lines.keys().map(|resource| resource.owner));
                 }
-                lease.cover.until = trusted_until(&lease.terms, sent);
-                lease.cover.rises_at = lease.cover.until + lease.terms.lease / 2;
+                lease.validity.until = trusted_until(&lease.terms, sent);
+                lease.validity.rises_at = lease.validity.until + lease.terms.lease / 2;
             }
             Change::Stranded => {
-                (lease.cover.until, lease.cover.rises_at) = (now.at, now.at);
+                (lease.validity.until, lease.validity.rises_at) = (now.at, now.at);
                 freed.extend(lease.lines.keys().map(|resource| resource.owner));
             }
             Change::Announced(is_connected) => lease.announced = Some(is_connected),
@@ -139,7 +139,7 @@ impl Ledger {
                     self.lease.as_mut()?.note_refusals(claim, count, now.at);
                 }
             }
-            Change::Rested(pool, scope, until) => {
+            Change::Paused(pool, scope, until) => {
                 self.pools.get_mut(&pool)?.health.pauses.adopt(scope, until, self.now.at)
             }
         }
@@ -151,11 +151,13 @@ impl Ledger {
     /// Each pool keeps a copy of its share, which it needs in every decision.
     pub(in crate::admission) fn share_pools(&mut self) {
         if let Some(lease) = &mut self.lease {
-            lease.cover.floor = lease.terms.floor / f64::from(lease.members.max(1));
+            lease.validity.floor = lease.terms.floor / f64::from(lease.members.max(1));
         }
         for (&owner, pool) in &mut self.pools {
-            pool.share =
-                self.lease.as_ref().map(|it| (it.allowed(Resource { owner, kind: Kind::PoolSlots }), it.cover));
+            pool.share = self
+                .lease
+                .as_ref()
+                .map(|it| (it.allowed(Resource { owner, kind: ResourceKind::PoolSlots }), it.validity));
         }
     }
 

@@ -1,21 +1,21 @@
-use super::desk::*;
-use crate::admission::Verdict;
+use super::fixture::*;
+use crate::admission::Admission;
 use crate::time::{Duration, SECOND};
 
-fn full_pool(terms: ClassTerms) -> Desk {
-    let mut desk = Desk::new(pool_terms(1), &[terms]);
-    desk.run(&claim(0));
-    desk
+fn full_pool(terms: ClassTerms) -> Fixture {
+    let mut fixture = Fixture::new(pool_terms(1), &[terms]);
+    fixture.run(&claim(0));
+    fixture
 }
 
 #[test]
 fn a_deadline_before_the_quickest_first_output_is_refused_at_once() {
-    let mut desk = Desk::new(pool_terms(1), &[class_terms(0)]);
-    desk.serve(8, &claim(0), Duration::ZERO, Settlement { first_output: Some(Duration::from_secs(2)), ..SUCCESS });
-    assert_eq!(desk.ledger.quickest_output(&claim(0), START), Duration::from_secs(2));
-    assert!(desk.starts(&Claim { deadline: at(2), ..claim(0) }));
+    let mut fixture = Fixture::new(pool_terms(1), &[class_terms(0)]);
+    fixture.serve(8, &claim(0), Duration::ZERO, Settlement { first_output: Some(Duration::from_secs(2)), ..SUCCESS });
+    assert_eq!(fixture.ledger.quickest_output(&claim(0), START), Duration::from_secs(2));
+    assert!(fixture.starts(&Claim { deadline: at(2), ..claim(0) }));
     assert_eq!(
-        desk.refusal(&Claim { deadline: at(2) - Duration::from_micros(1), ..claim(0) }),
+        fixture.refusal(&Claim { deadline: at(2) - Duration::from_micros(1), ..claim(0) }),
         Some(Reason::DeadlineUnreachable)
     );
 }
@@ -26,7 +26,7 @@ fn a_request_that_may_not_wait_is_told_why() {
     assert_eq!(full_pool(class_terms(0)).refusal(&claim(0).until(START)), Some(Reason::QueueTimeout));
     assert_eq!(full_pool(ClassTerms { max_queue: 0, ..class_terms(0) }).refusal(&claim(0)), Some(Reason::QueueFull));
 
-    let mut money_is_held = Desk::new(pool_terms(4), &[ClassTerms { budget: hourly(10.0), ..class_terms(0) }]);
+    let mut money_is_held = Fixture::new(pool_terms(4), &[ClassTerms { budget: hourly(10.0), ..class_terms(0) }]);
     money_is_held.run(&claim(0).priced(6.0));
     assert_eq!(money_is_held.refusal(&claim(0).priced(6.0).until(START)), Some(Reason::QueueTimeout));
 }
@@ -39,9 +39,9 @@ fn a_rate_refuses_what_it_could_not_serve_in_time_even_with_every_refund() {
         (0, claim(0).sized(1, 0), Some(Reason::RateLimited)),
         (9, claim(0).sized(1, 0).until(START), Some(Reason::RateLimited)),
     ] {
-        let mut desk = Desk::new(metered(4), &[ClassTerms { max_queue, ..class_terms(0) }]);
-        desk.run(&claim(0).sized(500, 500));
-        assert_eq!(desk.refusal(&request), refusal);
+        let mut fixture = Fixture::new(metered(4), &[ClassTerms { max_queue, ..class_terms(0) }]);
+        fixture.run(&claim(0).sized(500, 500));
+        assert_eq!(fixture.refusal(&request), refusal);
     }
 }
 
@@ -52,8 +52,8 @@ fn a_pause_refuses_only_what_cannot_outwait_it() {
         (at(30) + Duration::from_micros(1), 9, Some(Reason::Paused)),
         (at(1), 0, Some(Reason::Paused)),
     ] {
-        let mut desk = Desk::new(pool_terms(1), &[ClassTerms { paused_until, max_queue, ..class_terms(0) }]);
-        assert_eq!(desk.refusal(&claim(0)), refusal);
+        let mut fixture = Fixture::new(pool_terms(1), &[ClassTerms { paused_until, max_queue, ..class_terms(0) }]);
+        assert_eq!(fixture.refusal(&claim(0)), refusal);
     }
 }
 
@@ -61,45 +61,44 @@ fn a_pause_refuses_only_what_cannot_outwait_it() {
 fn a_full_queue_takes_a_quieter_tenant_in_place_of_the_busiest() {
     let of = |tenant, bytes| Claim { bytes, ..claim(0).by(tenant) };
     for (max_queue, overflow) in [(3, 0), (9, 101)] {
-        let mut desk = full_pool(ClassTerms { max_queue, ..class_terms(0) });
-        let last = desk.wait_many(3, &of("busy", 300))[2];
-        assert_eq!(desk.refusal(&of("busy", 100)), (max_queue == 3).then_some(Reason::QueueFull));
-        assert_eq!(desk.refusal(&of("busy", overflow)), Some(Reason::QueueFull));
-        assert_eq!(desk.refusal(&of("quiet", 1001)), Some(Reason::QueueFull));
-        let crowds_out =
-            |verdict| matches!(verdict, Verdict::After(Fact::Dismissed(it, Dismissal::Crowded)) if it == last);
-        assert!(crowds_out(desk.verdict(&of("quiet", overflow))));
-        assert_eq!(crowds_out(desk.verdict(&of("quiet", 1000))), max_queue == 3);
+        let mut fixture = full_pool(ClassTerms { max_queue, ..class_terms(0) });
+        let last = fixture.wait_many(3, &of("busy", 300))[2];
+        assert_eq!(fixture.refusal(&of("busy", 100)), (max_queue == 3).then_some(Reason::QueueFull));
+        assert_eq!(fixture.refusal(&of("busy", overflow)), Some(Reason::QueueFull));
+        assert_eq!(fixture.refusal(&of("quiet", 1001)), Some(Reason::QueueFull));
+        let crowds_out = |verdict| matches!(verdict, Admission::After(JournalEntry::Dismissed(it, Dismissal::Crowded)) if it == last);
+        assert!(crowds_out(fixture.verdict(&of("quiet", overflow))));
+        assert_eq!(crowds_out(fixture.verdict(&of("quiet", 1000))), max_queue == 3);
     }
 }
 
 /// One slot, which waiters have taken in turn for a second each. Their first output came after half a second.
-fn draining(classes: &[ClassTerms], last: &Claim, waiters: u32) -> Desk {
-    let mut desk = Desk::new(pool_terms(1), classes);
-    desk.now = START - Duration::from_secs(20);
-    for ticket in desk.wait_many(20, &claim(0)) {
-        desk.apply(Fact::Started(ticket));
-        desk.now += SECOND;
-        desk.end(ticket, Settlement { first_output: Some(SECOND / 2), ..SUCCESS });
+fn draining(classes: &[ClassTerms], last: &Claim, waiters: u32) -> Fixture {
+    let mut fixture = Fixture::new(pool_terms(1), classes);
+    fixture.now = START - Duration::from_secs(20);
+    for ticket in fixture.wait_many(20, &claim(0)) {
+        fixture.apply(JournalEntry::Started(ticket));
+        fixture.now += SECOND;
+        fixture.end(ticket, Settlement { first_output: Some(SECOND / 2), ..SUCCESS });
     }
-    desk.run(last);
-    desk.wait_many(waiters, &claim(0));
-    desk
+    fixture.run(last);
+    fixture.wait_many(waiters, &claim(0));
+    fixture
 }
 
 #[test]
 fn a_measured_queue_refuses_early_what_would_miss_its_deadline_or_twice_its_wait() {
     const LATE: Option<Reason> = Some(Reason::DeadlineUnreachable);
     for (waiters, if_wait_is_missed) in [(7, None), (8, LATE)] {
-        let mut desk = draining(&[class_terms(0)], &claim(0), waiters);
-        let turn = desk.ledger.forecast(&claim(0), desk.moment()).unwrap().for_turn;
+        let mut fixture = draining(&[class_terms(0)], &claim(0), waiters);
+        let turn = fixture.ledger.forecast(&claim(0), fixture.moment()).unwrap().for_turn;
         let by = |deadline| Claim { deadline: START + turn + deadline, ..claim(0) };
         assert_eq!(
-            [SECOND / 2, SECOND / 2 - Duration::from_micros(1)].map(|left| desk.refusal(&by(left))),
+            [SECOND / 2, SECOND / 2 - Duration::from_micros(1)].map(|left| fixture.refusal(&by(left))),
             [None, LATE]
         );
         let waits =
-            [turn / 2, turn / 2 - Duration::from_micros(1)].map(|wait| desk.refusal(&claim(0).until(START + wait)));
+            [turn / 2, turn / 2 - Duration::from_micros(1)].map(|wait| fixture.refusal(&claim(0).until(START + wait)));
         assert_eq!(waits, [None, if_wait_is_missed]);
     }
 }
@@ -119,19 +118,20 @@ fn while_a_bucket_fills_for_a_waiter_only_those_above_it_may_draw() {
     for (min_share, reserve, starts) in [(0.0, 0.0, true), (0.9, 0.0, false), (0.9, 0.5, true)] {
         let waiting = ClassTerms { min_share, ..class_terms(1) };
         let classes = [ClassTerms { reserve, ..class_terms(0) }, waiting, class_terms(1), class_terms(2)];
-        let mut desk = Desk::new(metered(9), &classes);
-        desk.wait(&claim(1).sized(100, 0));
-        desk.now = at(20);
-        desk.run(&claim(3).sized(950, 0));
-        assert_eq!([0, 2, 3].map(|place| desk.starts(&claim(place).sized(1, 0))), [starts, false, false]);
+        let mut fixture = Fixture::new(metered(9), &classes);
+        fixture.wait(&claim(1).sized(100, 0));
+        fixture.now = at(20);
+        fixture.run(&claim(3).sized(950, 0));
+        assert_eq!([0, 2, 3].map(|place| fixture.starts(&claim(place).sized(1, 0))), [starts, false, false]);
     }
 }
 
 #[test]
 fn a_newcomer_does_not_pass_its_own_tenants_parked_waiter() {
     let limits = TenantLimits { tokens: Some(rate(600.0, 1000.0)), ..TenantLimits::default() };
-    let (mut desk, of) = (Desk::new(pool_terms(4), &[class_terms(0)]), |input| claim(0).under(limits).sized(input, 0));
-    desk.run(&of(900));
-    desk.wait(&of(200));
-    assert_eq!([of(1), claim(0).by("other")].map(|request| desk.starts(&request)), [false, true]);
+    let (mut fixture, of) =
+        (Fixture::new(pool_terms(4), &[class_terms(0)]), |input| claim(0).under(limits).sized(input, 0));
+    fixture.run(&of(900));
+    fixture.wait(&of(200));
+    assert_eq!([of(1), claim(0).by("other")].map(|request| fixture.starts(&request)), [false, true]);
 }

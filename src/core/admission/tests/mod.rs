@@ -1,14 +1,14 @@
 //! Each rule by itself, with figures worked out by hand. `tests/core` shows the rules at work together.
 
 mod accounts;
-mod appetite;
 mod arrival;
-mod desk;
+mod bucket;
+mod fixture;
+mod flows;
 mod forecast;
-mod lanes;
 mod lease;
+mod lease_demand;
 mod ledger;
-mod meter;
 mod pool;
 mod schedule;
 mod shares;

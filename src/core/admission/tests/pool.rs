@@ -1,6 +1,6 @@
-use super::desk::*;
+use super::fixture::*;
 use crate::admission::demand::Demand;
-use crate::admission::lease::resource::Kind;
+use crate::admission::lease::resource::ResourceKind;
 use crate::health::Availability;
 use crate::time::{Duration, SECOND};
 
@@ -8,60 +8,61 @@ fn ending(outcome: Outcome) -> Settlement {
     Settlement { outcome, ..SUCCESS }
 }
 
-fn credit(desk: &Desk) -> f64 {
-    desk.queue(0).credit(desk.now) / 1e6
+fn credit(fixture: &Fixture) -> f64 {
+    fixture.queue(0).credit(fixture.now) / 1e6
 }
 
 /// With its margin the share is a quarter.
-fn sharing(max_active: u32) -> Desk {
-    Desk::new(metered(max_active), &[ClassTerms { min_share: 0.23, ..class_terms(0) }])
+fn sharing(max_active: u32) -> Fixture {
+    Fixture::new(metered(max_active), &[ClassTerms { min_share: 0.23, ..class_terms(0) }])
 }
 
 #[test]
 fn work_is_the_time_on_the_scarcest_resource() {
-    let (desk, demand) = (sharing(4), Demand::of(Tokens { input: 30, output: 0, cap: 0 }));
-    assert_eq!(desk.pool().work_by_kind(&claim(0), demand, 8e6, START), (2e6, 3e6));
-    assert_eq!([8e6, 20e6].map(|hold| desk.pool().work(&claim(0), demand, hold, START)), [3e6, 5e6]);
+    let (fixture, demand) = (sharing(4), Demand::of(Tokens { input: 30, output: 0, cap: 0 }));
+    assert_eq!(fixture.pool().work_by_kind(&claim(0), demand, 8e6, START), (2e6, 3e6));
+    assert_eq!([8e6, 20e6].map(|hold| fixture.pool().work(&claim(0), demand, hold, START)), [3e6, 5e6]);
 }
 
 #[test]
 fn a_hold_is_expected_from_the_tenant_the_class_the_pool_or_a_guess() {
-    let mut desk = Desk::new(pool_terms(9), &[class_terms(0), class_terms(1), class_terms(2)]);
-    let expected = |desk: &Desk, place, tenant| desk.pool().expected_hold(desk.queue(place), &claim(place).by(tenant));
-    desk.serve(1, &claim(0), Duration::from_secs(9), ending(Outcome::Failure));
-    assert_eq!(expected(&desk, 0, "a"), 1e6);
-    desk.wait(&claim(0).by("a"));
+    let mut fixture = Fixture::new(pool_terms(9), &[class_terms(0), class_terms(1), class_terms(2)]);
+    let expected =
+        |fixture: &Fixture, place, tenant| fixture.pool().expected_hold(fixture.queue(place), &claim(place).by(tenant));
+    fixture.serve(1, &claim(0), Duration::from_secs(9), ending(Outcome::Failure));
+    assert_eq!(expected(&fixture, 0, "a"), 1e6);
+    fixture.wait(&claim(0).by("a"));
     for (place, tenant, hold) in [(0, "a", 2), (0, "b", 4), (1, "b", 9)] {
-        desk.serve(1, &claim(place).by(tenant), hold * SECOND, SUCCESS);
+        fixture.serve(1, &claim(place).by(tenant), hold * SECOND, SUCCESS);
     }
-    assert_eq!([expected(&desk, 0, "a"), expected(&desk, 0, "c"), expected(&desk, 2, "a")], [2e6, 3e6, 5e6]);
+    assert_eq!([expected(&fixture, 0, "a"), expected(&fixture, 0, "c"), expected(&fixture, 2, "a")], [2e6, 3e6, 5e6]);
 }
 
 #[test]
 fn credit_is_earned_only_while_waiting_and_spent_on_work_that_was_kept() {
     for (outcome, left) in [(Outcome::Success, 0.5 - 0.75), (Outcome::Preempted, 0.5)] {
-        let mut desk = sharing(4);
-        let ticket = desk.wait(&claim(0));
-        desk.now = at(2);
-        assert_near(credit(&desk), 0.5);
-        desk.apply(Fact::Started(ticket));
-        desk.now = at(5);
-        assert_near(credit(&desk), 0.5 - 0.25);
-        desk.end(ticket, ending(outcome));
-        assert_near(credit(&desk), left);
+        let mut fixture = sharing(4);
+        let ticket = fixture.wait(&claim(0));
+        fixture.now = at(2);
+        assert_near(credit(&fixture), 0.5);
+        fixture.apply(JournalEntry::Started(ticket));
+        fixture.now = at(5);
+        assert_near(credit(&fixture), 0.5 - 0.25);
+        fixture.end(ticket, ending(outcome));
+        assert_near(credit(&fixture), left);
     }
 }
 
 #[test]
 fn credit_and_debt_are_bounded_by_two_requests_for_each_slot_of_the_share() {
     for (input, bound) in [(0, 2.0 * 3.0 / 10.0), (20, 2.0 * 2.0)] {
-        let (mut desk, request) = (sharing(10), claim(0).sized(input, 0));
-        desk.run_many(20, &request);
-        assert_near(credit(&desk), -bound);
-        let ticket = desk.wait(&request);
-        desk.now = at(100);
-        desk.apply(Fact::Started(ticket));
-        assert_near(credit(&desk), bound);
+        let (mut fixture, request) = (sharing(10), claim(0).sized(input, 0));
+        fixture.run_many(20, &request);
+        assert_near(credit(&fixture), -bound);
+        let ticket = fixture.wait(&request);
+        fixture.now = at(100);
+        fixture.apply(JournalEntry::Started(ticket));
+        assert_near(credit(&fixture), bound);
     }
 }
 
@@ -78,48 +79,51 @@ fn the_end_of_a_request_times_the_pool_only_if_it_shows_when_output_came() {
         (plain(0, 0), Outcome::Abandoned, true),
         (plain(9, 0), Outcome::Abandoned, false),
     ] {
-        let mut desk = Desk::new(PoolTerms { slowdown: Some(SLOWDOWN), ..pool_terms(4) }, &[class_terms(0)]);
-        desk.serve(1, &request, Duration::from_secs(3), ending(outcome));
-        assert_eq!(desk.pool().health.ladder.is_calm(), !is_slow, "{outcome:?} {request:?}");
+        let mut fixture = Fixture::new(PoolTerms { slowdown: Some(SLOWDOWN), ..pool_terms(4) }, &[class_terms(0)]);
+        fixture.serve(1, &request, Duration::from_secs(3), ending(outcome));
+        assert_eq!(fixture.pool().health.ladder.is_calm(), !is_slow, "{outcome:?} {request:?}");
     }
 }
 
 #[test]
 fn a_pool_rests_opens_and_is_rationed_while_it_recovers() {
-    let mut desk = Desk::new(pool_terms(4), &[class_terms(0)]);
-    let availability = |desk: &Desk| desk.ledger.availability(POOL, claim(0).applicant(), desk.now);
-    let tickets = desk.run_many(4, &claim(0));
-    assert_eq!(availability(&desk), Availability::Usable);
-    desk.end(tickets[0], Settlement { pause: retry_after(Duration::from_secs(7)), ..ending(Outcome::Failure) });
-    assert_eq!(availability(&desk), Availability::Resting { until: at(7) });
-    tickets[1..].iter().for_each(|ticket| desk.end(*ticket, ending(Outcome::Failure)));
-    assert_eq!(availability(&desk), Availability::Shut { until: at(7), is_quota_spent: false });
-    desk.now = at(7);
-    assert_eq!(availability(&desk), Availability::Usable);
-    let probes = desk.run_many(2, &claim(0));
-    assert_eq!(availability(&desk), Availability::Rationed);
-    probes.into_iter().for_each(|probe| desk.apply(Fact::Proved(probe)));
-    assert_eq!((desk.ledger.stage(POOL, desk.now), availability(&desk)), (Stage::Ramping, Availability::Rationed));
+    let mut fixture = Fixture::new(pool_terms(4), &[class_terms(0)]);
+    let availability = |fixture: &Fixture| fixture.ledger.availability(POOL, claim(0).applicant(), fixture.now);
+    let tickets = fixture.run_many(4, &claim(0));
+    assert_eq!(availability(&fixture), Availability::Usable);
+    fixture.end(tickets[0], Settlement { pause: retry_after(Duration::from_secs(7)), ..ending(Outcome::Failure) });
+    assert_eq!(availability(&fixture), Availability::Paused { until: at(7) });
+    tickets[1..].iter().for_each(|ticket| fixture.end(*ticket, ending(Outcome::Failure)));
+    assert_eq!(availability(&fixture), Availability::Shut { until: at(7), is_quota_spent: false });
+    fixture.now = at(7);
+    assert_eq!(availability(&fixture), Availability::Usable);
+    let probes = fixture.run_many(2, &claim(0));
+    assert_eq!(availability(&fixture), Availability::Rationed);
+    probes.into_iter().for_each(|probe| fixture.apply(JournalEntry::Proved(probe)));
+    assert_eq!(
+        (fixture.ledger.stage(POOL, fixture.now), availability(&fixture)),
+        (Stage::Ramping, Availability::Rationed)
+    );
 }
 
 #[test]
 fn in_a_fleet_a_refusal_shows_the_whole_pools_limit_and_shrinks_the_share_alike() {
     let terms = PoolTerms { min_active: Some(1), ..pool_terms(40) };
-    let mut desk = Desk::in_fleet(terms, &[class_terms(0)], Some(FLEET));
-    assert_eq!((desk.pool().slots(START), desk.pool().limit(START)), (0, 1));
-    desk.grant(&claim(0), &[(Kind::PoolSlots, 10.0)]);
-    let tickets = desk.run_many(8, &claim(0));
-    desk.end(tickets[0], ending(Outcome::RateLimited));
-    assert_eq!((desk.pool().soundness(START), desk.ledger.limit(POOL, START)), (0.7, Some(7)));
+    let mut fixture = Fixture::in_fleet(terms, &[class_terms(0)], Some(FLEET));
+    assert_eq!((fixture.pool().slots(START), fixture.pool().limit(START)), (0, 1));
+    fixture.grant(&claim(0), &[(ResourceKind::PoolSlots, 10.0)]);
+    let tickets = fixture.run_many(8, &claim(0));
+    fixture.end(tickets[0], ending(Outcome::RateLimited));
+    assert_eq!((fixture.pool().soundness(START), fixture.ledger.limit(POOL, START)), (0.7, Some(7)));
 }
 
 #[test]
 fn an_adaptive_limit_is_tried_higher_for_a_waiter_but_not_on_an_empty_pool() {
     for (waiters, limit) in [(0, 20), (1, 21)] {
-        let mut desk = Desk::new(PoolTerms { min_active: Some(1), ..pool_terms(40) }, &[class_terms(0)]);
-        desk.serve(1, &claim(0), Duration::ZERO, ending(Outcome::RateLimited));
-        desk.wait_many(waiters, &claim(0));
-        (0..30).for_each(|_| desk.serve(1, &claim(0), Duration::ZERO, SUCCESS));
-        assert_eq!(desk.ledger.limit(POOL, START), Some(limit));
+        let mut fixture = Fixture::new(PoolTerms { min_active: Some(1), ..pool_terms(40) }, &[class_terms(0)]);
+        fixture.serve(1, &claim(0), Duration::ZERO, ending(Outcome::RateLimited));
+        fixture.wait_many(waiters, &claim(0));
+        (0..30).for_each(|_| fixture.serve(1, &claim(0), Duration::ZERO, SUCCESS));
+        assert_eq!(fixture.ledger.limit(POOL, START), Some(limit));
     }
 }

@@ -1,44 +1,44 @@
 //! The ledger's small tables, and their bounds.
 
-use super::desk::*;
-use crate::admission::accounts::LaneId;
-use crate::admission::habits::Habits;
-use crate::admission::idempotency::{Key, KeyFate, Keys};
+use super::fixture::*;
+use crate::admission::accounts::FlowId;
+use crate::admission::idempotency::{IdempotencyKey, KeyFate, Keys};
 use crate::admission::overrides::Overrides;
 use crate::admission::parking::Parking;
 use crate::admission::retry_budget::RetryBudget;
 use crate::admission::scarcity::{Impact, Scarcity};
+use crate::admission::usage_estimates::UsageEstimates;
 use crate::time::{Duration, Instant};
 
-fn lesson(guessed: u32, input: u32, output: u32, choices: u32) -> Settlement {
-    Settlement { input, output, lesson: Some((guessed, choices)), ..SUCCESS }
+fn sample(guessed: u32, input: u32, output: u32, choices: u32) -> Settlement {
+    Settlement { input, output, sample: Some((guessed, choices)), ..SUCCESS }
 }
 
-fn taught(claim: &Claim, lesson: Settlement) -> Habits {
-    let mut habits = Habits::default();
-    (0..8).for_each(|_| habits.learn(claim, &lesson, START));
-    habits
+fn taught(claim: &Claim, sample: Settlement) -> UsageEstimates {
+    let mut usage_estimates = UsageEstimates::default();
+    (0..8).for_each(|_| usage_estimates.learn(claim, &sample, START));
+    usage_estimates
 }
 
 #[test]
-fn habits_correct_the_input_within_bounds_and_give_the_output_of_one_choice() {
+fn usage_estimates_correct_the_input_within_bounds_and_give_the_output_of_one_choice() {
     let chat = claim(0).sized(1, 1);
     for (real, corrected) in [(150, 60), (10, 20), (900, 160)] {
-        let habits = taught(&chat, lesson(100, real, 90, 3));
-        assert_eq!(habits.input(chat.class, chat.model, 40, START), corrected);
-        assert_eq!(habits.usual_input(chat.class, chat.model), Some(real.into()));
-        assert_eq!(habits.output(chat.class, chat.model, START), Some(30));
+        let usage_estimates = taught(&chat, sample(100, real, 90, 3));
+        assert_eq!(usage_estimates.input(chat.class, chat.model, 40, START), corrected);
+        assert_eq!(usage_estimates.usual_input(chat.class, chat.model), Some(real.into()));
+        assert_eq!(usage_estimates.output(chat.class, chat.model, START), Some(30));
     }
     let embedding = claim(0).sized(1, 0);
-    assert_eq!(taught(&embedding, lesson(100, 100, 0, 1)).output(chat.class, chat.model, START), None);
+    assert_eq!(taught(&embedding, sample(100, 100, 0, 1)).output(chat.class, chat.model, START), None);
 }
 
 #[test]
-fn a_full_table_of_habits_starts_afresh() {
-    let mut habits = taught(&claim(0), lesson(1, 1, 1, 1));
+fn a_full_table_of_usage_estimates_starts_afresh() {
+    let mut usage_estimates = taught(&claim(0), sample(1, 1, 1, 1));
     let others = (1..10_000).find(|place| {
-        habits.learn(&claim(*place), &lesson(1, 1, 1, 1), START);
-        habits.usual_input(class(0), Id::NONE).is_none()
+        usage_estimates.learn(&claim(*place), &sample(1, 1, 1, 1), START);
+        usage_estimates.usual_input(class(0), Id::NONE).is_none()
     });
     assert_eq!(others, Some(4097));
 }
@@ -67,8 +67,8 @@ fn earned_retries_fade_and_the_floor_refills() {
     assert_eq!(left(&[-7.0, 3.0], START), 3);
 }
 
-fn key(tenant: &str, name: usize, holder: u64) -> Key {
-    Key::new(tenant, &name.to_string(), "/", b"", holder)
+fn key(tenant: &str, name: usize, holder: u64) -> IdempotencyKey {
+    IdempotencyKey::new(tenant, &name.to_string(), "/", b"", holder)
 }
 
 fn use_key(keys: &mut Keys, tenant: &str, name: usize, fate: KeyFate) {
@@ -99,23 +99,23 @@ fn beyond_the_bound_the_tenant_with_the_most_keys_loses_its_oldest() {
 }
 
 #[test]
-fn parked_lanes_are_due_at_their_accounts_earliest_time() {
+fn parked_flows_are_due_at_their_accounts_earliest_time() {
     let (mut parking, first, second) = (Parking::default(), Id::of("a"), Id::of("b"));
-    let lanes = [0, 1, 2].map(|place| LaneId::of(&claim(place)));
-    parking.park(second, lanes[2], at(5));
-    parking.park(first, lanes[0], at(9));
-    parking.park(first, lanes[1], at(2));
+    let flows = [0, 1, 2].map(|place| FlowId::of(&claim(place)));
+    parking.park(second, flows[2], at(5));
+    parking.park(first, flows[0], at(9));
+    parking.park(first, flows[1], at(2));
     assert_eq!(parking.first_due(), Some((at(2), first)));
-    assert_eq!(parking.release(first), lanes[..2]);
+    assert_eq!(parking.release(first), flows[..2]);
     assert_eq!(parking.first_due(), Some((at(5), second)));
 }
 
 #[test]
-fn a_spell_sums_its_impact_and_only_the_latest_sixteen_are_kept() {
+fn a_episode_sums_its_impact_and_only_the_latest_sixteen_are_kept() {
     let impact = |n: u64| Impact { refused: 3 * n, delayed: 4 * n, rerouted: 5 * n, reduced: 6 * n };
     let mut scarcity = Scarcity::default();
-    for spell in 0..20 {
-        scarcity.note(POOL, Stage::Probing, &[(class(0), impact(1))], spell, START);
+    for episode in 0..20 {
+        scarcity.note(POOL, Stage::Probing, &[(class(0), impact(1))], episode, START);
         scarcity.note(POOL, Stage::Contain, &[(class(0), impact(2))], 99, at(1));
         scarcity.end(POOL);
     }

@@ -1,6 +1,6 @@
 use std::f64::consts::E;
 
-use super::desk::*;
+use super::fixture::*;
 use crate::admission::demand::Demand;
 use crate::admission::first_outputs::FirstOutputs;
 use crate::admission::traffic::Traffic;
@@ -26,13 +26,13 @@ fn a_burst_is_twice_the_peak_at_first_and_then_one_above_a_fading_peak() {
 #[test]
 fn a_class_has_gone_after_twenty_of_its_gaps_within_bounds_set_by_its_holds() {
     assert!(Traffic::default().has_gone(START));
-    for (arrivals, gap, patience) in
+    for (arrivals, gap, timeout) in
         [(1u64, Duration::ZERO, 40), (20, SECOND / 10, 4), (20, SECOND, 20), (20, Duration::from_secs(6), 100)]
     {
         let mut traffic = with_holds_of_a_second();
         (0..arrivals).rev().for_each(|n| traffic.arrive(1, at(200) - n * gap));
         let gone = |traffic: &Traffic, since: u64| {
-            [0, 1].map(Duration::from_micros).map(|late| traffic.has_gone(at(since + patience) + late))
+            [0, 1].map(Duration::from_micros).map(|late| traffic.has_gone(at(since + timeout) + late))
         };
         assert_eq!(gone(&traffic, 200), [false, true]);
         traffic.end(None, true, at(203));

@@ -85,7 +85,7 @@ fn a_reload_that_asks_for_fewer_probes_does_not_leave_it_waiting_for_none() {
 }
 
 #[test]
-fn only_a_probe_of_this_spell_can_open_it_again() {
+fn only_a_probe_of_this_episode_can_open_it_again() {
     let mut breaker = tripped();
     breaker.end(&BREAKER, &sample(Failure, at(5)), false, at(6));
     end_probe(&mut breaker, Failure, START - Duration::from_micros(1));

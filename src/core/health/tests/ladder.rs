@@ -124,7 +124,7 @@ fn a_pause_lasts_at_least_for_every_step_down() {
 fn an_empty_slow_pool_wants_scouts_after_a_lull_which_they_do_not_end() {
     let mut ladder = through(&[Contain]);
     let wants =
-        |ladder: &Ladder, now| [now - Duration::from_micros(1), now].map(|now| ladder.wants_scout(&terms(), 0, now));
+        |ladder: &Ladder, now| [now - Duration::from_micros(1), now].map(|now| ladder.wants_probe(&terms(), 0, now));
     assert_eq!(wants(&ladder, at(4)), [false, true]);
     ladder.note_start(&terms(), 0, at(4));
     assert_eq!(wants(&ladder, at(5)), [true, true]);

@@ -37,7 +37,7 @@ pub fn escalations(written: Vec<written::Escalation>, policy: &Policy) -> Result
         let sustain = written.when.sustain.as_ref().map_or(Duration::ZERO, |span| span.0);
         let (when, description) = condition(&format!("{name}.when"), written.when, policy)?;
         let order = Order::new(&name, written.action, written.reason.unwrap_or_else(|| description.clone()))?;
-        trial.obey(&order, Instant::NEVER).map_err(|error| error.within(&name))?;
+        trial.apply_order(&order, Instant::NEVER).map_err(|error| error.within(&name))?;
         Ok(Escalation { id: Id::of(&format!("{description} {}", order.json)), name, when, sustain, order })
     };
     written.into_iter().enumerate().map(escalation).collect()

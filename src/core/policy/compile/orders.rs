@@ -12,7 +12,7 @@ use crate::time::Instant;
 
 impl Policy {
     /// Changes nothing if it fails. Pools, models and classes keep their places, so requests under way stay valid.
-    pub fn obey(&mut self, order: &Order, until: Instant) -> Result<()> {
+    pub fn apply_order(&mut self, order: &Order, until: Instant) -> Result<()> {
         match serde_path_to_error::deserialize(serde_json::Value::Object(order.action()))? {
             Action::Pause(class) => {
                 let class = class_named("pause", &class.0, &self.classes)?;

@@ -10,8 +10,8 @@ use time::format_description::well_known::Rfc3339;
 use crate::headers::Headers;
 use crate::time::{DAY, Duration, HOUR, MILLISECOND, MINUTE, SECOND};
 
-/// The longest that one reply can make a pool rest or hold back.
-pub const MAX_REST: Duration = Duration::from_mins(5);
+/// The longest that one reply can make a pool pause or hold back.
+pub const MAX_PAUSE: Duration = Duration::from_mins(5);
 /// For a `Retry-After` that makes no sense.
 const BACKOFF: Duration = SECOND;
 const MAX_LIMIT: f64 = 1e12;
@@ -58,7 +58,7 @@ pub fn retry_after(headers: &Headers, unix_ms: u64) -> Option<Duration> {
         let date = || httpdate::parse_http_date(text).ok()?.duration_since(UNIX_EPOCH).ok();
         scaled(text, SECOND).or_else(|| until(Duration::from(date()?), unix_ms))
     };
-    Some(exact.or_else(standard).unwrap_or(BACKOFF).min(MAX_REST))
+    Some(exact.or_else(standard).unwrap_or(BACKOFF).min(MAX_PAUSE))
 }
 
 pub fn allowances(headers: &Headers, unix_ms: u64) -> Vec<Allowance> {
@@ -85,7 +85,7 @@ pub fn allowances(headers: &Headers, unix_ms: u64) -> Vec<Allowance> {
         makes_sense.then(|| match period {
             MINUTE => Allowance { measure, limit, remaining, resets_in },
             // Of a limit for another period, all that counts is what is left until it turns.
-            _ => Allowance { measure, limit: None, remaining, resets_in: resets_in.or(Some(period.min(MAX_REST))) },
+            _ => Allowance { measure, limit: None, remaining, resets_in: resets_in.or(Some(period.min(MAX_PAUSE))) },
         })
     };
     let mut all: Vec<_> = parts.into_iter().filter_map(allowance).collect();
@@ -125,12 +125,12 @@ fn reset_time(text: &str, unix_ms: u64) -> Option<Duration> {
     };
     // A bare number is seconds: from now, or since 1970 if it is that large.
     let seconds = || scaled(text, SECOND).map(|span| until(span, unix_ms).unwrap_or(span));
-    Some(seconds().or_else(|| duration(text)).or_else(date)?.min(MAX_REST))
+    Some(seconds().or_else(|| duration(text)).or_else(date)?.min(MAX_PAUSE))
 }
 
 /// A span such as `20ms`, `8.64s` or `1m30s`.
 pub fn duration(text: &str) -> Option<Duration> {
-    humantime::parse_duration(text).ok().map(|span| Duration::from(span).min(MAX_REST))
+    humantime::parse_duration(text).ok().map(|span| Duration::from(span).min(MAX_PAUSE))
 }
 
 fn scaled(text: &str, unit: Duration) -> Option<Duration> {
@@ -156,7 +156,7 @@ mod tests {
             ("7", Duration::from_secs(7)),
             ("0.5", Duration::from_millis(500)),
             ("Thu, 01 Jan 2026 00:00:09 GMT", Duration::from_secs(9)),
-            ("99999999999999999999999", MAX_REST),
+            ("99999999999999999999999", MAX_PAUSE),
             ("Wed, 31 Dec 2025 00:00:00 GMT", BACKOFF),
             ("-5", BACKOFF),
             ("NaN", BACKOFF),
@@ -186,7 +186,7 @@ mod tests {
             ("x-ratelimit-tokens-query-cost", "9"),
         ]);
         let (measure, resets_in) = (Measure::RequestedTokens, Some(Duration::from_millis(11_500)));
-        let of_day = Allowance { measure: Measure::Requests, limit: None, remaining: 3.0, resets_in: Some(MAX_REST) };
+        let of_day = Allowance { measure: Measure::Requests, limit: None, remaining: 3.0, resets_in: Some(MAX_PAUSE) };
         let of_minute = Allowance { measure, limit: Some(60_000.0), remaining: 500.0, resets_in };
         assert_eq!(allowances(&headers, NOW), [of_day, of_minute]);
     }
@@ -197,7 +197,7 @@ mod tests {
             ("1m30s", Some(Duration::from_secs(90))),
             ("8.64s", Some(Duration::from_millis(8640))),
             ("20ms", Some(Duration::from_millis(20))),
-            ("6m0s", Some(MAX_REST)),
+            ("6m0s", Some(MAX_PAUSE)),
             ("12", Some(Duration::from_secs(12))),
             ("1767225604", Some(Duration::from_secs(4))),
             ("2026-01-01T01:00:03+01:00", Some(Duration::from_secs(3))),

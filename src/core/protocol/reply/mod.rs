@@ -3,8 +3,8 @@
 mod ending;
 mod fault;
 pub mod limits;
+mod scanner;
 mod seen;
-mod skim;
 mod sse;
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@ use memchr::memmem;
 
 use super::ending::Ending;
 use super::fault::{self, CapComplaint, Error, Fault};
-use super::skim::{Key, Reader};
+use super::scanner::{Field, Reader};
 use super::usage::{Extras, Reported, UsageReader};
 use crate::headers::Headers;
 use crate::money::Usage;
@@ -134,8 +134,8 @@ impl Seen {
 }
 
 impl Reader for Seen {
-    fn enters(&mut self, path: &[Key]) -> bool {
-        use Key::*;
+    fn enters(&mut self, path: &[Field]) -> bool {
+        use Field::*;
         self.event_has_choice |= matches!(path, [Choices]);
         match path {
             // Not every server puts its error into an object of that name.
@@ -146,8 +146,8 @@ impl Reader for Seen {
         }
     }
 
-    fn object(&mut self, path: &[Key], json: &[u8]) {
-        if path.last() == Some(&Key::Usage) {
+    fn object(&mut self, path: &[Field], json: &[u8]) {
+        if path.last() == Some(&Field::Usage) {
             self.event_has_usage = true;
             self.reported.read(json);
         } else {
@@ -155,8 +155,8 @@ impl Reader for Seen {
         }
     }
 
-    fn string(&mut self, path: &[Key], prefix: &[u8], length: usize) {
-        use Key::*;
+    fn string(&mut self, path: &[Field], prefix: &[u8], length: usize) {
+        use Field::*;
         let output_bytes = match (path, prefix) {
             (_, b"") | ([Choices, _, Role], _) => return,
             ([Type], name) => return self.note_event_type(name),
@@ -184,8 +184,8 @@ impl Reader for Seen {
         self.output_bytes += output_bytes as u64;
     }
 
-    fn count(&mut self, key: Key, so_far: u32) {
+    fn count(&mut self, key: Field, so_far: u32) {
         let usage = self.reported.edit();
-        *(if key == Key::PromptCount { &mut usage.input } else { &mut usage.output }) = so_far.into();
+        *(if key == Field::PromptCount { &mut usage.input } else { &mut usage.output }) = so_far.into();
     }
 }

@@ -2,8 +2,8 @@
 
 use serde::de::IgnoredAny;
 
+use super::scanner::ReplyScanner;
 use super::seen::{ReplyFormat, Seen};
-use super::skim::Skimmer;
 use super::sse::{Piece, Splitter};
 use crate::headers::Headers;
 
@@ -13,7 +13,7 @@ pub(super) const MAX_HELD_BYTES: usize = 16 * 1024;
 #[derive(Debug)]
 pub struct Watch {
     framing: Framing,
-    skimmer: Skimmer,
+    scanner: ReplyScanner,
     seen: Seen,
     /// It is a 200, whose body must be a document or events.
     promises_answer: bool,
@@ -59,7 +59,7 @@ impl Watch {
         let hider = (hides_usage && matches!(framing, Framing::Events(_))).then(Hider::default);
         Watch {
             framing,
-            skimmer: Skimmer::default(),
+            scanner: ReplyScanner::default(),
             seen,
             promises_answer,
             promises_last_event: has_last_event,
@@ -126,9 +126,9 @@ impl Watch {
         let splitter = match &mut self.framing {
             Framing::Events(splitter) => splitter,
             Framing::Json => {
-                self.skimmer.feed(chunk, &mut self.seen);
+                self.scanner.feed(chunk, &mut self.seen);
                 self.seen.has_error |=
-                    is_last && self.promises_answer && (!self.has_content || self.skimmer.is_in_value());
+                    is_last && self.promises_answer && (!self.has_content || self.scanner.is_in_value());
                 return None;
             }
             Framing::Opaque => return None,
@@ -138,11 +138,11 @@ impl Watch {
         while let Some(piece) = splitter.next(&mut rest) {
             let end = chunk.len() - rest.len();
             match (piece, &mut self.hider) {
-                (Piece::Data(data), _) => self.skimmer.feed(data, &mut self.seen),
+                (Piece::Data(data), _) => self.scanner.feed(data, &mut self.seen),
                 (Piece::Done, _) => (self.seen.is_finished, self.seen.has_last_event) = (true, true),
                 (Piece::ErrorName, _) => self.seen.has_error = true,
                 (Piece::EventEnd, hider) => {
-                    self.skimmer.restart();
+                    self.scanner.restart();
                     // With no empty line before it, `[DONE]` is part of the usage event, and must not go with it.
                     let is_only_usage = self.seen.end_event() && !splitter.has_met_done();
                     if let Some(hider) = hider {

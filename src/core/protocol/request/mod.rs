@@ -1,6 +1,7 @@
 //! Reads the few things that the gate needs from a request's body, and rewrites them in place.
 
 mod body;
+mod body_scan;
 mod caps;
 mod conversation;
 mod effort;
@@ -11,7 +12,6 @@ mod needs;
 mod prompt;
 mod savings;
 mod scan;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod word;

@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 use weirgate_core::time::{Duration, Instant};
 
-use crate::key::Key;
+use crate::key::CacheKey;
 
 /// Each hit copies its reply, under a lock that all workers share.
 pub const MAX_ENTRY_BYTES: u64 = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
-pub struct Entry {
-    pub key: Key,
+pub struct CachedReply {
+    pub key: CacheKey,
     pub stored: Instant,
     /// When it was stored.
     pub age: Duration,
@@ -23,7 +23,7 @@ pub struct Entry {
     pub body: Vec<u8>,
 }
 
-impl Entry {
+impl CachedReply {
     pub fn age(&self, now: Instant) -> Duration {
         self.age + (now - self.stored)
     }

@@ -3,13 +3,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use weirgate_core::admission::fact::MemberId;
+use weirgate_core::admission::entry::MemberId;
 use weirgate_core::host::{SharedCell, SharedData};
 use weirgate_core::time::Instant;
 
 use super::cells::{Store, common_cell};
-use super::entry::Entry;
-use crate::key::Key;
+use super::entry::CachedReply;
+use crate::key::CacheKey;
 
 const PAGES: u64 = 1024;
 /// Four times a page's share of a full ring.
@@ -20,7 +20,7 @@ const LEAD_CHANGES: &str = "lead-changes";
 /// A call whose reply identical requests wait for.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Lead {
-    pub key: Key,
+    pub key: CacheKey,
     /// The nonce of the request that led first. One that takes over keeps it.
     pub first: u64,
     /// The leader's worker and nonce. `None` once it has hung up.
@@ -42,22 +42,22 @@ struct Rows {
 /// What the index said of one key.
 pub struct Page<'a> {
     store: &'a Store<'a>,
-    key: Key,
+    key: CacheKey,
     rows: Rows,
     version: Option<u32>,
 }
 
 impl<'a> Store<'a> {
-    fn page_cell(&self, key: Key) -> SharedCell {
+    fn page_cell(&self, key: CacheKey) -> SharedCell {
         self.cell(format_args!("index/{}", key.start() % PAGES))
     }
 
-    pub fn page(&'a self, key: Key) -> Page<'a> {
+    pub fn page(&'a self, key: CacheKey) -> Page<'a> {
         let (rows, version) = self.page_cell(key).read();
         Page { store: self, key, rows, version }
     }
 
-    pub(super) fn index(&self, key: Key, number: u64) {
+    pub(super) fn index(&self, key: CacheKey, number: u64) {
         let oldest = self.oldest();
         self.page_cell(key).edit(|Rows { stored, .. }| {
             stored.retain(|(start, number)| *start != key.start() && *number >= oldest);
@@ -68,7 +68,7 @@ impl<'a> Store<'a> {
     }
 
     /// Changes or ends the lead that the request with this nonce holds. Returns whether anyone follows it.
-    pub fn amend_lead(&self, key: Key, nonce: u64, now: Instant, amend: impl Fn(Lead) -> Option<Lead>) -> bool {
+    pub fn amend_lead(&self, key: CacheKey, nonce: u64, now: Instant, amend: impl Fn(Lead) -> Option<Lead>) -> bool {
         loop {
             let page = self.page(key);
             let Some(lead) = page.lead().filter(|lead| lead.holder.is_some_and(|(_, holder)| holder == nonce)) else {
@@ -91,7 +91,7 @@ impl<'a> Store<'a> {
 
 impl Page<'_> {
     /// It may have expired.
-    pub fn entry(&self) -> Option<Entry> {
+    pub fn entry(&self) -> Option<CachedReply> {
         let (_, number) = self.rows.stored.iter().find(|(start, _)| *start == self.key.start())?;
         self.store.entry(*number).filter(|entry| entry.key == self.key)
     }

@@ -10,6 +10,6 @@ mod ring;
 mod vectors;
 
 pub use self::cells::Store;
-pub use self::entry::{Entry, MAX_ENTRY_BYTES};
+pub use self::entry::{CachedReply, MAX_ENTRY_BYTES};
 pub use self::index::Lead;
 pub use self::vectors::{Meaning, Vector};

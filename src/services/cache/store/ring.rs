@@ -8,9 +8,9 @@ use weirgate_core::host::SharedCell;
 use weirgate_core::time::Instant;
 
 use super::cells::Store;
-use super::entry::Entry;
+use super::entry::CachedReply;
 use super::vectors::Meaning;
-use crate::key::Key;
+use crate::key::CacheKey;
 
 const SLOTS: u64 = 32_768;
 /// About what an entry takes beside its body: its label, its key and its row in the index.
@@ -31,7 +31,7 @@ struct Label {
     bytes: u64,
     expires: Instant,
     /// Under which its vector is filed.
-    context: Option<Key>,
+    context: Option<CacheKey>,
 }
 
 impl Store<'_> {
@@ -52,13 +52,13 @@ impl Store<'_> {
         self.ring().read::<Ring>().0.oldest
     }
 
-    pub fn entry(&self, number: u64) -> Option<Entry> {
-        let (label, entry) = self.slot(number).read::<(Option<Label>, Option<Entry>)>().0;
+    pub fn entry(&self, number: u64) -> Option<CachedReply> {
+        let (label, entry) = self.slot(number).read::<(Option<Label>, Option<CachedReply>)>().0;
         entry.filter(|_| label.is_some_and(|label| label.number == number))
     }
 
     /// Stores it, and erases the oldest until all fit within `limit`.
-    pub fn put(&self, entry: &Entry, meaning: Option<Meaning>, limit: u64) {
+    pub fn put(&self, entry: &CachedReply, meaning: Option<Meaning>, limit: u64) {
         let size = entry.body.len() + entry.media_type.len() + meaning.map_or(0, |it| it.vector.bytes());
         let (bytes, context) = (size as u64 + OVERHEAD_BYTES, meaning.map(|it| it.context));
         let Some(number) = self.append(Label { number: 0, bytes, expires: entry.expires, context }, entry, limit)
@@ -71,7 +71,7 @@ impl Store<'_> {
         }
     }
 
-    fn append(&self, label: Label, entry: &Entry, limit: u64) -> Option<u64> {
+    fn append(&self, label: Label, entry: &CachedReply, limit: u64) -> Option<u64> {
         if label.bytes > limit {
             return None;
         }
@@ -128,7 +128,7 @@ impl Store<'_> {
         if label.number != ring.oldest {
             return self.oldest() > ring.oldest;
         }
-        if is_due(label.expires) && slot.write(&(Some(label), None::<Entry>), version) {
+        if is_due(label.expires) && slot.write(&(Some(label), None::<CachedReply>), version) {
             if let Some(context) = label.context {
                 self.drop_vectors(context, label.number);
             }

@@ -1,4 +1,4 @@
-//! The meanings of stored questions, filed under their context: all of a request, with only the gist of its
+//! The meanings of stored questions, filed under their context: all of a request, with only the keywords of its
 //! question.
 
 use serde::{Deserialize, Serialize};
@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use weirgate_core::host::SharedCell;
 
 use super::cells::Store;
-use super::entry::Entry;
-use crate::gist::Capitals;
-use crate::key::Key;
+use super::entry::CachedReply;
+use crate::key::CacheKey;
+use crate::keywords::Capitals;
 
 const PAGES: u64 = 256;
 /// A look-up copies and compares one page. This is about 1,200 vectors of 384 numbers, or 330 of 1,536.
@@ -53,14 +53,14 @@ fn product(left: &[u8], right: &[u8]) -> i32 {
 /// What a question is filed and found by.
 #[derive(Clone, Copy)]
 pub struct Meaning<'a> {
-    pub context: Key,
+    pub context: CacheKey,
     pub capitals: Capitals,
     pub vector: &'a Vector,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Row {
-    context: Key,
+    context: CacheKey,
     capitals: Capitals,
     /// The start of its entry's key.
     key: u64,
@@ -70,12 +70,12 @@ struct Row {
 
 impl Store<'_> {
     /// From the newest row to the oldest.
-    fn vector_page(&self, context: Key) -> SharedCell {
+    fn vector_page(&self, context: CacheKey) -> SharedCell {
         self.cell(format_args!("vectors/{}", context.start() % PAGES))
     }
 
     /// The entries in this context that are at least so similar, from the nearest on. They may have expired.
-    pub fn nearest(&self, meaning: Meaning, least: f64) -> impl Iterator<Item = (Entry, f64)> {
+    pub fn nearest(&self, meaning: Meaning, least: f64) -> impl Iterator<Item = (CachedReply, f64)> {
         let Meaning { context, capitals, vector } = meaning;
         let rows = self.vector_page(context).read::<Vec<Row>>().0.into_iter();
         let rows = rows.filter(|row| row.context == context && row.capitals.agree_with(capitals));
@@ -87,7 +87,7 @@ impl Store<'_> {
         })
     }
 
-    pub(super) fn file_vector(&self, Meaning { context, capitals, vector }: Meaning, key: Key, number: u64) {
+    pub(super) fn file_vector(&self, Meaning { context, capitals, vector }: Meaning, key: CacheKey, number: u64) {
         let oldest = self.oldest();
         self.vector_page(context).edit(|rows: &mut Vec<Row>| {
             rows.retain(|row| row.key != key.start());
@@ -102,7 +102,7 @@ impl Store<'_> {
     }
 
     /// Those of the entries up to `number`.
-    pub(super) fn drop_vectors(&self, context: Key, number: u64) {
+    pub(super) fn drop_vectors(&self, context: CacheKey, number: u64) {
         self.vector_page(context)
             .edit(|rows: &mut Vec<Row>| rows.extract_if(.., |row| row.number <= number).count() > 0);
     }
@@ -117,9 +117,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let dot = |left: &[f32], right: &[f32]| left.iter().zip(right).map(|(a, b)| f64::from(a * b)).sum::<f64>();
         for dimensions in [384, 1536, MAX_DIMENSIONS].repeat(30) {
-            let mut bell = || (0..6).map(|_| random.f32() - 0.5).sum::<f32>();
-            let left: Vec<_> = (0..dimensions).map(|_| bell()).collect();
-            let right: Vec<_> = left.iter().map(|number| 30.0 * number + 10.0 * bell()).collect();
+            let mut normal = || (0..6).map(|_| random.f32() - 0.5).sum::<f32>();
+            let left: Vec<_> = (0..dimensions).map(|_| normal()).collect();
+            let right: Vec<_> = left.iter().map(|number| 30.0 * number + 10.0 * normal()).collect();
             let exact = dot(&left, &right) / (dot(&left, &left) * dot(&right, &right)).sqrt();
             let (left, right) = (Vector::of(&left).unwrap(), Vector::of(&right).unwrap());
             assert!((left.cosine(&right).unwrap() - exact).abs() < 0.002);

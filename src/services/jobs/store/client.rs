@@ -20,23 +20,23 @@ const SHORT_CALL_BYTES: usize = 64 * 1024;
 
 /// Why a call failed, in words that are safe to log. A write that failed may still have been made.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Trouble {
+pub struct StoreError {
     pub why: String,
     /// The same call could succeed a moment later.
     pub may_pass: bool,
 }
 
-impl Trouble {
-    pub fn passing(why: &str) -> Trouble {
-        Trouble { why: why.into(), may_pass: true }
+impl StoreError {
+    pub fn passing(why: &str) -> StoreError {
+        StoreError { why: why.into(), may_pass: true }
     }
 
-    pub fn lasting(why: &str) -> Trouble {
-        Trouble { why: why.into(), may_pass: false }
+    pub fn lasting(why: &str) -> StoreError {
+        StoreError { why: why.into(), may_pass: false }
     }
 }
 
-pub type Result<T> = std::result::Result<T, Trouble>;
+pub type Result<T> = std::result::Result<T, StoreError>;
 
 /// An object's ETag. As the condition of a write, `None` means that the object must not exist.
 pub type Version = Option<String>;
@@ -61,7 +61,7 @@ pub struct Bucket {
     cluster: String,
     host: String,
     /// That of the latest call, if it failed.
-    pub trouble: RefCell<Option<Trouble>>,
+    pub trouble: RefCell<Option<StoreError>>,
     /// The calls that have succeeded and failed since these were last taken.
     pub calls: Cell<(u64, u64)>,
 }
@@ -176,7 +176,7 @@ impl Client {
                 (Some(status @ (503 | 504)), None) => format!("it cannot be reached ({status})"),
                 (Some(status), None) => format!("it answered {status}, but not as S3 does"),
             };
-            Trouble { why, may_pass }
+            StoreError { why, may_pass }
         });
         let (good, bad) = self.bucket.calls.get();
         self.bucket.calls.set(if result.is_ok() { (good + 1, bad) } else { (good, bad + 1) });

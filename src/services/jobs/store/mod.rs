@@ -6,6 +6,6 @@ pub mod memory;
 mod signature;
 mod xml;
 
-pub use self::client::{Bucket, Client, Object, Result, Trouble, Version};
+pub use self::client::{Bucket, Client, Object, Result, StoreError, Version};
 pub use self::signature::hmac;
 pub use self::xml::Listed;

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::turns::{Conversation, Role, Turn};
+use crate::protocol::request::body_scan::BodyScan;
 use crate::protocol::request::json::Splice;
-use crate::protocol::request::survey::Survey;
 
 /// Anything smaller that is said twice is conversation, not context.
 const MIN_TOKENS: u64 = 64;
@@ -25,7 +25,7 @@ pub fn find(body: &str, conversation: &Conversation) -> (Vec<Splice>, u64) {
     let (mut first_repeat, mut tokens) = (repeats.len(), 0);
     for (at, repeat) in repeats.iter().enumerate().rev() {
         let turns = conversation.turns.get(repeat.first_turn..counted_from).unwrap_or_default();
-        following += turns.iter().map(|turn| Survey::tokens_in(turn.raw)).sum::<u64>();
+        following += turns.iter().map(|turn| BodyScan::tokens_in(turn.raw)).sum::<u64>();
         (saved, counted_from) = (saved + repeat.tokens, repeat.first_turn);
         if saved * WORTHWHILE_PART >= following {
             (first_repeat, tokens) = (at, saved);
@@ -43,7 +43,7 @@ fn repeats(body: &str, conversation: &Conversation) -> Vec<Repeat> {
     let (mut at, mut role_before) = (0, Role::Other);
     while let Some([turn, next, rest @ ..]) = turns.get(at..) {
         let is_free = turn.is_plain && at >= conversation.fixed_turns;
-        let is_repeat = !seen.turns.insert(turn.raw) && is_free && Survey::tokens_in(turn.raw) >= MIN_TOKENS;
+        let is_repeat = !seen.turns.insert(turn.raw) && is_free && BodyScan::tokens_in(turn.raw) >= MIN_TOKENS;
         let is_exchange = (turn.role, next.role) == (Role::User, Role::Assistant) && next.is_plain;
         let is_repeated_exchange = is_exchange && !seen.exchanges.insert((turn.raw, next.raw));
         let is_between_exchanges =
@@ -78,7 +78,7 @@ struct Seen<'a> {
 impl<'a> Seen<'a> {
     /// Notes a turn's parts. Gives for each the tokens that dropping it would save, if it is repeated context.
     fn repeated_parts(&mut self, turn: &Turn<'a>) -> Vec<Option<u64>> {
-        let repeated = |part: &&'a str| (!self.parts.insert((turn.role, part))).then(|| Survey::tokens_in(part));
+        let repeated = |part: &&'a str| (!self.parts.insert((turn.role, part))).then(|| BodyScan::tokens_in(part));
         turn.parts.iter().map(repeated).map(|tokens| tokens.filter(|tokens| *tokens >= MIN_TOKENS)).collect()
     }
 }
@@ -89,7 +89,7 @@ fn without_turns(body: &str, first_turn: usize, turns: &[Turn]) -> Repeat {
     Repeat {
         first_turn,
         cuts: pairs().map(|(before, turn)| Splice::cut(body, turn.raw, before.raw)).collect(),
-        tokens: pairs().map(|(_, turn)| Survey::tokens_in(turn.raw)).sum(),
+        tokens: pairs().map(|(_, turn)| BodyScan::tokens_in(turn.raw)).sum(),
     }
 }
 
