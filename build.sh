@@ -13,8 +13,8 @@ Usage: ./build.sh [COMMAND]
   test [PYTEST-ARGS]    Run every check
   lint                  Run only the format, lint, type and dependency checks
   integration [ARGS]    Run only the integration tests; ARGS go to pytest
-  bench [NAME] [FLAGS]  Run one benchmark or all: overhead, stream, bodies, crowd, incidents, fairness, adaptive,
-                        wait, names, fleet, agreement
+  bench [NAME] [FLAGS]  Run one benchmark or all: overhead, start, stream, bodies, crowd, incidents, fairness,
+                        adaptive, wait, names, fleet, agreement
   bench traces FILE...  Replay recorded traffic against a token limit; give absolute paths
   bench replay FILE...  Time the simulator on recorded traffic; give absolute paths
   fuzz TARGET [FLAGS]   Fuzz request, reply, policy, records or trace for 20 minutes; FLAGS go to libFuzzer
@@ -38,14 +38,15 @@ export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
 build_module() {
     cargo_wasm build --profile module --target-dir "$2" "${@:3}"
     mkdir -p "$(dirname "$1")"
-    install -m 644 "$2/$WASM_TARGET/module/weirgate.wasm" "$1"
+    cargo run --locked --quiet -p weirgate-postlink <"$2/$WASM_TARGET/module/weirgate.wasm" >"$1.new"
+    # One that has not changed keeps its date, so that the command is not built again.
+    if cmp -s "$1.new" "$1"; then rm "$1.new"; else mv "$1.new" "$1"; fi
 }
 
 use_module() {
     build_module dist/weirgate.wasm "$CARGO_TARGET_DIR"
-    # The command carries this one, instead of building another. Cargo's copy is only as new as its content.
-    WEIRGATE_MODULE=$(cd "$CARGO_TARGET_DIR" && pwd)/$WASM_TARGET/module/weirgate.wasm
-    export WEIRGATE_MODULE
+    # The command carries this one, instead of building another.
+    export WEIRGATE_MODULE=$PWD/dist/weirgate.wasm
 }
 
 build() {
@@ -71,7 +72,8 @@ lint() {
     machete=$(tool cargo-machete)
     "$deny" --locked --workspace check licenses
     # Given a relative path, it skips the root package and still succeeds.
-    "$machete" "$PWD/Cargo.toml" "$PWD"/{cli,fuzz}/Cargo.toml
+    "$machete" "$PWD/Cargo.toml" "$PWD"/{cli,fuzz,postlink,src/config,src/core,src/services/*}/Cargo.toml
+    "$PYTHON" scripts/import_circles.py
     cargo fmt --all --check
     cargo clippy --locked --workspace --all-targets -- -D warnings
     cargo_wasm clippy -- -D warnings

@@ -1,10 +1,9 @@
 //! Chooses the module that the command carries. Only a release build has one, since building it takes minutes.
 
-use std::env;
 use std::error::Error;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 const WASM_TARGET: &str = "wasm32-wasip1";
 const PREBUILT: &str = "WEIRGATE_MODULE";
@@ -57,7 +56,7 @@ fn build_module(target_dir: &Path) -> Result<Vec<u8>> {
             format!("cannot build the module; set {PREBUILT} to a built weirgate.wasm, or use ./build.sh").into()
         );
     }
-    Ok(fs::read(target_dir.join(WASM_TARGET).join("module/weirgate.wasm"))?)
+    weirgate_postlink::rewrite(&fs::read(target_dir.join(WASM_TARGET).join("module/weirgate.wasm"))?)
 }
 
 fn require_wasm_target() -> Result<()> {

@@ -113,7 +113,7 @@ impl Gateway {
 
 fn load(path: &Path) -> Result<PolicyFile> {
     let file = PolicyFile::open(path)?;
-    warn(file.policy().warnings());
+    warn(weirgate_config::warnings(file.policy()));
     Ok(file)
 }
 
@@ -130,7 +130,7 @@ async fn run(command: Command) -> Result<bool> {
             let file = gateway.load_for_plain_listener()?;
             serve(&gateway.policy, &file, gateway.ports, &gateway.module, &gateway.log, workers).await?;
         }
-        Command::Schema => writeln!(io::stdout(), "{:#}", weirgate_core::policy::schema())?,
+        Command::Schema => writeln!(io::stdout(), "{:#}", weirgate_config::schema())?,
         Command::Completions { shell } => {
             // The generator panics if its reader goes away.
             let mut script = Vec::new();

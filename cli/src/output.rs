@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::Serialize;
 
-use crate::evaluation::{Comparison, Evaluation, Finding, Question};
+use crate::evaluation::{Comparison, Evaluation, Finding};
 use crate::report;
+use crate::scenario::Question;
 use crate::table::table;
 
 #[derive(Args, Debug)]

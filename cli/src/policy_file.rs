@@ -32,7 +32,7 @@ impl PolicyFile {
     }
 
     pub fn new(document: Value) -> Result<Self> {
-        Ok(Self { policy: Policy::from_value(document.clone())?, document })
+        Ok(Self { policy: weirgate_config::from_value(document.clone())?, document })
     }
 
     /// The same policy after `change`, checked again.

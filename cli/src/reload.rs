@@ -10,7 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
-use weirgate_core::telemetry::audit::Event as AuditEvent;
+use weirgate_core::telemetry::Event as AuditEvent;
 
 use crate::envoy::{Reloadable, admin_page};
 use crate::policy_file::PolicyFile;
@@ -38,7 +38,7 @@ pub async fn follow(path: &Path, first: &PolicyFile, config: &mut Reloadable, ad
             let file = PolicyFile::parse_named(&text?, path)?;
             if *file.document() != serving {
                 reload(&file, config, admin).await?;
-                file.policy().warnings().iter().for_each(|warning| say(&format!("warning: {warning}")));
+                weirgate_config::warnings(file.policy()).iter().for_each(|warning| say(&format!("warning: {warning}")));
                 say(&format!("Reloaded {}", path.display()));
                 serving = file.document().clone();
             } else if !is_first_look {

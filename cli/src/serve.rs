@@ -9,7 +9,8 @@ use std::pin::pin;
 use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::envoy::{AccessLog, Envoy, Module, Ports, Reloadable};
+use crate::envoy::{AccessLog, Envoy, Ports, Reloadable};
+use crate::module::Module;
 use crate::policy_file::PolicyFile;
 use crate::reload;
 

@@ -1,7 +1,7 @@
 //! An input read as an HTTP message: a first line, headers, an empty line and a body.
 
 use http::{HeaderName, HeaderValue};
-use weirgate_core::headers::Headers;
+use weirgate_core::Headers;
 
 pub struct Message<'a> {
     pub first_line: &'a [u8],

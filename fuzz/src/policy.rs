@@ -2,7 +2,7 @@
 
 use weirgate_cli::policy_file::PolicyFile;
 use weirgate_core::policy::Policy;
-use weirgate_core::time::{Duration, MINUTE, SECOND};
+use weirgate_core::{Duration, MINUTE, SECOND};
 
 use crate::message::Message;
 use crate::rig::{Rig, new_host};
@@ -12,9 +12,10 @@ const STATUS: &[u8] = b"GET /weirgate/v1/status\nauthorization: Bearer secret";
 
 pub fn run(input: &[u8]) -> bool {
     let from_file = PolicyFile::parse(input).ok().map(|file| {
-        Policy::from_configuration(file.document().to_string().as_bytes()).expect("the filter takes what `check` does")
+        weirgate_config::from_configuration(file.document().to_string().as_bytes())
+            .expect("the filter takes what `check` does")
     });
-    let Some(policy) = from_file.or_else(|| Policy::from_configuration(input).ok()) else { return false };
+    let Some(policy) = from_file.or_else(|| weirgate_config::from_configuration(input).ok()) else { return false };
 
     let mut rig = Rig::new(&policy, new_host(), 1);
     for id in 1..=3 {

@@ -7,8 +7,8 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Value, json};
 use weirgate::sim::{Head, MemoryHost};
 use weirgate_cli::policy_file::PolicyFile;
+use weirgate_core::Duration;
 use weirgate_core::host::{Fetch, Fetched, Host, Origin};
-use weirgate_core::time::Duration;
 use weirgate_jobs::MemoryBucket;
 
 use crate::etcd::Etcd;

@@ -3,11 +3,11 @@
 //! Its first line has the status, then one byte each for the request, its class and the size of the pieces.
 
 use serde_json::Value;
+use weirgate::sim::Head;
+use weirgate_core::Duration;
 
 use crate::message::Message;
 use crate::rig::{Exchange, Rig};
-use weirgate::sim::Head;
-use weirgate_core::time::Duration;
 
 const REQUESTS: [(&str, &str); 10] = [
     ("/v1/chat/completions", r#"{"model":"big","messages":[]}"#),

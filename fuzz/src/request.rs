@@ -1,8 +1,8 @@
 //! A request, from its first line to its body. What is sent on must obey the policy as another parser reads it.
 
 use serde_json::Value;
+use weirgate_core::Duration;
 use weirgate_core::host::Fetched;
-use weirgate_core::time::Duration;
 
 use crate::message::Message;
 use crate::rig::Rig;

@@ -8,10 +8,8 @@ use serde_json::Value;
 use weirgate::gate::Settings;
 use weirgate::sim::{Forwarded, Head, MemoryHost, Network, Proxy};
 use weirgate_cli::policy_file::PolicyFile;
-use weirgate_core::headers::HeaderList;
-use weirgate_core::id::RequestId;
 use weirgate_core::policy::Policy;
-use weirgate_core::time::Duration;
+use weirgate_core::{Duration, HeaderList, RequestId};
 
 use crate::message::Message;
 

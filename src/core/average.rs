@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::time::{Duration, Instant};
+use crate::{Duration, Instant};
 
 /// About how many samples an average remembers.
 const MEMORY: f64 = 32.0;

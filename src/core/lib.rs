@@ -18,9 +18,20 @@ pub mod replica;
 pub mod request;
 pub mod routing;
 pub mod service;
+pub mod sorted;
 pub mod stage;
 pub mod tariff;
 pub mod telemetry;
 #[cfg(test)]
 mod testing;
 pub mod time;
+
+pub use self::average::{Average, ENOUGH_SAMPLES};
+pub use self::headers::{HeaderList, Headers};
+pub use self::id::{Id, RequestId};
+pub use self::memory::{Held, Memory};
+pub use self::money::{Money, Price, Usage};
+pub use self::refusal::{Reason, Refusal};
+pub use self::sorted::SortedMap;
+pub use self::stage::Stage;
+pub use self::time::{Backoff, DAY, Duration, HOUR, Instant, MILLISECOND, MINUTE, SECOND};

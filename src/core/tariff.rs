@@ -1,9 +1,9 @@
 //! All of a model's prices, and which of them a call pays.
 
-use crate::money::{Money, Price, Usage};
+use crate::protocol::Tier;
 use crate::protocol::reply::Extras;
 use crate::protocol::request::Body;
-use crate::protocol::tier::Tier;
+use crate::{Money, Price, Usage};
 
 /// A request with hosted tools holds the price of this many searches.
 const SEARCHES_AT_WORST: u64 = 10;

@@ -1,8 +1,7 @@
 //! Terms and checks that the unit tests share.
 
-use crate::money::Money;
-use crate::policy::terms::{BreakerTerms, PoolTerms, Rate, SlowdownTerms};
-use crate::time::{Duration, Instant, SECOND};
+use crate::policy::{BreakerTerms, PoolTerms, Rate, SlowdownTerms};
+use crate::{Duration, Instant, Money, SECOND};
 
 /// Far from zero, so that no instant can pass for a span.
 pub const START: Instant = Instant::from_micros(1_000_000_000);

@@ -4,16 +4,16 @@ mod state;
 
 use std::rc::Rc;
 
+use weirgate_core::Headers;
+use weirgate_core::policy::{Identity, Mode, Policy, Pool};
+use weirgate_core::protocol::request::{Changes, scan};
+use weirgate_core::protocol::{BYTES_PER_TOKEN, Endpoint, openai};
+
 pub use self::state::State;
 use crate::gate::preview::flags;
 pub use crate::gate::preview::{Batching, Candidate, Explanation, Fate, Reading, USES};
 use crate::gate::{Gate, Settings};
 use crate::sim::MemoryHost;
-use weirgate_core::headers::Headers;
-use weirgate_core::policy::{Identity, Mode, Policy, Pool};
-use weirgate_core::protocol::endpoint::Endpoint;
-use weirgate_core::protocol::request::{Changes, scan};
-use weirgate_core::protocol::{BYTES_PER_TOKEN, openai};
 
 #[derive(Debug, Default)]
 pub struct Question {

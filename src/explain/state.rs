@@ -1,13 +1,12 @@
 //! Brings pools into chosen states, by writing the entries that traffic would have written.
 
-use crate::sim::MemoryHost;
-use weirgate_core::admission::entry::{ArrivalMode, Claim, JournalEntry, MemberId, Settlement, TicketId};
-use weirgate_core::health::{Outcome, Stage};
-use weirgate_core::id::Id;
+use weirgate_core::admission::{ArrivalMode, Claim, JournalEntry, MemberId, Settlement, TicketId};
+use weirgate_core::health::Outcome;
 use weirgate_core::policy::{Policy, Pool};
-use weirgate_core::replica::Replica;
-use weirgate_core::replica::journal::Corrupt;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::replica::{Corrupt, Replica};
+use weirgate_core::{Duration, Id, Instant, Stage};
+
+use crate::sim::MemoryHost;
 
 /// Longer than any cooldown, and than any rate takes to fill up again.
 const LONG: Duration = Duration::from_mins(2 * 24 * 60);

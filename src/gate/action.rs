@@ -1,7 +1,7 @@
 //! What the gate asks the shell to do.
 
 use weirgate_core::protocol::request::BodyEdit;
-use weirgate_core::request::reply::{HeaderEdit, Reply};
+use weirgate_core::request::{HeaderEdit, Reply};
 
 #[derive(Debug)]
 pub enum Action {

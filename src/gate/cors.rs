@@ -5,12 +5,9 @@
 
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
-
-use weirgate_core::headers::{HeaderList, Headers};
 use weirgate_core::host::{SharedCell, SharedData};
-use weirgate_core::id::Id;
-use weirgate_core::id::RequestId;
-use weirgate_core::request::reply::HeaderEdit;
+use weirgate_core::request::HeaderEdit;
+use weirgate_core::{HeaderList, Headers, Id, RequestId};
 
 const ALLOW_ORIGIN: &str = "access-control-allow-origin";
 const ALLOW_CREDENTIALS: &str = "access-control-allow-credentials";

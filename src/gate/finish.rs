@@ -1,21 +1,13 @@
 //! The one place where a request that has ended gives back what it holds, and is charged, counted and recorded.
 
 use weirgate_cache::Ended;
-use weirgate_core::admission::entry::Settlement;
-use weirgate_core::admission::idempotency::KeyFate;
+use weirgate_core::admission::{KeyFate, Settlement};
 use weirgate_core::health::Outcome;
 use weirgate_core::host::Origin;
-use weirgate_core::id::RequestId;
-use weirgate_core::refusal::{Reason, Refusal};
-use weirgate_core::request::call::Call;
-use weirgate_core::request::decision::{Actions, Decision};
-use weirgate_core::request::head::Head;
-use weirgate_core::request::history::{Charge, History, Sender};
-use weirgate_core::request::summary::Summary;
+use weirgate_core::request::{Actions, Call, Charge, Decision, Head, History, Sender, Summary};
 use weirgate_core::routing::allowance::narrow;
-use weirgate_core::telemetry::metrics::Timing;
-use weirgate_core::telemetry::record;
-use weirgate_core::time::{Duration, SECOND};
+use weirgate_core::telemetry::{Timing, record};
+use weirgate_core::{Duration, Reason, Refusal, RequestId, SECOND};
 
 use super::billing;
 use super::driver::{Gate, context};

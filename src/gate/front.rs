@@ -6,12 +6,8 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use hashbrown::HashMap;
-
-use weirgate_core::headers::Headers;
-use weirgate_core::id::Id;
-use weirgate_core::request::history::{AttemptId, Charge, History};
-use weirgate_core::request::reply::Reply;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::request::{AttemptId, Charge, History, Reply};
+use weirgate_core::{Duration, Headers, Id, Instant};
 
 /// On a reply. The front removes it.
 pub(super) const AGAIN: &str = "x-weirgate-again";

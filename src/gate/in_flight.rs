@@ -3,13 +3,8 @@
 use weirgate_core::health::Outcome;
 use weirgate_core::policy::Class;
 use weirgate_core::protocol::reply::{Seen, Watch};
-use weirgate_core::refusal::Reason;
-use weirgate_core::request::call::{Attempt, Call};
-use weirgate_core::request::decision::Decision;
-use weirgate_core::request::history::History;
-use weirgate_core::request::reply::HeaderEdit;
-use weirgate_core::request::summary::{SentAttempt, Summary};
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::request::{Attempt, Call, Decision, HeaderEdit, History, SentAttempt, Summary};
+use weirgate_core::{Duration, Instant, Reason};
 
 /// A plain reply shows nothing until it is whole, so its silence may last this much longer for each token of its cap.
 const SLOWEST_TOKEN: Duration = Duration::from_millis(100);

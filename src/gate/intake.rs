@@ -2,24 +2,13 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use weirgate_core::admission::idempotency::IdempotencyKey;
-use weirgate_core::headers::Headers;
-use weirgate_core::id::RequestId;
+use weirgate_core::admission::IdempotencyKey;
 use weirgate_core::policy::OtherRequests;
-use weirgate_core::protocol::endpoint::Endpoint;
 use weirgate_core::protocol::request::Body;
-use weirgate_core::protocol::{Purpose, generic, validation};
-use weirgate_core::refusal::{Reason, Refusal};
-use weirgate_core::request::call::{Call, Deferrable};
-use weirgate_core::request::compressed::Unpacked;
-use weirgate_core::request::decision::Decision;
-use weirgate_core::request::head::Head;
-use weirgate_core::request::history::{History, Sender};
-use weirgate_core::request::reply::Reply;
-use weirgate_core::request::rewrite::HeaderRewrite;
-use weirgate_core::routing::classify::{self, Caller, Profile};
-use weirgate_core::routing::reduce;
-use weirgate_core::routing::route::{self, Route};
+use weirgate_core::protocol::{Endpoint, Purpose, generic, validation};
+use weirgate_core::request::{Call, Decision, Deferrable, Head, HeaderRewrite, History, Reply, Sender, Unpacked};
+use weirgate_core::routing::{Caller, Profile, Route, classify, reduce, route};
+use weirgate_core::{Headers, Reason, Refusal, RequestId};
 use weirgate_jobs::Source;
 
 use super::action::Action;

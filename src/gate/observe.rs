@@ -1,14 +1,8 @@
 //! Observe mode. A request is sent at once and as it came, while its ticket lives the life that it would have had.
 
-use weirgate_core::admission::TicketState;
-use weirgate_core::admission::entry::{Dismissal, Settlement};
-use weirgate_core::id::RequestId;
-use weirgate_core::refusal::Refusal;
-use weirgate_core::request::call::{Attempt, Call};
-use weirgate_core::request::decision::{Actions, Decision};
-use weirgate_core::request::head::Head;
-use weirgate_core::request::rewrite::HeaderRewrite;
-use weirgate_core::time::Instant;
+use weirgate_core::admission::{Dismissal, Settlement, TicketState};
+use weirgate_core::request::{Actions, Attempt, Call, Decision, Head, HeaderRewrite};
+use weirgate_core::{Instant, Refusal, RequestId};
 
 use super::action::Action;
 use super::driver::{Gate, context};

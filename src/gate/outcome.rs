@@ -1,14 +1,13 @@
 //! What an attempt has shown: how it ended, whose failure that is, and what the pool makes of a cap.
 
-use weirgate_core::admission::cap_rules::CapRule;
+use weirgate_core::Reason;
+use weirgate_core::admission::CapRule;
 use weirgate_core::health::Outcome;
 use weirgate_core::host::Origin;
 use weirgate_core::policy::Policy;
-use weirgate_core::protocol::cap_field::CapField;
+use weirgate_core::protocol::CapField;
 use weirgate_core::protocol::reply::{Fault, Seen, Watch};
-use weirgate_core::refusal::Reason;
-use weirgate_core::routing::affordable::SAFE_CAP;
-use weirgate_core::routing::blame::{Blame, Circumstances};
+use weirgate_core::routing::{Blame, Circumstances, SAFE_CAP};
 
 use super::in_flight::{InFlight, Stop};
 

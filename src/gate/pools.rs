@@ -1,12 +1,10 @@
 //! How this worker reaches the pools.
 
-use weirgate_core::headers::{HeaderList, Headers};
 use weirgate_core::host::{Fetch, HttpClient, PendingFetch};
 use weirgate_core::policy::{BaseUrl, Policy, PolicyError, Pool, PoolIndex, TiVec};
-use weirgate_core::request::reply::HeaderEdit;
-use weirgate_core::request::rewrite::{CLUSTER, Destination};
+use weirgate_core::request::{CLUSTER, Destination, HeaderEdit};
 use weirgate_core::service::Environment;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::{Duration, HeaderList, Headers, Instant};
 
 /// Envoy's own timeout replaces the route's, and ends the call even if this worker dies. It comes this long
 /// after the deadline, so that the caller hears the reason from the gate.

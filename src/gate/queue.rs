@@ -1,13 +1,10 @@
 //! From a request being understood until it starts or is refused.
 
-use weirgate_core::admission::TicketState;
-use weirgate_core::admission::entry::{Dismissal, Settlement};
-use weirgate_core::id::RequestId;
-use weirgate_core::refusal::{Reason, Refusal};
-use weirgate_core::request::call::{Attempt, Call};
+use weirgate_core::admission::{Dismissal, Settlement, TicketState};
+use weirgate_core::request::{Attempt, Call};
 use weirgate_core::routing::route;
-use weirgate_core::telemetry::metrics::Timing;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::telemetry::Timing;
+use weirgate_core::{Duration, Instant, Reason, Refusal, RequestId};
 
 use super::driver::{Gate, context};
 use super::table::{Service, State, Step};

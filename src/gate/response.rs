@@ -1,16 +1,13 @@
 //! The pool's reply on its way to the caller. Its start is held while another attempt could still take its place.
 
-use weirgate_core::admission::entry::JournalEntry;
-use weirgate_core::headers::Headers;
+use weirgate_core::admission::JournalEntry;
 use weirgate_core::health::Timed;
 use weirgate_core::host::Origin;
-use weirgate_core::id::RequestId;
 use weirgate_core::protocol::reply::{Fault, Watch, limits};
-use weirgate_core::refusal::{Reason, Refusal};
-use weirgate_core::request::reply::{CallerRetry, HeaderEdit, jittered};
-use weirgate_core::routing::blame::Party;
-use weirgate_core::routing::route;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::request::reply::jittered;
+use weirgate_core::request::{CallerRetry, HeaderEdit};
+use weirgate_core::routing::{Party, route};
+use weirgate_core::{Duration, Headers, Instant, Reason, Refusal, RequestId};
 
 use super::action::{ReplyPiece, ReplyStart};
 use super::driver::{Gate, context};

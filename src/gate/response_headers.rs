@@ -1,14 +1,10 @@
 //! The headers that tell a caller what was done with its request.
 
-use weirgate_core::admission::entry::Claim;
-use weirgate_core::health::Stage;
-use weirgate_core::id::RequestId;
-use weirgate_core::protocol::reply::limits::Measure;
-use weirgate_core::request::call::Call;
-use weirgate_core::request::decision::Actions;
-use weirgate_core::request::reply::HeaderEdit;
-use weirgate_core::request::summary::Summary;
+use weirgate_core::admission::Claim;
+use weirgate_core::protocol::reply::Measure;
+use weirgate_core::request::{Actions, Call, HeaderEdit, Summary};
 use weirgate_core::routing::reduce;
+use weirgate_core::{RequestId, Stage};
 
 use super::driver::Gate;
 

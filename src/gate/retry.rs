@@ -1,15 +1,11 @@
 //! Whether a failed attempt is followed by another. The gate is the one owner of retries, so its callers' count too.
 
-use weirgate_core::admission::entry::JournalEntry;
+use weirgate_core::admission::JournalEntry;
 use weirgate_core::health::Availability;
-use weirgate_core::id::{Id, RequestId};
-use weirgate_core::refusal::Refusal;
-use weirgate_core::request::call::Call;
-use weirgate_core::request::history::{History, Sender};
-use weirgate_core::request::reply::{CallerRetry, HeaderEdit, Reply, jittered};
-use weirgate_core::routing::blame::Party;
-use weirgate_core::routing::route::Choice;
-use weirgate_core::time::{Backoff, Duration};
+use weirgate_core::request::reply::jittered;
+use weirgate_core::request::{Call, CallerRetry, HeaderEdit, History, Reply, Sender};
+use weirgate_core::routing::{Choice, Party};
+use weirgate_core::{Backoff, Duration, Id, Refusal, RequestId};
 
 use super::driver::Gate;
 use super::front::{AGAIN, NextAttempt};

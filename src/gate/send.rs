@@ -2,12 +2,9 @@
 
 use weirgate_core::admission::TicketState;
 use weirgate_core::health::Phase;
-use weirgate_core::id::RequestId;
 use weirgate_core::protocol::request::Changes;
-use weirgate_core::request::call::{Attempt, Call};
-use weirgate_core::request::decision::Decision;
-use weirgate_core::request::rewrite::Destination;
-use weirgate_core::time::Instant;
+use weirgate_core::request::{Attempt, Call, Decision, Destination};
+use weirgate_core::{Instant, RequestId};
 
 use super::action::Action;
 use super::driver::{Gate, context};

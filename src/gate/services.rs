@@ -1,13 +1,8 @@
 //! A call's way past the services. Each may let it continue, park it, answer it or refuse it.
 
-use weirgate_core::id::RequestId;
-use weirgate_core::refusal::{Reason, Refusal};
-use weirgate_core::request::call::Call;
-use weirgate_core::request::decision::Decision;
-use weirgate_core::request::reply::{CallerRetry, HeaderEdit, Reply};
-use weirgate_core::request::summary::Summary;
+use weirgate_core::request::{Call, CallerRetry, Decision, HeaderEdit, Reply, Summary};
 use weirgate_core::service::{Answer, Next};
-use weirgate_core::time::Instant;
+use weirgate_core::{Instant, Reason, Refusal, RequestId};
 
 use super::action::Action;
 use super::driver::{Gate, context};

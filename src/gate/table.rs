@@ -4,12 +4,9 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
 use weirgate_core::host::{Fetched, PendingFetch};
-use weirgate_core::id::RequestId;
 use weirgate_core::policy::PoolIndex;
-use weirgate_core::request::call::{Attempt, Call};
-use weirgate_core::request::head::Head;
-use weirgate_core::request::reply::HeaderEdit;
-use weirgate_core::time::Instant;
+use weirgate_core::request::{Attempt, Call, Head, HeaderEdit};
+use weirgate_core::{Instant, RequestId};
 
 use super::action::Action;
 use super::in_flight::InFlight;

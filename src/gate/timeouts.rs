@@ -1,12 +1,9 @@
 //! Cuts an attempt if its deadline passes, its pool falls silent or it is preempted.
 
-use weirgate_core::admission::TicketState;
-use weirgate_core::admission::entry::JournalEntry;
+use weirgate_core::admission::{JournalEntry, TicketState};
 use weirgate_core::health::Timed;
-use weirgate_core::id::RequestId;
-use weirgate_core::refusal::{Reason, Refusal};
-use weirgate_core::request::reply::CallerRetry;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::request::CallerRetry;
+use weirgate_core::{Duration, Instant, Reason, Refusal, RequestId};
 
 use super::action::Action;
 use super::driver::Gate;

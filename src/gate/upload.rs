@@ -1,10 +1,7 @@
 //! Bounds a body that is still arriving. Envoy holds all of it meanwhile, and the ledger knows nothing of it.
 
 use hashbrown::HashMap;
-
-use weirgate_core::id::RequestId;
-use weirgate_core::refusal::{Reason, Refusal};
-use weirgate_core::time::{Duration, Instant, SECOND};
+use weirgate_core::{Duration, Instant, Reason, Refusal, RequestId, SECOND};
 
 /// A body must be whole, or have grown by `LEAST_GROWTH` bytes, after each such span.
 const CHECK_EVERY: Duration = Duration::from_secs(10);

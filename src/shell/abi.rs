@@ -3,9 +3,7 @@
 #![allow(unsafe_code)]
 
 use proxy_wasm::types::{BufferType, MapType};
-
-use weirgate_core::headers::Headers;
-use weirgate_core::time::Instant;
+use weirgate_core::{Headers, Instant};
 
 const OK: u32 = 0;
 

@@ -6,10 +6,10 @@ use std::time::UNIX_EPOCH;
 use hashbrown::HashMap;
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::MetricType;
+use weirgate_core::Instant;
+use weirgate_core::host::{Fetch, FetchId, Host, MetricKind};
 
 use super::abi;
-use weirgate_core::host::{Fetch, FetchId, Host, MetricKind};
-use weirgate_core::time::Instant;
 
 /// Envoy takes any version for a missing key, and zero means no check. So this one means "only if absent".
 const ABSENT: u32 = u32::MAX;

@@ -8,18 +8,15 @@ use std::time::Duration;
 use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{BufferType, ContextType, MapType};
+use weirgate_core::Memory;
+use weirgate_core::host::{Fetched, Host};
+use weirgate_core::telemetry::Event;
 
-use super::abi;
 use super::envoy::Envoy;
-use super::origin;
 use super::stream::Stream;
 use super::worker::Worker;
+use super::{abi, origin};
 use crate::gate::{Front, Gate, Settings};
-use weirgate_core::host::Fetched;
-use weirgate_core::host::Host;
-use weirgate_core::memory::Memory;
-use weirgate_core::policy::Policy;
-use weirgate_core::telemetry::audit::Event;
 
 /// The `root_id` with which a configuration vouches that only a front hop can reach the filter.
 const BEHIND_FRONT: &[u8] = b"behind-front";
@@ -87,10 +84,9 @@ impl RootContext for Root {
             front: is_behind_front.then(|| FRONT.with(Front::clone)),
             memory: MEMORY.with(Memory::clone),
         };
-        let gate =
-            Policy::from_configuration(&abi::read(BufferType::PluginConfiguration, 0, size)).and_then(|policy| {
-                Gate::new(Rc::new(Envoy::default()), policy, settings, &|name| std::env::var(name).ok())
-            });
+        let gate = weirgate_config::from_configuration(&abi::read(BufferType::PluginConfiguration, 0, size)).and_then(
+            |policy| Gate::new(Rc::new(Envoy::default()), policy, settings, &|name| std::env::var(name).ok()),
+        );
         // Envoy's own error does not say why.
         let gate = gate.inspect_err(|error| {
             log::error!("weirgate: the policy is rejected: {error}");

@@ -5,12 +5,11 @@ use std::rc::Rc;
 
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action as Flow, BufferType, MapType};
+use weirgate_core::RequestId;
 
-use super::abi;
-use super::origin;
 use super::worker::{self, Worker};
+use super::{abi, origin};
 use crate::gate::{Action, ReplyPiece, ReplyStart};
-use weirgate_core::id::RequestId;
 
 pub struct Stream {
     id: RequestId,

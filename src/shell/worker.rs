@@ -5,12 +5,11 @@ use std::borrow::Cow;
 use hashbrown::HashMap;
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::{BufferType, MapType};
+use weirgate_core::request::{HeaderEdit, Reply};
+use weirgate_core::{Duration, Instant, RequestId};
 
 use super::abi;
 use crate::gate::{Action, Gate};
-use weirgate_core::id::RequestId;
-use weirgate_core::request::reply::{HeaderEdit, Reply};
-use weirgate_core::time::{Duration, Instant};
 
 pub struct Worker {
     pub gate: Gate,

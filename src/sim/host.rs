@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use hashbrown::HashMap;
+use weirgate_core::Instant;
 use weirgate_core::host::{Fetch, FetchId, Host, MetricKind};
-use weirgate_core::time::Instant;
 
 #[derive(Default)]
 pub struct MemoryHost {

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use weirgate_core::headers::{HeaderList, Headers};
 use weirgate_core::host::{Host, Origin};
-use weirgate_core::id::RequestId;
 use weirgate_core::policy::{Policy, PolicyError};
-use weirgate_core::request::reply::{HeaderEdit, Reply};
+use weirgate_core::request::{HeaderEdit, Reply};
+use weirgate_core::{HeaderList, Headers, RequestId};
 
 use crate::gate::{Action, Front, Gate, ReplyStart, Settings};
 

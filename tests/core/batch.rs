@@ -1,12 +1,11 @@
 //! Embedding requests that share a call.
 
-use crate::world::Micros;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use weirgate_core::host::{Fetch, Fetched};
 
 use crate::simulation::failing_seed;
-use crate::world::{Answer, Call, Chaos, MS, Record, SECOND, World, call, every, fetched};
+use crate::world::{Answer, Call, Chaos, MS, Micros, Record, SECOND, World, call, every, fetched};
 
 /// The provider refuses a call that has such an input.
 const BAD: &str = "bad";

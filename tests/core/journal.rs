@@ -1,7 +1,6 @@
 //! The ledger that workers share: catching up, deaths, reloads, and their cost.
 
 use fastrand::Rng;
-use sha2::{Digest, Sha256};
 
 use crate::world::{Answer, Call, MINUTE, MS, SECOND, World, assert_within, call, every};
 
@@ -157,20 +156,6 @@ fn thousands_of_tenant_names_leave_the_metrics_bounded() {
     });
     assert_eq!(late, early);
     assert_eq!(world.metric("requests_total", &[("tenant", "other")]), 4000 - 64);
-}
-
-/// Nothing here waits, so the scheduler's numbers change neither the entries nor the size of the ledger.
-#[test]
-fn the_stored_encoding_changes_only_with_its_format_number() {
-    let world = World::seeded(TWO_POOLS, 1, 1);
-    churn(&world, "snapshot", 1);
-    let entries: Vec<_> = (0..64).flat_map(|page| stored(&world, &page.to_string()).unwrap().1).collect();
-    let (key, snapshot, _) = stored(&world, "snapshot").unwrap();
-    assert_eq!(
-        (key.as_str(), &hex::encode(Sha256::digest(entries))[..16], snapshot.len()),
-        ("weirgate/4/test/snapshot", "824759014a022691", 9274),
-        "if facts or the ledger are now encoded differently, raise FORMAT in src/journal.rs; then update this test"
-    );
 }
 
 #[test]

@@ -1,9 +1,8 @@
 //! A slow pool is contained, reduced and rerouted in turn, and returned to gradually.
 
-use crate::world::Micros;
 use serde_json::json;
 
-use crate::world::{Answer, Call, MINUTE, MS, Record, SECOND, World, assert_within, call, every};
+use crate::world::{Answer, Call, MINUTE, MS, Micros, Record, SECOND, World, assert_within, call, every};
 
 const POLICY: &str = "pools:
   main: {max_active: 40, slowdown: {first_output: 1s, min_samples: 20, sustain: 10s}}
@@ -159,7 +158,7 @@ fn large_jobs_that_slow_down_do_move_it() {
 }
 
 #[test]
-fn a_short_episode_a_minority_or_too_few_samples_move_no_stage() {
+fn a_short_slowness_a_minority_or_too_few_samples_move_no_stage() {
     let episode = slow_until(27 * SECOND);
     episode.send_all(every(100 * MS, 600, call("interactive")));
     let minority = World::new(POLICY);

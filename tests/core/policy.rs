@@ -29,7 +29,7 @@ fn document(yaml: &str) -> Value {
 }
 
 fn read(yaml: &str) -> Result<Policy, PolicyError> {
-    Policy::from_value(document(yaml))
+    weirgate_config::from_value(document(yaml))
 }
 
 fn pool(keys: &str) -> String {
@@ -82,14 +82,14 @@ fn json_and_inline_yaml_read_alike_also_with_numbers_as_text() {
     let (written, expected) = (document(FULL), meaning(read(FULL).unwrap()));
     let [numbers, texts] = [false, true].map(|as_text| inline_fields(&written, as_text).encode_to_vec());
     for bytes in [written.to_string().into_bytes(), format!("\n{written:#}\r\n").into_bytes(), numbers, texts] {
-        assert_eq!(meaning(Policy::from_configuration(&bytes).unwrap()), expected);
+        assert_eq!(meaning(weirgate_config::from_configuration(&bytes).unwrap()), expected);
     }
 }
 
 #[test]
 fn a_configuration_that_is_no_policy_says_why() {
     for (bytes, words) in [("", "`version` is missing"), ("version: 1", "not JSON"), ("\"text\"", "a map with")] {
-        let error = Policy::from_configuration(bytes.as_bytes()).unwrap_err().to_string();
+        let error = weirgate_config::from_configuration(bytes.as_bytes()).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
     }
 }
@@ -203,8 +203,9 @@ fn a_batch_must_fit_a_provider_and_should_fit_its_class() {
         let yaml = format!("classes: {{a: {{batch: {{max_inputs: {inputs}}}}}}}");
         is_refused(&yaml, "classes.a.batch.max_inputs", "2 to 2048");
     }
-    let warnings =
-        |class: &str| read(&format!("classes: {{a: {{{class}, batch: {{max_wait: 1s}}}}}}")).unwrap().warnings();
+    let warnings = |class: &str| {
+        weirgate_config::warnings(&read(&format!("classes: {{a: {{{class}, batch: {{max_wait: 1s}}}}}}")).unwrap())
+    };
     let counts = ["max_wait: 1s", "max_wait: 999ms", "deadline: 1999ms"].map(|class| warnings(class).len());
     assert_eq!(counts, [0, 1, 1]);
 }
@@ -272,8 +273,11 @@ fn what_is_legal_but_unwise_gets_one_warning() {
         ("rules: [{match: {app: pager}, class: critical}]", "rules[0]:"),
         ("rules: [{match: {app: hr}, sensitivity: secret}]", "rules[0].sensitivity:"),
     ] {
-        let warnings = read(yaml).unwrap().warnings();
+        let warnings = weirgate_config::warnings(&read(yaml).unwrap());
         assert!(matches!(&warnings[..], [only] if only.starts_with(path)), "{yaml} gave {warnings:?}");
     }
-    assert_eq!([read("{}").unwrap().warnings(), read(FULL).unwrap().warnings()].concat(), [""; 0]);
+    assert_eq!(
+        [weirgate_config::warnings(&read("{}").unwrap()), weirgate_config::warnings(&read(FULL).unwrap())].concat(),
+        [""; 0]
+    );
 }

@@ -25,7 +25,7 @@ fn a_record_sums_up_every_attempt() {
 }
 
 #[test]
-fn a_episode_of_scarcity_has_one_start_one_end_and_its_impact() {
+fn an_episode_of_scarcity_has_one_start_one_end_and_its_impact() {
     let world = World::new(POLICY);
     world.ask(call("only"));
     assert!(world.audit("scarcity").is_empty());

@@ -88,6 +88,27 @@ pub async fn overhead(options: &Options) -> Result<()> {
     Ok(())
 }
 
+pub async fn start(options: &Options) -> Result<()> {
+    /// Each takes seconds.
+    const FEW_ROUNDS: usize = 9;
+    let provider = Provider::start(Behaviour::healthy(SLOTS, INSTANT))?;
+    let (policy, own) = (full_policy(&provider, SLOTS)?, PathBuf::from(gate::MODULE));
+    let mut modules: Vec<_> = [&own].into_iter().chain(&options.against).map(|module| (module, Vec::new())).collect();
+    for _ in 0..FEW_ROUNDS {
+        for (module, times) in &mut modules {
+            let envoy = gate::Running::from(gate::weirgate_from(module, &policy, 4).await?);
+            times.push(cpu_time(envoy.pid())?.as_secs_f64());
+        }
+    }
+    let rows = modules.iter().map(|(module, times)| {
+        let cpu = Comparison::of(times, &modules[0].1, |time| *time);
+        vec![module.display().to_string(), format!("{:.1} s", cpu.base), cpu.ratio_text()]
+    });
+    println!("\nEnvoy's CPU until it is ready, with 4 workers: the medians of {FEW_ROUNDS} rounds\n");
+    println!("{}\n", table(&["", "CPU", "this build's, as a ratio (quartiles)"], rows));
+    Ok(())
+}
+
 pub async fn stream(options: &Options) -> Result<()> {
     let provider = Provider::start(Behaviour::healthy(SLOTS, TRICKLE))?;
     let sides = sides(&provider, options).await?;

@@ -18,7 +18,7 @@ use weirgate_cli::envoy::{self, Envoy, Module, Ports};
 use weirgate_cli::policy_file::PolicyFile;
 use weirgate_cli::traffic::Provider;
 
-const MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../dist/weirgate.wasm");
+pub const MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../dist/weirgate.wasm");
 pub const WEIRGATE_WORKERS: u16 = 4;
 /// Queue lengths, here and in policy.yaml, are for this many slots.
 const USUAL_SLOTS: usize = 16;

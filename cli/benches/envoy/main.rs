@@ -27,6 +27,8 @@ use weirgate_cli::drill::raise_open_files_limit;
 enum Benchmark {
     /// CPU and latency per request, beside other gateways
     Overhead(cost::Options),
+    /// Envoy's CPU for its start
+    Start(cost::Options),
     /// Envoy's CPU per streamed chunk
     Stream(cost::Options),
     /// Envoy's CPU for bodies of 1 and 10 MB
@@ -72,13 +74,14 @@ async fn main() -> Result<()> {
     let all = || {
         use Benchmark::*;
         let (incidents, agreement) = (Parser::parse_from(["incidents"]), Parser::parse_from(["agreement"]));
-        let costs = [Overhead, Stream, Bodies].map(|benchmark| benchmark(Parser::parse_from(["cost"])));
+        let costs = [Overhead, Start, Stream, Bodies].map(|benchmark| benchmark(Parser::parse_from(["cost"])));
         let others = [Crowd, Incidents(incidents), Fairness, Adaptive, Wait, Names, Fleet, Agreement(agreement)];
         costs.into_iter().chain(others).collect()
     };
     for benchmark in options.benchmark.map_or_else(all, |one| vec![one]) {
         match benchmark {
             Benchmark::Overhead(options) => cost::overhead(&options).await?,
+            Benchmark::Start(options) => cost::start(&options).await?,
             Benchmark::Stream(options) => cost::stream(&options).await?,
             Benchmark::Bodies(options) => cost::bodies(&options).await?,
             Benchmark::Crowd => crowd::run().await?,

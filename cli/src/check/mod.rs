@@ -27,7 +27,10 @@ pub fn check(path: &Path) -> Result<bool> {
     let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let findings = match yaml::parse_as_envoy_does(&text).ok().filter(is_envoy_config) {
         Some(config) => inspect(&Node::root(&config, "")).with_context(|| path.display().to_string())?,
-        None => Findings { warnings: PolicyFile::parse_named(&text, path)?.policy().warnings(), errors: Vec::new() },
+        None => Findings {
+            warnings: weirgate_config::warnings(PolicyFile::parse_named(&text, path)?.policy()),
+            errors: Vec::new(),
+        },
     };
     findings.errors.iter().for_each(|error| eprintln!("error: {error}"));
     findings.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));

@@ -1,8 +1,8 @@
 //! Finds the filter in a configuration, reads its policy, and checks its own settings.
 
 use serde_json::Value;
-use weirgate_core::policy::service::CLUSTER_PREFIX;
-use weirgate_core::telemetry::metrics::METRIC_LABELS;
+use weirgate_core::policy::CLUSTER_PREFIX;
+use weirgate_core::telemetry::METRIC_LABELS;
 
 use super::findings::Findings;
 use super::layout;
@@ -32,7 +32,7 @@ pub fn policy(plugin: &Node, findings: &mut Findings) -> Option<PolicyFile> {
     let at = plugin.get("configuration.value");
     let file = document(plugin).and_then(|document| PolicyFile::new(document).map_err(|error| error.to_string()));
     let file = file.inspect_err(|cause| findings.error(&at, cause)).ok()?;
-    file.policy().warnings().iter().for_each(|warning| findings.warn(&at, warning));
+    weirgate_config::warnings(file.policy()).iter().for_each(|warning| findings.warn(&at, warning));
     Some(file)
 }
 

@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 
-use super::{Gateway, drill};
+use super::drill;
+use super::side::Gateway;
 use crate::output::Output;
 use crate::plan::{Plan, Staging};
 use crate::policy_file::PolicyFile;

@@ -7,11 +7,9 @@ mod side;
 mod stock;
 mod store;
 
-use std::num::NonZeroU16;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::{Args, value_parser};
 use futures_util::future::try_join;
 use jiff::Timestamp;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -19,37 +17,20 @@ use tokio::time::Instant;
 
 pub use self::command::{Demo, Drill};
 pub use self::lag::Lag;
+pub use self::side::Gateway;
+pub use self::side::MOST_ENVOYS;
 use self::side::Side;
 pub use self::stock::{Lane, stock_envoy};
-use crate::envoy::Module;
 use crate::evaluation::{Engine, Evaluation};
 use crate::plan::Plan;
 use crate::traffic::{Ending, Record};
 
-/// Each takes about 100 MB.
-const MOST_ENVOYS: i64 = 16;
 /// In any one second of a drill.
 const MOST_CALLS: usize = 1000;
 const MOST_INPUT_TOKENS: u64 = 5_000_000;
 /// Beyond these, the machine may have decided a verdict: our own latest timer, and the usual trip through Envoy.
 const HARMLESS_LAG: Duration = Duration::from_millis(250);
 const HARMLESS_TRIP: Duration = Duration::from_millis(50);
-
-/// The Envoy that holds the filter.
-#[derive(Args, Debug)]
-pub struct Gateway {
-    /// Envoy's worker threads
-    #[arg(long, value_name = "N", default_value = "4")]
-    pub workers: NonZeroU16,
-    /// Spread the calls over a fleet of so many Envoys, with an etcd of its own ($ETCD, or from PATH)
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MOST_ENVOYS))]
-    pub envoys: Option<u16>,
-    /// The port of the first Envoy's admin pages and metrics, on loopback [default: any free one]
-    #[arg(long, value_name = "N")]
-    pub admin_port: Option<u16>,
-    #[command(flatten)]
-    pub module: Module,
-}
 
 /// Plays the plan through Weirgate and through its first-come-first-served twin at once.
 pub async fn drill(plan: &Plan, gateway: &Gateway) -> Result<Evaluation> {

@@ -1,18 +1,40 @@
 //! The processes and servers on one side of a drill.
 
+use std::num::NonZeroU16;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::{Args, value_parser};
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 
+use super::stock::{Lane, stock_envoy};
 use super::store::Store;
-use super::{Gateway, Lane, stock_envoy};
 use crate::envoy::{self, Envoy, Ports};
 use crate::etcd::{self, Etcd};
+use crate::module::Module;
 use crate::plan::{DUMMY_KEY, POOL_HEADER, Plan};
 use crate::traffic::{Driver, Provider, Record};
+
+/// Each takes about 100 MB.
+pub const MOST_ENVOYS: i64 = 16;
+
+/// The Envoy that holds the filter.
+#[derive(Args, Debug)]
+pub struct Gateway {
+    /// Envoy's worker threads
+    #[arg(long, value_name = "N", default_value = "4")]
+    pub workers: NonZeroU16,
+    /// Spread the calls over a fleet of so many Envoys, with an etcd of its own ($ETCD, or from PATH)
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MOST_ENVOYS))]
+    pub envoys: Option<u16>,
+    /// The port of the first Envoy's admin pages and metrics, on loopback [default: any free one]
+    #[arg(long, value_name = "N")]
+    pub admin_port: Option<u16>,
+    #[command(flatten)]
+    pub module: Module,
+}
 
 /// Calls that are still open this long after the scenario's end count as unfinished.
 const DRAIN: Duration = Duration::from_secs(6);

@@ -12,7 +12,7 @@ use hyper::service::service_fn;
 use jiff::Timestamp;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use weirgate_core::headers::Headers;
+use weirgate_core::Headers;
 use weirgate_jobs::MemoryBucket;
 
 use crate::http_server;

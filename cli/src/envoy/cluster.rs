@@ -6,9 +6,7 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 use http::Uri;
 use serde::Serialize;
-use weirgate_core::policy::BaseUrl;
-use weirgate_core::policy::service::{Certificates, Service};
-use weirgate_core::policy::{Policy, Pool};
+use weirgate_core::policy::{BaseUrl, Certificates, Policy, Pool, Service};
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Cluster {

@@ -4,9 +4,11 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
+use super::access_log::AccessLog;
 use super::config::{module_path, trusted_roots};
 use super::frame::{Frame, policy_text};
-use super::{AccessLog, Module, fill};
+use super::template::fill;
+use crate::module::Module;
 use crate::policy_file::PolicyFile;
 
 /// In the images of both meshes.

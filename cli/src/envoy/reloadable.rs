@@ -6,9 +6,11 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::config::{WHOLE, whole_values};
+use super::access_log::AccessLog;
+use super::config::{Ports, WHOLE, whole_values};
 use super::frame::{Frame, policy_text};
-use super::{AccessLog, Module, Ports, fill};
+use super::template::fill;
+use crate::module::Module;
 use crate::policy_file::PolicyFile;
 
 const FILTER_FILE: &str = "filter.yaml";

@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::evaluation::{Evaluation, Tally};
+use super::Evaluation;
+use super::figures::Tally;
 use crate::table::table;
 use crate::words::{money, per_cent, time};
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::{CallerFigures, Evaluation, Tally};
+use super::Evaluation;
+use super::figures::{CallerFigures, Tally};
 use crate::table::table;
 use crate::words::{paragraph, per_cent, time};
 

@@ -1,10 +1,8 @@
 //! The limits of classes, tenants and pools, as sentences and as JSON.
 
-use weirgate_core::time::Duration;
-
 use serde_json::{Value, json};
-use weirgate_core::policy::Class;
-use weirgate_core::policy::terms::{Budget, TenantLimits};
+use weirgate_core::Duration;
+use weirgate_core::policy::{Budget, Class, TenantLimits};
 
 use super::words::{list, word};
 

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
-use weirgate::explain::{Fate, Question, State};
-use weirgate_core::policy::Policy;
-use weirgate_core::policy::abilities::{Abilities, Feature};
-use weirgate_core::policy::{Class, ClassIndex, Fallback, Model, PoolIndex, Reduce, Workloads};
+use weirgate::explain::{Question, State};
+use weirgate::gate::preview::Fate;
+use weirgate_core::policy::{
+    Abilities, Class, ClassIndex, Fallback, Feature, Model, Policy, PoolIndex, Reduce, Workloads,
+};
 
 use super::words::{self, list, section, word};
 use super::{ask, limits};
@@ -36,7 +37,7 @@ struct Row {
 }
 
 pub fn describe(policy: &Policy, document: &Value) -> Result<(String, Value)> {
-    let open = Policy::from_value(without_conditions(policy, document))?;
+    let open = weirgate_config::from_value(without_conditions(policy, document))?;
     let rows = policy.classes.iter().map(|class| rows(policy, &open, class)).collect::<Result<Vec<_>>>()?;
     let rows: Vec<_> = rows.into_iter().flatten().collect();
 

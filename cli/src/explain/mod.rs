@@ -14,7 +14,8 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 use http::HeaderName;
-use weirgate::explain::{Explanation, Question, State, USES};
+use weirgate::explain::{Question, State};
+use weirgate::gate::preview::{Explanation, USES};
 use weirgate_core::policy::Policy;
 
 use crate::policy_file::PolicyFile;

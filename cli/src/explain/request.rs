@@ -1,7 +1,7 @@
 //! What would happen to one request.
 
 use serde_json::{Value, json};
-use weirgate::explain::{Batching, Candidate, Explanation, Fate, Reading};
+use weirgate::gate::preview::{Batching, Candidate, Explanation, Fate, Reading};
 use weirgate_core::policy::Policy;
 
 use super::words::{self, list, section};

@@ -5,9 +5,11 @@ use std::cmp::Reverse;
 use anyhow::{Context, Result};
 use weirgate_core::policy::{ClassIndex, Identity, Pattern, Policy};
 
-use super::entitlement::unknown;
-use super::{Entitlement, POOL_HEADER};
+use super::entitlement::{Entitlement, unknown};
 use crate::traffic::Caller;
+
+/// Tells a gateway that does not read bodies which pool a call is for.
+pub const POOL_HEADER: &str = "x-simulated-pool";
 
 /// A name that the pattern matches.
 fn example(pattern: &Pattern) -> String {

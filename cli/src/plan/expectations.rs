@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use weirgate_core::policy::values::{List, Text};
+use weirgate_config::values::{List, Text};
 
 use super::entitlement::unknown;
 use super::scale::Scale;

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use http::StatusCode;
+use weirgate_config::values::Span;
 use weirgate_core::policy::Policy;
-use weirgate_core::policy::values::Span;
 
-use super::Event;
 use super::entitlement::unknown;
+use super::flows::Event;
 use super::scale::Scale;
 use crate::scenario::{self, FaultKind};
 use crate::traffic::{Behaviour, Effect, Fault, Pace};

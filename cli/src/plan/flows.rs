@@ -1,19 +1,28 @@
 //! A scenario's traffic: the flows that it writes out, and the usual ones that come from the policy.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use http::HeaderName;
-use weirgate_core::policy::terms::TenantLimits;
-use weirgate_core::policy::values::{Span, Text};
-use weirgate_core::policy::{Class, ClassIndex, Policy};
+use serde::Serialize;
+use weirgate_config::values::{Span, Text};
+use weirgate_core::policy::{Class, ClassIndex, Policy, TenantLimits};
 
-use super::entitlement::is_low;
+use super::callers;
+use super::entitlement::{Entitlement, is_low};
 use super::scale::Scale;
-use super::{Entitlement, Event, callers};
 use crate::scenario::{self, Document};
+use crate::seconds;
 use crate::traffic::{Caller, Flow, Pace};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Event {
+    pub label: String,
+    #[serde(serialize_with = "seconds::range")]
+    pub during: Range<Duration>,
+}
 
 const USUAL_LOAD: f64 = 0.6;
 /// How the usual load is split between the classes above the default one, that one, and those below it.

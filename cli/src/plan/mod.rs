@@ -14,42 +14,23 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
+use weirgate_core::Instant;
 use weirgate_core::policy::Policy;
-use weirgate_core::time::Instant;
 
+pub use self::callers::POOL_HEADER;
 pub use self::entitlement::{Destination, Entitlement, cost, unknown};
 pub use self::expectations::{Expectations, Who};
+pub use self::flows::Event;
 use self::flows::Traffic;
 pub use self::recorded::Replay;
 pub use self::sandbox::DUMMY_KEY;
 use self::scale::Scale;
+pub use self::scale::Staging;
 use crate::policy_file::PolicyFile;
 use crate::scenario::{self, Question, Scenario};
-use crate::seconds;
 use crate::traffic::{Behaviour, Call, Flow, Pace, schedule};
 
-/// Tells a gateway that does not read bodies which pool a call is for.
-pub const POOL_HEADER: &str = "x-simulated-pool";
 const MAX_CALLS: f64 = 1e6;
-
-/// How a scenario is to be played. The default changes nothing of the policy's times and sizes.
-#[derive(Clone, Debug)]
-pub struct Staging {
-    pub seed: u64,
-    /// What callers ask for, unless the scenario says. `None` chooses the policy's main model.
-    pub model: Option<String>,
-    /// How many times as fast as written.
-    pub speed: f64,
-    /// The policy shrinks until no pool that callers ask for is larger.
-    pub most_slots: Option<u32>,
-}
-
-impl Default for Staging {
-    fn default() -> Self {
-        Self { seed: 1, model: None, speed: 1.0, most_slots: None }
-    }
-}
 
 /// Its times are as played, and count from the run's start.
 #[derive(Debug)]
@@ -75,13 +56,6 @@ pub struct Plan {
     pub expect: Expectations,
     /// How what is played differs from what was written, in sentences.
     pub notes: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Event {
-    pub label: String,
-    #[serde(serialize_with = "seconds::range")]
-    pub during: Range<Duration>,
 }
 
 impl Plan {
@@ -202,7 +176,7 @@ fn escalated(policy: &Policy) -> Option<Policy> {
     let mut changed = (!policy.escalations.is_empty()).then(|| policy.clone())?;
     for escalation in &policy.escalations {
         // One that clashes with an earlier one changes nothing in the filter either.
-        changed.apply_order(&escalation.order, Instant::ZERO).ok();
+        weirgate_config::apply_order(&mut changed, &escalation.order, Instant::ZERO).ok();
     }
     Some(changed)
 }

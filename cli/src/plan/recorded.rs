@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use weirgate_core::policy::{ClassIndex, Policy};
 
-use super::entitlement::{unknown, unnamed_class};
+use super::Plan;
+use super::callers::{self, POOL_HEADER};
+use super::entitlement::{Entitlement, unknown, unnamed_class};
 use super::flows::Traffic;
-use super::scale::Scale;
-use super::{Entitlement, POOL_HEADER, Plan, Staging, callers};
+use super::scale::{Scale, Staging};
 use crate::trace::{Row, Sender, Trace};
 use crate::traffic::{Call, Caller, Pace, in_order};
 

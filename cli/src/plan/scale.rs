@@ -6,11 +6,26 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use weirgate_core::policy::Policy;
-use weirgate_core::policy::terms::TenantLimits;
-use weirgate_core::policy::values::{PerMinute, Positive, Span, Wait};
+use weirgate_config::values::{PerMinute, Positive, Span, Wait};
+use weirgate_core::policy::{Policy, TenantLimits};
 
-use super::Staging;
+/// How a scenario is to be played. The default changes nothing of the policy's times and sizes.
+#[derive(Clone, Debug)]
+pub struct Staging {
+    pub seed: u64,
+    /// What callers ask for, unless the scenario says. `None` chooses the policy's main model.
+    pub model: Option<String>,
+    /// How many times as fast as written.
+    pub speed: f64,
+    /// The policy shrinks until no pool that callers ask for is larger.
+    pub most_slots: Option<u32>,
+}
+
+impl Default for Staging {
+    fn default() -> Self {
+        Self { seed: 1, model: None, speed: 1.0, most_slots: None }
+    }
+}
 
 /// The first part of every span keeps its length. Were it shortened too, a busy machine's delays would decide verdicts.
 const KEPT: Duration = Duration::from_millis(500);

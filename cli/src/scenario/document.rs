@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
-use weirgate_core::policy::values::{Amount, Count, List, Positive, Share, Span, Text, Wait, Weight};
+use weirgate_config::values::{Amount, Count, List, Positive, Share, Span, Text, Wait, Weight};
 
-use super::Question;
+use super::question::Question;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a scenario: a map with `length`, and `traffic` or `faults`")]

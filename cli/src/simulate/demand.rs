@@ -9,7 +9,7 @@ use clap::{Args, value_parser};
 use jiff::Timestamp;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use weirgate_core::policy::values::Share;
+use weirgate_config::values::Share;
 
 use super::USUAL_START;
 use crate::plan::{Plan, Replay, Staging, Who};

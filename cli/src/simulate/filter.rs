@@ -9,9 +9,8 @@ use serde::Deserialize;
 use weirgate::gate::{Action, Settings};
 use weirgate::sim::{Forwarded, Head, MemoryHost, Network, Proxy};
 use weirgate_core::host::{Host, Origin};
-use weirgate_core::id::RequestId;
 use weirgate_core::policy::Policy;
-use weirgate_core::time::Instant;
+use weirgate_core::{Instant, RequestId};
 
 use super::link::Part;
 use super::subrequests::Subrequests;

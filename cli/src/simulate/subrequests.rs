@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
+use weirgate_config::values::List;
 use weirgate_core::host::{Fetch, FetchId, Fetched, Origin};
-use weirgate_core::policy::values::List;
 use weirgate_jobs::MemoryBucket;
 
 use super::link::ROUND_TRIP;

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use weirgate::sim::Head;
 use weirgate_core::policy::Policy;
 
 use super::link::Part;
 use super::world::{self, Gateway, Script, World};
 use crate::traffic::{Record, Stop};
-use weirgate::sim::Head;
 
 /// Each pool's queue has this many `places`. `policy` says which pool has a call's model.
 pub fn play(script: Script, policy: &Policy, places: usize) -> Record {

@@ -6,9 +6,10 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
+use weirgate::sim::Head;
+
 use super::link::{Link, Part};
 use crate::traffic::{Answer, Ask, Backend, Behaviour, Call, Caller, Outcome, Output, Reading, Record, Stop, Try};
-use weirgate::sim::Head;
 
 /// A stream's chunks are passed on together, this far apart at most. Only the first and the last are timed exactly.
 const STRIDE: Duration = Duration::from_secs(1);

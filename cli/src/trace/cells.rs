@@ -3,42 +3,33 @@
 use std::borrow::Cow;
 use std::ops::ControlFlow;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use unicode_normalization::UnicodeNormalization;
 
 use super::column::{Column, ROLES, Role};
-use super::json_lines;
-use super::table::Table;
+
+/// As the filter takes, and records.
+pub const MAX_NAME_BYTES: usize = 512;
+
+pub fn flag(text: &str) -> Result<bool> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "1" => Ok(true),
+        "false" | "no" | "0" => Ok(false),
+        _ => bail!("that is neither true nor false"),
+    }
+}
+
+/// A name travels in a header.
+pub fn name(text: &str) -> Result<String> {
+    ensure!(!text.contains(char::is_control), "a name cannot hold a line break or another control character");
+    ensure!(text.len() <= MAX_NAME_BYTES, "a name may have {MAX_NAME_BYTES} bytes");
+    Ok(if text.is_ascii() { text.to_owned() } else { text.nfc().collect() })
+}
 
 /// Exports and Envoy's access log write these where there is no value.
 const BLANKS: [&str; 4] = ["", "-", "null", "n/a"];
 
-pub enum Layout<'a> {
-    Table(Table<'a>),
-    JsonLines(&'a str),
-}
-
 pub type Visit<'a> = dyn FnMut(&Cells) -> Result<ControlFlow<()>> + 'a;
-
-impl<'a> Layout<'a> {
-    pub fn of(text: &'a str) -> Result<Self> {
-        let start = text.trim_start();
-        ensure!(!start.is_empty(), "it is empty");
-        let is_array = start.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'));
-        ensure!(!is_array, "it is one JSON array; write one object on each line, as `jq -c '.[]'` does");
-        if text.lines().find(|line| !json_lines::is_remark(line)).is_some_and(|it| it.trim_start().starts_with('{')) {
-            return Ok(Self::JsonLines(text));
-        }
-        Table::find(text).map(Self::Table)
-    }
-
-    /// Visits the lines that hold a request, in the file's order.
-    pub fn each(&self, visit: &mut Visit) -> Result<(), BadLine> {
-        match self {
-            Self::Table(table) => table.each(visit),
-            Self::JsonLines(text) => json_lines::each(text, visit),
-        }
-    }
-}
 
 #[derive(Debug)]
 pub struct BadLine {

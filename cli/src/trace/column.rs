@@ -1,6 +1,25 @@
 //! What a column holds, by its name.
 
-use super::time::Unit;
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unit {
+    Days,
+    Seconds,
+    Millis,
+    Micros,
+    Nanos,
+}
+
+impl Unit {
+    pub fn nanos(self) -> f64 {
+        match self {
+            Self::Days => 86_400e9,
+            Self::Seconds => 1e9,
+            Self::Millis => 1e6,
+            Self::Micros => 1e3,
+            Self::Nanos => 1.0,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {

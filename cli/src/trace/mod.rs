@@ -6,7 +6,9 @@
 mod cells;
 mod column;
 mod json_lines;
+mod layout;
 mod number;
+mod row;
 mod rows;
 mod source;
 mod table;
@@ -19,22 +21,17 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub use self::row::{DAY, MAX_PERIOD, MAX_ROWS, MAX_TOKENS, Row, Sender};
 use self::rows::ParsedRow;
 pub use self::source::Source;
 
 const MAX_BYTES: u64 = 1 << 30;
 const MAX_LINE_BYTES: usize = 1 << 20;
-const MAX_ROWS: usize = 5_000_000;
-const MAX_TOKENS: u32 = 4_000_000;
 const MAX_SPAN_DAYS: u64 = 400;
-const DAY: Duration = Duration::from_secs(24 * 3600);
-/// Of one row of totals.
-const MAX_PERIOD: Duration = Duration::from_secs(31 * DAY.as_secs());
 
 #[derive(Debug, PartialEq)]
 pub struct Trace {
@@ -45,34 +42,6 @@ pub struct Trace {
     pub rows: Vec<Row>,
     /// What was left out or filled in.
     pub notes: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Row {
-    pub line: usize,
-    /// Since the trace's first request.
-    pub at: Duration,
-    pub sender: Arc<Sender>,
-    pub input_tokens: u32,
-    pub output_tokens: u32,
-    /// The same for rows that have the same `prompt_hash`.
-    pub question: Option<u64>,
-    pub first_output: Option<Duration>,
-    pub duration: Option<Duration>,
-    /// It was refused or failed when it was recorded, so its output is a guess.
-    pub was_unanswered: bool,
-}
-
-/// What a row says of its caller. Rows that say the same share one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Sender {
-    pub class: Option<String>,
-    pub tenant: Option<String>,
-    pub workload: Option<String>,
-    pub model: Option<String>,
-    pub streams: Option<bool>,
-    pub embeds: Option<bool>,
-    pub respond_async: Option<bool>,
 }
 
 impl Trace {
@@ -86,12 +55,11 @@ impl Trace {
     }
 
     fn parse(bytes: &[u8], source: &Source) -> Result<Self> {
-        // A byte-order mark overrides the encoding.
-        let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
+        let text = crate::text::decode(bytes)?.replace("\r\n", "\n").replace('\r', "\n");
         if let Some(index) = text.lines().position(|line| line.len() > MAX_LINE_BYTES) {
             bail!("line {}: it is longer than 1 MiB; a trace has one request on each line", index + 1);
         }
-        let rows::Sheet { mut entries, is_dated, skipped } = rows::read(&cells::Layout::of(&text)?, source)?;
+        let rows::Sheet { mut entries, is_dated, skipped } = rows::read(&layout::Layout::of(&text)?, source)?;
         // The whole row decides, so that the order of a file's lines does not.
         entries.sort_by(|one, other| one.order().cmp(&other.order()));
         let first = entries.first().context("it has no requests")?.at_ns;

@@ -8,17 +8,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use unicode_normalization::UnicodeNormalization;
 
-use super::cells::{BadLine, Cells, Layout, quoted};
-use super::column::{Column, Role};
+use super::cells::{BadLine, Cells, flag, name, quoted};
+use super::column::{Column, Role, Unit};
+use super::layout::Layout;
 use super::number::Mark;
-use super::time::{Spelling, Unit};
+use super::row::{DAY, MAX_PERIOD, MAX_ROWS, MAX_TOKENS, Sender};
+use super::source::Source;
+use super::time::Spelling;
 use super::totals::Total;
-use super::{DAY, MAX_PERIOD, MAX_ROWS, MAX_TOKENS, Sender, Source};
 
-/// As the filter takes, and records.
-const MAX_NAME_BYTES: usize = 512;
 const MINUTE_NS: i128 = 60_000_000_000;
 
 #[derive(Debug, PartialEq)]
@@ -348,20 +347,4 @@ impl Reading<'_> {
         };
         span.filter(|span| *span <= DAY).context("it must be from 0 to 24 hours")
     }
-}
-
-pub fn flag(text: &str) -> Result<bool> {
-    match text.to_lowercase().as_str() {
-        "true" | "yes" | "1" => Ok(true),
-        "false" | "no" | "0" => Ok(false),
-        _ => bail!("that is neither true nor false"),
-    }
-}
-
-/// A name travels in a header.
-pub fn name(text: &str) -> Result<String> {
-    ensure!(!text.contains('\u{fffd}'), "that is not UTF-8; save the file as UTF-8");
-    ensure!(!text.contains(char::is_control), "a name cannot hold a line break or another control character");
-    ensure!(text.len() <= MAX_NAME_BYTES, "a name may have {MAX_NAME_BYTES} bytes");
-    Ok(if text.is_ascii() { text.to_owned() } else { text.nfc().collect() })
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 
+use super::cells::{flag, name};
 use super::number::Mark;
-use super::rows::{flag, name};
+use super::row::{MAX_PERIOD, Sender};
 use super::time::TimeHint;
-use super::{MAX_PERIOD, Sender};
 
 /// As in `chat.csv,class=interactive,tenant=acme`.
 #[derive(Clone, Debug, Default)]

@@ -40,7 +40,6 @@ impl<'a> Table<'a> {
             }
         }
         let Some(table) = best else {
-            ensure!(!text.contains('\0'), "it is not UTF-8 or marked UTF-16 text; unpack it, or save it as CSV");
             bail!(
                 "line 1: no header is here or in the next lines; name the columns, as in \
                  `timestamp,input_tokens,output_tokens`, or write one JSON object on each line"

@@ -6,7 +6,7 @@ use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 
-use super::column::Column;
+use super::column::{Column, Unit};
 use super::number::Mark;
 
 /// `None` marks a date whose order is never in doubt.
@@ -31,27 +31,6 @@ const CLOCKS: [&str; 4] = ["%H:%M:%S%.f", "%I:%M:%S%.f %p", "%H:%M", "%I:%M %p"]
 const ZONES: [&str; 5] = ["", " UTC", " GMT", " %z", " %:z"];
 /// In seconds since 1970: from 2001 to 2096. A number in this range, in some unit, is taken for a Unix time.
 const UNIX_TIMES: std::ops::Range<f64> = 1e9..4e9;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unit {
-    Days,
-    Seconds,
-    Millis,
-    Micros,
-    Nanos,
-}
-
-impl Unit {
-    pub fn nanos(self) -> f64 {
-        match self {
-            Self::Days => 86_400e9,
-            Self::Seconds => 1e9,
-            Self::Millis => 1e6,
-            Self::Micros => 1e3,
-            Self::Nanos => 1.0,
-        }
-    }
-}
 
 /// The value of `time=`.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

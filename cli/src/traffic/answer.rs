@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
-use super::Pace;
+use super::pace::Pace;
 
 const TOKEN: &str = "tok ";
 /// In every answer, just before the id of the call that it is for.

@@ -10,8 +10,8 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, Gamma, LogNormal};
 
-use super::workload::USUAL_INPUT_TOKENS;
-use super::{Call, Caller, Pace};
+use super::pace::Pace;
+use super::workload::{Call, Caller, USUAL_INPUT_TOKENS};
 
 /// Of the gamma-distributed gaps between arrivals. Below 1, they are burstier than Poisson's.
 const GAP_SHAPE: f64 = 0.5;

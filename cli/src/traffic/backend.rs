@@ -8,7 +8,11 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 
-use super::{Answer, Attempt, Bucket, Effect, End, Fault, Output, Pace};
+use super::answer::{Answer, End, Output};
+use super::bucket::Bucket;
+use super::fault::{Effect, Fault};
+use super::pace::Pace;
+use super::record::Attempt;
 
 /// Later attempts are answered, but not recorded.
 const MAX_ATTEMPTS: usize = 1 << 22;

@@ -7,7 +7,9 @@ use rand::{RngExt, SeedableRng};
 use sse_core::{SseDecoder, SseEvent};
 
 use super::answer::ANSWER_ID;
-use super::{CALL_ID_HEADER, Call, Ending, OUTPUT_TOKENS_HEADER, Try};
+use super::record::{Ending, Try};
+use super::workload::Call;
+use super::{CALL_ID_HEADER, OUTPUT_TOKENS_HEADER};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);

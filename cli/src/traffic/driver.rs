@@ -15,7 +15,9 @@ use tokio::task::JoinSet;
 use tokio::time::error::Elapsed;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::{CHAT_PATH, Call, Caller, Outcome, Reading, Stop, Try};
+use super::client::{Reading, Stop};
+use super::record::{Outcome, Try};
+use super::workload::{CHAT_PATH, Call, Caller};
 
 const JOB_POLL: Duration = Duration::from_millis(200);
 const JOB_PATIENCE: Duration = Duration::from_secs(10);

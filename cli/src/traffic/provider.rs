@@ -21,9 +21,10 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
-use super::{
-    Ask, Attempt, BYTES_PER_TOKEN, Backend, Behaviour, CALL_ID_HEADER, End, OUTPUT_TOKENS_HEADER, Output, error_body,
-};
+use super::answer::{End, Output, error_body};
+use super::backend::{Ask, Backend, Behaviour};
+use super::record::Attempt;
+use super::{BYTES_PER_TOKEN, CALL_ID_HEADER, OUTPUT_TOKENS_HEADER};
 use crate::http_server;
 
 const MAX_REQUEST_BYTES: usize = 32 << 20;

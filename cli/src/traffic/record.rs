@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Call;
+use super::workload::Call;
 use crate::seconds;
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::{Attempt, Call, Caller, Ending, Outcome, Record};
+use super::record::{Attempt, Ending, Outcome, Record};
+use super::workload::{Call, Caller};
 
 /// A foreground call is on time if its first output comes this soon and its stream ends whole.
 const ON_TIME: Duration = Duration::from_millis(500);

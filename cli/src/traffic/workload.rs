@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{BYTES_PER_TOKEN, Pace};
+use super::BYTES_PER_TOKEN;
+use super::pace::Pace;
 use crate::seconds;
 
 /// Makes a request's body about 2 KB.

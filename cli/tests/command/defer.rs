@@ -4,10 +4,10 @@ use std::net::TcpListener;
 use std::{fs, io};
 
 use serde_json::Value;
-use weirgate_cli::evaluation::{Engine, Evaluation, Finding, Question, Verdict};
+use weirgate_cli::evaluation::{Engine, Evaluation, Finding, Verdict};
 use weirgate_cli::plan::{Plan, Staging};
 use weirgate_cli::policy_file::PolicyFile;
-use weirgate_cli::scenario::Scenario;
+use weirgate_cli::scenario::{Question, Scenario};
 use weirgate_cli::simulate::{USUAL_START, simulate};
 use weirgate_cli::traffic::Record;
 

@@ -1,10 +1,10 @@
 //! The seven verdicts on the fake clock, with the times and sizes of a drill.
 
-use weirgate_cli::evaluation::Question::{self, *};
+use weirgate_cli::evaluation::Question::*;
 use weirgate_cli::evaluation::{Engine, Evaluation, Finding};
 use weirgate_cli::plan::Plan;
 use weirgate_cli::policy_file::PolicyFile;
-use weirgate_cli::scenario::{BUILT_IN, Scenario};
+use weirgate_cli::scenario::{BUILT_IN, Question, Scenario};
 use weirgate_cli::simulate::{USUAL_START, simulate};
 use weirgate_cli::traffic::{Call, Ending, Outcome, Record};
 

@@ -6,31 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use super::balance::{BudgetBalance, Funds};
 use super::bucket::{self, TokenBuckets};
+use super::claim::{Claim, FlowId, Moment, Settlement, TicketId};
 use super::demand::Demand;
-use super::entry::{Claim, Moment, Settlement, TicketId};
-use super::lease::Lease;
-use crate::id::Id;
-use crate::policy::terms::TenantLimits;
-use crate::time::Instant;
+use super::lease::{Lease, resource};
+use crate::admission::lease::{Resource, ResourceKind};
+use crate::policy::TenantLimits;
+use crate::{Id, Instant, SortedMap};
 
 /// Beyond this, tenants that the policy does not list share one account.
 const MAX_ACCOUNTS: usize = 20_000;
 /// Each entry may add one account, so forgetting two keeps up.
 const FORGOTTEN_PER_ENTRY: usize = 2;
-
-/// One tenant's waiters of one class at one pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct FlowId {
-    pub pool: Id,
-    pub class: Id,
-    pub tenant: Id,
-}
-
-impl FlowId {
-    pub fn of(claim: &Claim) -> FlowId {
-        FlowId { pool: claim.pool, class: claim.class, tenant: claim.tenant }
-    }
-}
 
 /// Why a tenant's own limits keep a request from starting.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,8 +35,26 @@ pub struct Account {
     /// By priority, then arrival.
     waiters: BTreeMap<(u32, TicketId), (FlowId, Demand)>,
     /// The demand of those waiters, by priority.
-    waiting: BTreeMap<u32, Demand>,
+    waiting: SortedMap<u32, Demand>,
     forget_at: Option<Instant>,
+}
+
+impl Lease {
+    fn tenant_block(&self, owner: Id, account: &Account, claim: &Claim, now: Moment) -> Option<TenantBlock> {
+        let (limits, of) = (&account.limits, |kind| Resource { owner, kind });
+        let funds = limits
+            .budget
+            .map(|it| self.funds(of(ResourceKind::TenantBudget), &it, account.balance, claim.price, now.hour));
+        if let Some(funds @ (Funds::Held | Funds::Spent)) = funds {
+            return Some(TenantBlock::Budget(funds));
+        }
+        let slots = |limit| self.validity.slots(self.allowed(of(ResourceKind::TenantSlots)), limit, now.at);
+        if limits.max_active.is_some_and(|limit| account.active >= slots(limit)) {
+            return Some(TenantBlock::Slots);
+        }
+        let until = self.rates_ready_at(resource::of_tenant(owner, limits), Demand::of(claim.tokens), now.at)?;
+        Some(TenantBlock::Rate { until })
+    }
 }
 
 impl Account {
@@ -91,13 +95,16 @@ impl Account {
     }
 
     pub fn demand_ahead(&self, priority: u32) -> Demand {
-        self.waiting.range(..=priority).fold(Demand::default(), |sum, (_, demand)| sum + *demand)
+        self.waiting
+            .iter()
+            .take_while(|(other, _)| **other <= priority)
+            .fold(Demand::default(), |sum, (_, demand)| sum + *demand)
     }
 
     pub fn add_waiter(&mut self, claim: &Claim, priority: u32, ticket: TicketId) {
         let demand = Demand::of(claim.tokens);
         self.waiters.insert((priority, ticket), (FlowId::of(claim), demand));
-        let waiting = self.waiting.entry(priority).or_default();
+        let waiting = self.waiting.get_or_default(priority);
         *waiting = *waiting + demand;
     }
 

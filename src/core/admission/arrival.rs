@@ -1,18 +1,19 @@
 //! Decides whether a newcomer starts, waits or is refused.
 
+use super::Ledger;
 use super::accounts::TenantBlock;
 use super::balance::Funds;
-use super::entry::{Claim, Dismissal, JournalEntry, Moment, TicketId};
+use super::claim::{Claim, Moment, TicketId};
+use super::entry::{Dismissal, JournalEntry};
 use super::flows::Bulk;
 use super::pool::Pool;
 use super::queue::Queue;
-use super::{Ledger, Plan};
-use crate::refusal::{Reason, Refusal};
-use crate::time::{Duration, Instant, SECOND};
+use super::schedule::Plan;
+use crate::{Duration, Instant, Reason, Refusal, SECOND};
 
 /// A forecast can be off by this factor, so a request is refused early only if it would miss `max_wait` by more.
 const FORECAST_ERROR: u64 = 2;
-/// Behind fewer waiters than this, random draw matters more than the forecast.
+/// Behind fewer waiters than this, chance matters more than the forecast.
 const LONG_QUEUE: u32 = 8;
 
 #[derive(Debug)]

@@ -1,14 +1,11 @@
 //! Waiters whom the provider holds back, while it would serve others. They are set aside until their time, so that
 //! they block no one. Like the parking of flows, each worker works this out for itself.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use super::entry::Claim;
+use super::claim::Claim;
 use crate::health::{Scope, Source};
-use crate::id::Id;
-use crate::time::{Duration, Instant, SECOND};
+use crate::{Duration, Id, Instant, SECOND, SortedMap};
 
 /// A pause can be lifted, and a report replaced, so a waiter is looked at again this soon at the latest.
 const LONGEST_ASIDE: Duration = SECOND;
@@ -23,14 +20,14 @@ pub fn comes_back(until: Instant, waiting: u32, now: Instant) -> Instant {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Aside {
     /// How many of the pool's waiters have each key, model and tenant.
-    sources: [BTreeMap<Id, u32>; 3],
+    sources: [SortedMap<Id, u32>; 3],
     /// Whose rates are being saved up for a waiter that is set aside: its priority, and until when.
-    savings: BTreeMap<Scope, (u32, Instant)>,
+    savings: SortedMap<Scope, (u32, Instant)>,
 }
 
 impl Aside {
     pub fn add_waiter(&mut self, claim: &Claim) {
-        self.sources.iter_mut().zip(claim.source().parts()).for_each(|(all, id)| *all.entry(id).or_default() += 1);
+        self.sources.iter_mut().zip(claim.source().parts()).for_each(|(all, id)| *all.get_or_default(id) += 1);
     }
 
     pub fn remove_waiter(&mut self, claim: &Claim) {
@@ -40,7 +37,7 @@ impl Aside {
                 _ => _ = all.remove(&id),
             }
         }
-        if self.sources.iter().all(BTreeMap::is_empty) {
+        if self.sources.iter().all(SortedMap::is_empty) {
             self.savings.clear();
         }
     }
@@ -56,7 +53,7 @@ impl Aside {
     /// Whether anyone could go on while all within `scope` wait. If not, nobody needs to be set aside.
     pub fn has_others(&self, scope: Scope, newcomer: Option<Source>) -> bool {
         let differs =
-            |(all, own): (&BTreeMap<Id, u32>, Option<Id>)| own.is_some_and(|own| all.keys().any(|id| *id != own));
+            |(all, own): (&SortedMap<Id, u32>, Option<Id>)| own.is_some_and(|own| all.keys().any(|id| *id != own));
         self.sources.iter().zip(scope.parts()).any(differs) || newcomer.is_some_and(|source| !scope.covers(source))
     }
 

@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
-use crate::money::Money;
-use crate::policy::terms::{Budget, Period};
-use crate::time::{DAY, Duration, HOUR};
+use crate::policy::{Budget, Period};
+use crate::{DAY, Duration, HOUR, Money};
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Funds {

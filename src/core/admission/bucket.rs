@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::demand::Demand;
-use crate::policy::terms::Rate;
-use crate::protocol::reply::limits::{Allowance, MAX_PAUSE, Measure};
-use crate::time::{Duration, Instant, MINUTE, SECOND};
+use crate::policy::Rate;
+use crate::protocol::reply::{Allowance, MAX_PAUSE, Measure};
+use crate::{Duration, Instant, MINUTE, SECOND};
 
 /// Token estimates are rough, so this part of a provider's bucket is left in it. No throughput is lost.
 const PROVIDER_MARGIN: f64 = 0.05;

@@ -1,11 +1,10 @@
 //! What a pool's replies have shown of the output caps that it takes, where nothing else says.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
+use crate::SortedMap;
 use crate::health::Source;
-use crate::protocol::cap_field::CapField;
+use crate::protocol::CapField;
 
 /// Beyond this, the table starts afresh.
 const MAX_SOURCES: usize = 4096;
@@ -20,7 +19,7 @@ pub struct CapRule {
 
 /// Each tenant learns for itself, so that no reply to one can spoil the requests of another.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct CapRules(BTreeMap<Source, CapRule>);
+pub struct CapRules(SortedMap<Source, CapRule>);
 
 impl CapRules {
     pub fn get(&self, source: Source) -> CapRule {
@@ -31,7 +30,7 @@ impl CapRules {
         if self.0.len() >= MAX_SOURCES {
             self.0.clear();
         }
-        let known = self.0.entry(source).or_default();
+        let known = self.0.get_or_default(source);
         known.field = shown.field.or(known.field);
         known.takes_only_small |= shown.takes_only_small;
     }

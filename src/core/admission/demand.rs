@@ -4,9 +4,9 @@ use std::ops::{Add, Mul, Sub};
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Settlement, Tokens};
+use super::claim::{Settlement, Tokens};
 use crate::health::Outcome;
-use crate::protocol::reply::limits::Measure;
+use crate::protocol::reply::Measure;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Demand {

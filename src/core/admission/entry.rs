@@ -2,34 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cap_rules::CapRule;
-use super::idempotency::{IdempotencyKey, KeyFate};
-use super::lease::Change;
+use super::claim::{Claim, MemberId, Settlement, TicketId};
 use super::overrides::Override;
 use super::scarcity::Impact;
-use crate::health::pauses::Report;
-use crate::health::{Applicant, CallSize, Outcome, Source, Stage, Timed};
-use crate::id::Id;
-use crate::money::Money;
-use crate::policy::terms::{ClassTerms, FleetTerms, PoolTerms, TenantLimits};
-use crate::protocol::reply::limits::Allowance;
-use crate::time::{Duration, Instant};
-
-/// Numbered in order of arrival, across all workers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct TicketId(pub(super) u64);
-
-/// One incarnation of a worker. A number is never used twice.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct MemberId(pub(super) u64);
-
-/// When an entry happened.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Moment {
-    pub at: Instant,
-    /// Hours since 1970 in UTC, for budgets.
-    pub hour: u32,
-}
+use crate::admission::lease::Change;
+use crate::health::{Report, Timed};
+use crate::policy::{ClassTerms, FleetTerms, PoolTerms, TenantLimits};
+use crate::protocol::reply::Allowance;
+use crate::{Id, Instant, Stage};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum JournalEntry {
@@ -107,105 +87,6 @@ pub enum Label {
     Model,
 }
 
-/// What a request asks of one pool.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Claim {
-    pub pool: Id,
-    pub class: Id,
-    pub tenant: Id,
-    /// The policy's mode, which may be a pattern, and the name itself.
-    pub model: Id,
-    pub model_name: Id,
-    /// As in `Source`.
-    pub api_key: Id,
-    /// As in `Applicant`.
-    pub random_draw: f32,
-    /// It knows that the pool is failing, and has nowhere else to go.
-    pub is_last_resort: bool,
-    pub weight: f32,
-    /// The account to charge and its limits, if the tenant has any.
-    pub account: Option<Box<(Id, TenantLimits)>>,
-    /// The deadline in Unix milliseconds. It only orders a tenant's requests.
-    pub rank: u64,
-    pub arrived: Instant,
-    pub deadline: Instant,
-    /// After this it is refused.
-    pub start_by: Instant,
-    pub bytes: u32,
-    pub streams: bool,
-    pub tokens: Tokens,
-    /// The worst case, held against budgets.
-    pub price: Money,
-    /// The model may do work that the size of the prompt does not show, such as reasoning or a search.
-    pub is_open_ended: bool,
-    /// Its call cannot be stopped once it has been sent.
-    pub is_subrequest: bool,
-    /// `None` in a class without `retry`.
-    pub retry: Option<RetryRole>,
-    pub key: Option<Box<IdempotencyKey>>,
-}
-
-/// What a request does to its class's retry budget.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum RetryRole {
-    /// A first try adds this part of a retry.
-    Earns(f32),
-    /// A caller's own retry uses one.
-    Spends,
-}
-
-impl Claim {
-    /// Of a stream with no size, price or limits of its own, which may not wait.
-    pub fn bare(pool: Id, class: Id, arrived: Instant, deadline: Instant) -> Claim {
-        Claim {
-            pool,
-            class,
-            tenant: Id::NONE,
-            model: Id::NONE,
-            model_name: Id::NONE,
-            api_key: Id::NONE,
-            random_draw: 1.0,
-            is_last_resort: false,
-            weight: 1.0,
-            account: None,
-            rank: 0,
-            arrived,
-            deadline,
-            start_by: arrived,
-            bytes: 0,
-            streams: true,
-            tokens: Tokens::default(),
-            price: Money::ZERO,
-            is_open_ended: false,
-            is_subrequest: false,
-            retry: None,
-            key: None,
-        }
-    }
-
-    pub fn source(&self) -> Source {
-        Source { key: self.api_key, model: self.model_name, tenant: self.tenant }
-    }
-
-    pub fn applicant(&self) -> Applicant {
-        Applicant { source: self.source(), arrived: self.arrived, random_draw: self.random_draw }
-    }
-
-    /// `answer` is the tokens that had to be written before the caller got any.
-    pub(super) fn workpiece(&self, answer: u32) -> CallSize {
-        let Claim { model, class, streams, is_open_ended, .. } = *self;
-        CallSize { model, class, streams, is_open_ended, prompt: self.tokens.input, answer }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tokens {
-    pub input: u32,
-    pub output: u32,
-    /// The output that its cap allows; zero if it has none.
-    pub cap: u32,
-}
-
 /// Why a waiter was taken out of its queue.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Dismissal {
@@ -216,36 +97,4 @@ pub enum Dismissal {
     Hopeless,
     /// Its pool has shut or its budget has shrunk, so its owner must choose again.
     Replan,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Settlement {
-    pub outcome: Outcome,
-    pub first_output: Option<Duration>,
-    pub input: u32,
-    pub output: u32,
-    pub cost: Money,
-    /// Set if the provider counted the tokens: what the prompt's bytes had suggested, and the number of choices.
-    pub sample: Option<(u32, u32)>,
-    /// One that `JournalEntry::Advised` has not brought already.
-    pub pause: Option<Report>,
-    /// It was given up with no output, and its worker has seen the pool answer no later request.
-    pub is_unanswered: bool,
-    pub cap_rule: Option<CapRule>,
-    pub key: KeyFate,
-}
-
-impl Settlement {
-    pub const UNSENT: Settlement = Settlement {
-        outcome: Outcome::Unsent,
-        first_output: None,
-        input: 0,
-        output: 0,
-        cost: Money::ZERO,
-        sample: None,
-        pause: None,
-        is_unanswered: false,
-        cap_rule: None,
-        key: KeyFate::Free,
-    };
 }

@@ -1,13 +1,9 @@
 //! How long each kind of call takes to its first output at one pool. One kind says nothing of another.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use super::entry::Claim;
-use crate::average::Average;
-use crate::id::Id;
-use crate::time::{Duration, Instant};
+use super::claim::Claim;
+use crate::{Average, Duration, Id, Instant, SortedMap};
 
 /// Beyond this, the table starts afresh. A kind that is not known refuses no one.
 const MAX_KINDS: usize = 1024;
@@ -36,14 +32,14 @@ impl CallKind {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct FirstOutputs(BTreeMap<CallKind, Average>);
+pub struct FirstOutputs(SortedMap<CallKind, Average>);
 
 impl FirstOutputs {
     pub fn add(&mut self, claim: &Claim, took: Duration, now: Instant) {
         if self.0.len() >= MAX_KINDS {
             self.0.clear();
         }
-        self.0.entry(CallKind::of(claim)).or_default().add(took.as_micros_f64(), now);
+        self.0.get_or_default(CallKind::of(claim)).add(took.as_micros_f64(), now);
     }
 
     /// Hardly any first output comes sooner than this. Zero with few samples.

@@ -7,10 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Claim, TicketId};
-use crate::average::{Average, ENOUGH_SAMPLES};
-use crate::id::Id;
-use crate::time::{Duration, Instant};
+use super::claim::{Claim, TicketId};
+use crate::{Average, Duration, ENOUGH_SAMPLES, Id, Instant};
 
 /// A forecast looks at this many of the longest flows one by one, and at this many waiters in the caller's own.
 const FORECAST_DEPTH: usize = 16;

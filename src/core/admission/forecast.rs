@@ -4,13 +4,12 @@ use std::ops::Add;
 
 use super::Ledger;
 use super::accounts::TenantBlock;
+use super::claim::{Claim, Moment};
 use super::demand::Demand;
-use super::entry::{Claim, Moment};
 use super::pool::Pool;
 use super::queue::Queue;
 use super::shares::Shortage;
-use crate::refusal::{Reason, Refusal};
-use crate::time::Duration;
+use crate::{Duration, Reason, Refusal};
 
 /// Whose limit a wait for rates comes from.
 #[derive(Clone, Copy, Debug)]

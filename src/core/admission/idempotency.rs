@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::id::{Id, digest};
-use crate::refusal::{Reason, Refusal};
-use crate::time::{DAY, Duration, Instant, SECOND};
+use crate::id::digest;
+use crate::{DAY, Duration, Id, Instant, Reason, Refusal, SECOND};
 
 const REMEMBERED_FOR: Duration = DAY;
 /// Of requests that have ended. Beyond it, the tenant with the most loses its oldest.

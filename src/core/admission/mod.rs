@@ -9,6 +9,7 @@ mod aside;
 mod balance;
 mod bucket;
 pub mod cap_rules;
+pub mod claim;
 mod demand;
 pub mod entry;
 mod first_outputs;
@@ -32,31 +33,33 @@ mod traffic;
 mod usage_estimates;
 mod view;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use self::accounts::Accounts;
 pub use self::arrival::Admission;
 use self::balance::BudgetBalance;
+pub use self::cap_rules::CapRule;
+pub use self::claim::{Claim, MemberId, Moment, RetryRole, Settlement, TicketId, Tokens};
 use self::demand::Demand;
-use self::entry::{
-    ArrivalMode, Claim, Dismissal, JournalEntry, Label, MemberId, Moment, RetryRole, Settlement, TicketId,
-};
-use self::idempotency::{KeyFate, Keys};
+pub use self::entry::{ArrivalMode, Dismissal, JournalEntry, Label};
+use self::idempotency::Keys;
+pub use self::idempotency::{IdempotencyKey, KeyFate};
 use self::lease::Lease;
 use self::overrides::Overrides;
+pub use self::overrides::{Override, Term};
 use self::parking::Parking;
 use self::pool::{Pool, Run};
 use self::retry_budget::RetryBudget;
 use self::scarcity::Scarcity;
+pub use self::scarcity::{Episode, Impact};
 pub use self::schedule::Plan;
 use self::usage_estimates::UsageEstimates;
 pub use self::view::{Funding, TicketState};
 use crate::health::{Outcome, Source};
-use crate::id::Id;
-use crate::policy::terms::{ClassTerms, PoolTerms};
-use crate::time::Instant;
+use crate::policy::{ClassTerms, PoolTerms};
+use crate::{Id, Instant, SortedMap};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Member {
@@ -89,12 +92,12 @@ pub struct Ledger {
     now: Moment,
     next_member: MemberId,
     next_ticket: TicketId,
-    members: BTreeMap<MemberId, Member>,
+    members: SortedMap<MemberId, Member>,
     tickets: BTreeMap<TicketId, Ticket>,
-    pools: BTreeMap<Id, Pool>,
+    pools: SortedMap<Id, Pool>,
     accounts: Accounts,
-    class_balances: BTreeMap<Id, BudgetBalance>,
-    retry_budgets: BTreeMap<Id, RetryBudget>,
+    class_balances: SortedMap<Id, BudgetBalance>,
+    retry_budgets: SortedMap<Id, RetryBudget>,
     keys: Keys,
     overrides: Overrides,
     scarcity: Scarcity,
@@ -104,7 +107,7 @@ pub struct Ledger {
     fleet_loaded_at: Instant,
     parking: Parking,
     usage_estimates: UsageEstimates,
-    labels: BTreeMap<Label, BTreeSet<Id>>,
+    labels: SortedMap<Label, SortedMap<Id, ()>>,
 }
 
 impl Ledger {
@@ -142,7 +145,7 @@ impl Ledger {
             JournalEntry::Left(member) => self.remove_member(member),
             JournalEntry::Arrived { owner, claim, mode } => self.arrive(owner, claim, mode)?,
             JournalEntry::Ended(ticket, settlement) => self.end(ticket, &settlement)?,
-            JournalEntry::Labelled(label, name) => _ = self.labels.entry(label).or_default().insert(name),
+            JournalEntry::Labelled(label, name) => _ = self.labels.get_or_default(label).insert(name, ()),
             JournalEntry::Advised { ticket, pause, allowances } => {
                 let (pool, source, run) = self.running(ticket)?;
                 if let Some(report) = pause {
@@ -157,12 +160,12 @@ impl Ledger {
                     return None;
                 };
                 let pool = self.pools.get_mut(&claim.pool)?;
-                pool.health.time(&pool.terms, &claim.workpiece(0), timed, now.at);
+                pool.health.time(&pool.terms, &claim.call_size(0), timed, now.at);
                 run.is_timed = true;
             }
             JournalEntry::Staged(pool, stage) => self.pools.get_mut(&pool)?.health.ladder.move_to(stage, now.at),
             JournalEntry::Retried { class, tenant } => {
-                self.retry_budgets.entry(class).or_default().add(tenant, -1.0, now.at)
+                self.retry_budgets.get_or_default(class).add(tenant, -1.0, now.at)
             }
             JournalEntry::Proved(ticket) => {
                 let (pool, source, run) = self.running(ticket)?;
@@ -179,7 +182,7 @@ impl Ledger {
 
     fn configure(&mut self, loaded_at: Instant, pools: &[(Id, PoolTerms)], classes: &[(Id, ClassTerms)]) {
         for &(id, terms) in pools {
-            self.pools.entry(id).or_insert_with(|| Pool::new(terms)).configure(terms, classes, loaded_at);
+            self.pools.get_or_insert_with(id, || Pool::new(terms)).configure(terms, classes, loaded_at);
         }
         // What no living policy names, and nothing uses, is dropped.
         let oldest = self.members.values().map(|member| member.loaded_at).fold(loaded_at, Ord::min);
@@ -193,7 +196,7 @@ impl Ledger {
     }
 
     fn join(&mut self, loaded_at: Instant) {
-        let taken: BTreeSet<_> = self.members.values().map(|member| member.queue_number).collect();
+        let taken: Vec<_> = self.members.values().map(|member| member.queue_number).collect();
         let queue_number = (0..).find(|queue_number| !taken.contains(queue_number)).unwrap_or_default();
         self.members.insert(self.next_member, Member { queue_number, beats: 0, loaded_at });
         self.next_member.0 += 1;
@@ -223,7 +226,7 @@ impl Ledger {
         self.accounts.prepare(&claim, now);
         if let Some(role) = claim.retry {
             let retries = if let RetryRole::Earns(part) = role { part.into() } else { -1.0 };
-            self.retry_budgets.entry(claim.class).or_default().add(claim.tenant, retries, now);
+            self.retry_budgets.get_or_default(claim.class).add(claim.tenant, retries, now);
         }
 
         let pool = self.pools.get_mut(&claim.pool)?;
@@ -251,7 +254,7 @@ impl Ledger {
         let now = self.now.at;
         let run = self.pools.get_mut(&claim.pool)?.start(claim, id, mode, now)?;
         self.accounts.edit(claim, now, |account| account.start(claim, mode == ArrivalMode::Resumes, now));
-        let balance = self.class_balances.entry(claim.class).or_default();
+        let balance = self.class_balances.get_or_default(claim.class);
         balance.hold(claim.price);
         if mode == ArrivalMode::Resumes {
             balance.uncharge(claim.price);
@@ -303,7 +306,7 @@ impl Ledger {
         let (now, pool) = (self.now, self.pools.get_mut(&claim.pool)?);
         pool.end(&claim, id, &run, settlement, now.at)?;
         let budget = pool.queue(claim.class)?.terms.budget;
-        self.class_balances.entry(claim.class).or_default().settle(budget, claim.price, settlement.cost, now.hour);
+        self.class_balances.get_or_default(claim.class).settle(budget, claim.price, settlement.cost, now.hour);
         self.accounts.edit(&claim, now.at, |account| account.end(&claim, settlement, now));
         self.unpark_account_of(&claim);
         let overrun = Demand::settled(claim.tokens, settlement) - Demand::of(claim.tokens);

@@ -4,9 +4,8 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::id::Id;
-use crate::policy::control::Order;
-use crate::time::Instant;
+use crate::policy::Order;
+use crate::{Id, Instant, sorted};
 
 const MAX_ENDED: usize = 256;
 
@@ -56,7 +55,7 @@ impl Overrides {
     pub fn add(&mut self, added: Override, is_in_fleet: bool) {
         self.active.push(added);
         if is_in_fleet {
-            self.active.sort_by_key(|active| (active.since_unix_ms, active.id));
+            sorted::sort_by_key(&mut self.active, |active| (active.since_unix_ms, active.id));
         }
         self.revision += 1;
     }

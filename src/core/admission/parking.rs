@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::accounts::FlowId;
-use crate::id::Id;
-use crate::time::Instant;
+use super::claim::FlowId;
+use crate::{Id, Instant};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Parking {

@@ -1,23 +1,22 @@
-//! One pool's ledger: what runs, what waits, and what each start and end does to them.
+//! One pool's part of the ledger: what runs, what waits, and what each start and end does to them.
 
 use serde::{Deserialize, Serialize};
 
 use super::aside::Aside;
 use super::bucket::{TokenBucket, TokenBuckets};
 use super::cap_rules::CapRules;
+use super::claim::{Claim, Settlement, TicketId};
 use super::demand::Demand;
-use super::entry::{ArrivalMode, Claim, Settlement, TicketId};
+use super::entry::ArrivalMode;
 use super::first_outputs::FirstOutputs;
 use super::flows::Work;
-use super::lease::line::LeaseValidity;
 use super::provider_limits::ProviderLimits;
 use super::queue::Queue;
-use crate::average::Average;
-use crate::health::{Applicant, Availability, Health, Outcome, Sample, Source, Stage, Timed};
-use crate::id::Id;
-use crate::policy::terms::{ClassTerms, PoolTerms};
-use crate::protocol::reply::limits::Measure;
-use crate::time::{Duration, Instant, SECOND};
+use crate::admission::lease::LeaseValidity;
+use crate::health::{Applicant, Availability, Health, Outcome, Sample, Source, Timed};
+use crate::policy::{ClassTerms, PoolTerms};
+use crate::protocol::reply::Measure;
+use crate::{Average, Duration, Id, Instant, SECOND, Stage, sorted};
 
 /// How long a request is taken to last before any has ended.
 const FIRST_GUESS: Duration = SECOND;
@@ -92,7 +91,7 @@ impl Pool {
                 None => self.queues.push(Queue::new(class, terms, loaded_at)),
             }
         }
-        self.queues.sort_by_key(|queue| queue.terms.priority);
+        sorted::sort_by_key(&mut self.queues, |queue| queue.terms.priority);
     }
 
     pub fn queue(&self, class: Id) -> Option<&Queue> {
@@ -241,7 +240,7 @@ impl Pool {
         self.buckets.settle(estimate, actual, now);
         let outcome = self.health.excused(settlement.outcome, run.since);
         if let Some((answer, timed)) = last_timing(claim, outcome, settlement.output, held).filter(|_| !run.is_timed) {
-            self.health.time(&self.terms, &claim.workpiece(answer), timed, now);
+            self.health.time(&self.terms, &claim.call_size(answer), timed, now);
         }
         let is_overdue = settlement.is_unanswered && held >= self.first_outputs.overdue_after(claim);
         if let Some(took) = settlement.first_output {

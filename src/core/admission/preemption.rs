@@ -1,9 +1,9 @@
 //! Stops running work of a preemptible class for a waiter that would otherwise miss its wait.
 
-use super::entry::TicketId;
+use super::claim::TicketId;
 use super::pool::Pool;
 use super::queue::Queue;
-use crate::time::Instant;
+use crate::Instant;
 
 /// A waiter is helped once only this part of its class's `max_wait` is left.
 const LAST_PART: u64 = 3;

@@ -3,16 +3,13 @@
 //! A report binds the tenant whose reply brought it. Other tenants are held back only as far as two tenants' latest
 //! reports agree, so nothing that one tenant is told can stop the rest.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use super::bucket::TokenBucket;
 use super::demand::Demand;
 use crate::health::Source;
-use crate::id::Id;
-use crate::protocol::reply::limits::Allowance;
-use crate::time::Instant;
+use crate::protocol::reply::Allowance;
+use crate::{Id, Instant, SortedMap};
 
 const MAX_ACCOUNTS: usize = 1024;
 
@@ -33,7 +30,7 @@ struct Account {
 
 /// By key and model.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct ProviderLimits(BTreeMap<(Id, Id), Account>);
+pub struct ProviderLimits(SortedMap<(Id, Id), Account>);
 
 impl ProviderLimits {
     /// The buckets that hold back a request from `source`.
@@ -55,7 +52,7 @@ impl ProviderLimits {
                 self.0.pop_last();
             }
         }
-        let account = self.0.entry((source.key, source.model)).or_default();
+        let account = self.0.get_or_default((source.key, source.model));
         for (_, bucket) in account.reports.iter_mut().flat_map(|it| it.earlier.iter_mut().chain([&mut it.latest])) {
             bucket.take(demand.amount(bucket.measure), now);
         }

@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::claim::{Claim, TicketId};
 use super::demand::Demand;
-use super::entry::{Claim, TicketId};
 use super::flows::{Flows, Work};
 use super::traffic::Traffic;
-use crate::id::Id;
-use crate::policy::terms::ClassTerms;
-use crate::time::{Duration, Instant};
+use crate::policy::ClassTerms;
+use crate::{Duration, Id, Instant};
 
 /// A share is a least, yet slots pass from one request to the next with gaps. So a class is given a little
 /// more: this factor, but at most this much.

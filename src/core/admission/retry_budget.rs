@@ -1,12 +1,9 @@
 //! The retries that each tenant may still make in a class. First tries earn them, so they cannot multiply its load.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use crate::average::fading;
-use crate::id::Id;
-use crate::time::{Duration, Instant, MINUTE};
+use crate::{Duration, Id, Instant, MINUTE, SortedMap};
 
 /// What was earned fades over this span, or a quiet hour would pay for a storm.
 const MEMORY: Duration = Duration::from_secs(10);
@@ -41,7 +38,7 @@ impl Balance {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct RetryBudget {
     class: Balance,
-    tenants: BTreeMap<Id, Balance>,
+    tenants: SortedMap<Id, Balance>,
 }
 
 impl RetryBudget {
@@ -59,6 +56,6 @@ impl RetryBudget {
             }
         }
         self.class.add(retries, SHARED_FLOORS, now);
-        self.tenants.entry(tenant).or_default().add(retries, 1.0, now);
+        self.tenants.get_or_default(tenant).add(retries, 1.0, now);
     }
 }

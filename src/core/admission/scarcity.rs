@@ -1,12 +1,10 @@
 //! Episodes in which a pool could not serve everyone as asked, and what each cost.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::health::Stage;
-use crate::id::Id;
-use crate::time::Instant;
+use crate::{Id, Instant, SortedMap, Stage};
 
 const KEPT_EPISODES: usize = 16;
 
@@ -37,12 +35,12 @@ pub struct Episode {
     pub last: Instant,
     pub worst_stage: Stage,
     /// By class.
-    pub impact: BTreeMap<Id, Impact>,
+    pub impact: SortedMap<Id, Impact>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Scarcity {
-    pub open: BTreeMap<Id, Episode>,
+    pub open: SortedMap<Id, Episode>,
     /// From the latest.
     pub ended: VecDeque<Episode>,
 }
@@ -55,12 +53,12 @@ impl Scarcity {
             start: now,
             last: now,
             worst_stage: Stage::Normal,
-            impact: BTreeMap::new(),
+            impact: SortedMap::default(),
         };
-        let episode = self.open.entry(pool).or_insert_with(new);
+        let episode = self.open.get_or_insert_with(pool, new);
         episode.last = now;
         episode.worst_stage = episode.worst_stage.max(stage.severity());
-        impact.iter().for_each(|(class, impact)| episode.impact.entry(*class).or_default().add(*impact));
+        impact.iter().for_each(|(class, impact)| episode.impact.get_or_default(*class).add(*impact));
     }
 
     pub fn end(&mut self, pool: Id) {

@@ -1,21 +1,19 @@
 //! Decides what happens next to the waiters. Whoever changes the ledger asks until nothing is left to do.
 
-use super::Ledger;
-use super::accounts::{FlowId, TenantBlock};
-use super::aside;
+use super::accounts::TenantBlock;
 use super::balance::Funds;
-use super::bucket;
+use super::claim::{Claim, FlowId, Moment, TicketId};
 use super::demand::Demand;
-use super::entry::{Claim, Dismissal, JournalEntry, Moment, TicketId};
+use super::entry::{Dismissal, JournalEntry};
 use super::lease::resource;
 use super::pool::Pool;
 use super::preemption::Preemption;
 use super::queue::Queue;
 use super::shares::Shortage;
+use super::{Ledger, aside, bucket};
 use crate::health::{Availability, Scope, Source};
-use crate::id::Id;
-use crate::policy::control::Payer;
-use crate::time::{Duration, Instant, MINUTE};
+use crate::policy::Payer;
+use crate::{Duration, Id, Instant, MINUTE, sorted};
 
 /// A flow that waits for a slot or a refund is looked at this often anyway, since a budget's period may turn.
 const RECHECK: Duration = MINUTE;
@@ -178,7 +176,7 @@ impl Ledger {
             Some(Head { queue, ticket, claim, is_owed: pool.is_owed(queue, claim, now) })
         };
         let mut heads: Vec<_> = pool.queues.iter().filter_map(head).collect();
-        heads.sort_by_key(|head| (head.queue.terms.priority, head.ticket));
+        sorted::sort_by_key(&mut heads, |head| (head.queue.terms.priority, head.ticket));
         if let Some(owed) = heads.iter().position(|head| head.is_owed) {
             let passed =
                 heads.iter().position(|head| !pool.is_within_reserve(head.queue, head.claim, now)).unwrap_or(owed);

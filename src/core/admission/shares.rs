@@ -1,14 +1,13 @@
 //! Capacity between classes: `reserve` protects a class from those below, and `min_share` from those above.
 
 use super::bucket::{self, TokenBucket};
+use super::claim::Claim;
 use super::demand::Demand;
-use super::entry::Claim;
 use super::pool::Pool;
 use super::queue::Queue;
 use super::traffic::DRAW_SPAN;
 use crate::health::{Scope, Source};
-use crate::id::Id;
-use crate::time::{Duration, Instant};
+use crate::{Duration, Id, Instant};
 
 /// A wait is harmless if it is within both this part of the class's `max_wait` and this part of its own running time.
 const HARMLESS_WAIT: (f64, f64) = (0.1, 0.25);

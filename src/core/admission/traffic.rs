@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::demand::Demand;
-use crate::average::{Average, ENOUGH_SAMPLES, fading, freshness};
-use crate::time::{Duration, Instant};
+use crate::average::{fading, freshness};
+use crate::{Average, Duration, ENOUGH_SAMPLES, Instant};
 
 /// A class is idle after this many of its usual gaps between arrivals.
 const IDLE_GAPS: f64 = 20.0;

@@ -1,13 +1,9 @@
 //! What requests of each class and model really use, learned from reported usage.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Claim, Settlement};
-use crate::average::Average;
-use crate::id::Id;
-use crate::time::Instant;
+use super::claim::{Claim, Settlement};
+use crate::{Average, Id, Instant, SortedMap};
 
 /// Keys come from policies, so only a long run of reloads could reach this. The table then starts afresh.
 const MAX_USAGE_ESTIMATES: usize = 4096;
@@ -22,7 +18,7 @@ struct UsageEstimate {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct UsageEstimates(BTreeMap<(Id, Id), UsageEstimate>);
+pub struct UsageEstimates(SortedMap<(Id, Id), UsageEstimate>);
 
 impl UsageEstimates {
     pub fn learn(&mut self, claim: &Claim, settlement: &Settlement, now: Instant) {
@@ -30,7 +26,7 @@ impl UsageEstimates {
         if self.0.len() > MAX_USAGE_ESTIMATES {
             self.0.clear();
         }
-        let usage_estimate = self.0.entry((claim.class, claim.model)).or_default();
+        let usage_estimate = self.0.get_or_default((claim.class, claim.model));
         usage_estimate.guessed_input.add(guessed_input.into(), now);
         usage_estimate.real_input.add(settlement.input.into(), now);
         if claim.tokens.output > 0 {

@@ -2,7 +2,8 @@
 
 use super::balance::{self, BudgetBalance};
 use super::cap_rules::CapRule;
-use super::entry::{Claim, Dismissal, Label, MemberId, Moment, TicketId};
+use super::claim::{Claim, MemberId, Moment, TicketId};
+use super::entry::{Dismissal, Label};
 use super::forecast::Forecast;
 use super::idempotency::IdempotencyKey;
 use super::lease::Lease;
@@ -12,15 +13,10 @@ use super::queue::Queue;
 use super::scarcity::Scarcity;
 use super::usage_estimates::UsageEstimates;
 use super::{Ledger, Member, State};
-use crate::health::pauses::Pauses;
-use crate::health::{Applicant, Availability, Phase, Source, Stage};
-use crate::id::Id;
-use crate::money::Money;
-use crate::policy::control::Payer;
-use crate::policy::terms::Budget;
-use crate::protocol::reply::limits::Measure;
-use crate::refusal::Refusal;
-use crate::time::{Duration, Instant};
+use crate::health::{Applicant, Availability, Pauses, Phase, Source};
+use crate::policy::{Budget, Payer};
+use crate::protocol::reply::Measure;
+use crate::{Duration, Id, Instant, Money, Refusal, Stage};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TicketState {
@@ -139,7 +135,7 @@ impl Ledger {
     /// How long a stream's first output may take before it counts as slow.
     pub fn timeout(&self, claim: &Claim) -> Option<Duration> {
         let pool = self.pools.get(&claim.pool)?;
-        pool.health.timeout(&pool.terms, &claim.workpiece(0))
+        pool.health.timeout(&pool.terms, &claim.call_size(0))
     }
 
     pub fn has_retry_left(&self, class: Id, tenant: Id, now: Instant) -> bool {
@@ -257,7 +253,7 @@ impl Ledger {
     }
 
     pub fn is_labelled(&self, label: Label, name: Id) -> bool {
-        self.labels.get(&label).is_some_and(|names| names.contains(&name))
+        self.labels.get(&label).is_some_and(|names| names.contains_key(&name))
     }
 
     /// Whether nothing at all is held: no ticket, slot or money.

@@ -6,10 +6,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Sample};
-use crate::average::Average;
-use crate::policy::terms::PoolTerms;
-use crate::time::{Duration, Instant};
+use super::outcome::{Outcome, Sample};
+use crate::policy::PoolTerms;
+use crate::{Average, Duration, Instant};
 
 /// Successes between a cut and the next try. At the true limit, one request in this many is refused.
 const TIMEOUT: u32 = 30;

@@ -5,11 +5,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::outage::Outage;
+use super::outcome::{Outcome, Sample};
+use super::scope::{Scope, Source};
 use super::suspects::Suspects;
-use super::{Outcome, Sample, Scope, Source};
-use crate::id::Id;
-use crate::policy::terms::BreakerTerms;
-use crate::time::Instant;
+use crate::policy::BreakerTerms;
+use crate::{Id, Instant};
 
 /// The window slides in this many steps.
 const SLICES: usize = 10;

@@ -2,10 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Stage;
 use crate::average::fading;
-use crate::policy::terms::{PoolTerms, SlowdownTerms};
-use crate::time::{Duration, Instant};
+use crate::policy::{PoolTerms, SlowdownTerms};
+use crate::{Duration, Instant, Stage};
 
 const RUNGS: [Stage; 4] = [Stage::Normal, Stage::Contain, Stage::Reduce, Stage::Reroute];
 /// The share of slow samples above which the pool is in breach, and that below which it is calm.

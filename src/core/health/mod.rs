@@ -4,6 +4,7 @@ mod adaptive;
 mod breaker;
 mod ladder;
 mod outage;
+pub mod outcome;
 pub mod pauses;
 mod scope;
 mod suspects;
@@ -17,64 +18,14 @@ use self::adaptive::Adaptive;
 use self::breaker::Breaker;
 pub use self::breaker::Phase;
 use self::ladder::Ladder;
-use self::pauses::{Cause, Pauses};
+pub use self::outcome::{Outcome, Sample};
+pub use self::pauses::{Cause, Pauses, Report};
 pub use self::scope::{Scope, Source};
 use self::timing::Timings;
 pub use self::timing::{CallSize, Timed};
-use crate::policy::terms::PoolTerms;
-pub use crate::stage::Stage;
-use crate::time::{Duration, Instant};
-
-/// How an attempt ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Outcome {
-    Success,
-    Failure,
-    Overloaded,
-    RateLimited,
-    QuotaSpent,
-    /// The pool does not take the key that the gate gave it.
-    KeyRejected,
-    /// The pool gave no output, though it had ample time.
-    Silent,
-    // The rest say nothing of the pool's health.
-    ClientError,
-    OutOfTime,
-    Abandoned,
-    Preempted,
-    /// The request never reached the pool.
-    Unsent,
-}
-
-impl Outcome {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Success => "success",
-            Self::Failure | Self::Overloaded => "failure",
-            Self::RateLimited => "rate_limited",
-            Self::QuotaSpent => "quota_spent",
-            Self::KeyRejected => "key_rejected",
-            Self::Silent | Self::OutOfTime => "timeout",
-            Self::ClientError => "client_error",
-            Self::Abandoned | Self::Unsent => "abandoned",
-            Self::Preempted => "preempted",
-        }
-    }
-}
-
-/// One ended attempt.
-pub struct Sample {
-    pub source: Source,
-    pub outcome: Outcome,
-    pub started: Instant,
-    pub is_probe: bool,
-    /// For streams: the time to the first output, and the prompt's tokens.
-    pub first_output: Option<(Duration, u32)>,
-    /// The requests still in flight beside it.
-    pub others: u32,
-    /// Requests are waiting, so a higher limit would be used.
-    pub has_waiters: bool,
-}
+pub use crate::Stage;
+use crate::policy::PoolTerms;
+use crate::{Duration, Instant};
 
 /// A request that asks for a pool.
 #[derive(Clone, Copy, Debug)]
@@ -215,13 +166,13 @@ impl Health {
     }
 
     /// How long the first output of such a request may take before it is slow. `None` if nothing says.
-    pub fn timeout(&self, terms: &PoolTerms, workpiece: &CallSize) -> Option<Duration> {
-        self.timings.timeout(&terms.slowdown?, workpiece)
+    pub fn timeout(&self, terms: &PoolTerms, call_size: &CallSize) -> Option<Duration> {
+        self.timings.timeout(&terms.slowdown?, call_size)
     }
 
-    pub fn time(&mut self, terms: &PoolTerms, workpiece: &CallSize, timed: Timed, now: Instant) {
+    pub fn time(&mut self, terms: &PoolTerms, call_size: &CallSize, timed: Timed, now: Instant) {
         if let Some(terms) = &terms.slowdown
-            && let Some(is_slow) = self.timings.judge(terms, workpiece, timed, self.ladder.is_calm(), now)
+            && let Some(is_slow) = self.timings.judge(terms, call_size, timed, self.ladder.is_calm(), now)
         {
             self.ladder.count(terms, is_slow, now);
         }

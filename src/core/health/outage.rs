@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::average::freshness;
-use crate::time::{Duration, Instant, MINUTE, SECOND};
+use crate::{Duration, Instant, MINUTE, SECOND};
 
 /// A pool that fails four calls in five has such a run about once in 400 calls, and then loses only a few.
 const LEAST_RUN: u32 = 20;

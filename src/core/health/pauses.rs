@@ -2,12 +2,10 @@
 //!
 //! A reply speaks for its own key, model and tenant. It binds other tenants once a second tenant is told the same.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use super::{Scope, Source};
-use crate::time::{Duration, Instant, MINUTE};
+use super::scope::{Scope, Source};
+use crate::{Duration, Instant, MINUTE, SortedMap};
 
 /// A pause that no later request has confirmed lets a new one try after this long.
 const DOUBTED_AFTER: Duration = Duration::from_secs(10);
@@ -49,7 +47,7 @@ pub struct Pause {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Pauses {
-    all: BTreeMap<Scope, Pause>,
+    all: SortedMap<Scope, Pause>,
     /// The latest that is about the account itself, until a request succeeds.
     account_fault: Option<Pause>,
     /// The latest success, with its start.
@@ -97,7 +95,8 @@ impl Pauses {
             };
         }
         let shared = source.with_other_tenants();
-        let of_account = self.all.range(shared..).take_while(|(scope, _)| Scope { tenant: None, ..**scope } == shared);
+        let of_account =
+            self.all.iter_from(&shared).take_while(|(scope, _)| Scope { tenant: None, ..**scope } == shared);
         let others = of_account.filter(|(scope, _)| scope.tenant.is_some_and(|tenant| tenant != source.tenant));
         let served = self.last_success.filter(|(_, started)| now < *started + OTHERS_COUNT_FOR);
         let is_outdated = |it: &Pause| served.is_some_and(|(of, started)| shared.covers(of) && started > it.reported);
@@ -144,7 +143,7 @@ impl Pauses {
         self.account_fault.take_if(|fault| started >= fault.since);
         for scope in [source.alone(), source.with_other_tenants()] {
             // A fleet would bring back a pause that was removed.
-            self.all.entry(scope).and_modify(|it| it.is_lifted |= started > it.reported);
+            self.all.get_mut(&scope).into_iter().for_each(|it| it.is_lifted |= started > it.reported);
         }
     }
 

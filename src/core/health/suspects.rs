@@ -5,11 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Scope, Source};
+use super::scope::{Scope, Source};
 use crate::average::fading;
-use crate::id::Id;
-use crate::policy::terms::BreakerTerms;
-use crate::time::Instant;
+use crate::policy::BreakerTerms;
+use crate::{Id, Instant};
 
 /// So that a new source of failures soon takes the place of an old one.
 const MAX_LEAD: u32 = 3;

@@ -1,14 +1,10 @@
 //! Tells a slow pool from a large job. A small request has the policy's time for its first output, and any
 //! other also has what its kind usually takes.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use crate::average::Average;
-use crate::id::Id;
-use crate::policy::terms::SlowdownTerms;
-use crate::time::{Duration, Instant};
+use crate::policy::SlowdownTerms;
+use crate::{Average, Duration, Id, Instant, SortedMap};
 
 /// In tokens. Above these, sizes are grouped within a factor of four.
 const SMALL_PROMPT: u32 = 4096;
@@ -72,11 +68,11 @@ impl CallSize {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Timings(BTreeMap<CallKind, Usual>);
+pub struct Timings(SortedMap<CallKind, Usual>);
 
 impl Timings {
-    pub fn timeout(&self, terms: &SlowdownTerms, workpiece: &CallSize) -> Option<Duration> {
-        let Some((kind, tokens)) = workpiece.bulk() else { return Some(terms.first_output) };
+    pub fn timeout(&self, terms: &SlowdownTerms, call_size: &CallSize) -> Option<Duration> {
+        let Some((kind, tokens)) = call_size.bulk() else { return Some(terms.first_output) };
         let usual = self.0.get(&kind).filter(|usual| usual.samples >= SAMPLES)?;
         Some(terms.first_output + Duration::from_micros_f64(usual.time_per_token.high() * tokens))
     }
@@ -85,23 +81,23 @@ impl Timings {
     pub fn judge(
         &mut self,
         terms: &SlowdownTerms,
-        workpiece: &CallSize,
+        call_size: &CallSize,
         timed: Timed,
         is_calm: bool,
         now: Instant,
     ) -> Option<bool> {
-        let timeout = self.timeout(terms, workpiece);
+        let timeout = self.timeout(terms, call_size);
         let took = match timed {
             Timed::After(took) => took,
             Timed::NotWithin(waited) => return (waited >= timeout?).then_some(true),
             Timed::Never => return timeout.map(|_| true),
         };
         let is_slow = timeout.map(|timeout| took > timeout).or((took <= terms.first_output).then_some(false));
-        if let Some((kind, tokens)) = workpiece.bulk().filter(|_| is_calm && is_slow != Some(true)) {
+        if let Some((kind, tokens)) = call_size.bulk().filter(|_| is_calm && is_slow != Some(true)) {
             if self.0.len() > MAX_KINDS {
                 self.0.clear();
             }
-            let usual = self.0.entry(kind).or_default();
+            let usual = self.0.get_or_default(kind);
             usual.time_per_token.add(took.as_micros_f64() / tokens, now);
             usual.samples = usual.samples.saturating_add(1);
         }

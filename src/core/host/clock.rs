@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use super::interface::Host;
-use crate::time::{Duration, Instant};
+use crate::{Duration, Instant};
 
 /// Its clones are one clock.
 #[derive(Clone)]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::time::{Duration, Instant};
+use crate::{Duration, Instant};
 
 /// The worker that has the role, and when it last said so. It is kept in a shared cell.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,6 @@
 //! HTTP calls that the filter makes for itself, through Envoy's clusters.
 
-use crate::headers::{HeaderList, Headers};
-use crate::time::Duration;
+use crate::{Duration, HeaderList, Headers};
 
 /// The host's name for a call that is under way.
 pub type FetchId = u32;

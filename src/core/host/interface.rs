@@ -1,7 +1,7 @@
 //! Everything that the core needs from the outside.
 
 use super::fetch::{Fetch, FetchId};
-use crate::time::Instant;
+use crate::Instant;
 
 /// Implemented by the shell inside Envoy, and in memory for tests and simulations.
 pub trait Host {

@@ -1,9 +1,9 @@
 //! What a URL means for the requests that are sent to it.
 
 use http::Uri;
+use serde::Serialize;
 
 use crate::protocol::generic::is_version;
-use serde::Serialize;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct BaseUrl {

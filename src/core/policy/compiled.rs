@@ -1,7 +1,5 @@
 //! A policy as compiled: checked, with its defaults filled in, and ready for look-up.
 
-use std::collections::BTreeMap;
-
 use hashbrown::HashMap;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -15,11 +13,10 @@ use super::pattern::{Pattern, Workloads};
 use super::service::{self, Service};
 use super::store::{Defer, Store};
 use super::terms::{Budget, ClassTerms, FleetTerms, PoolTerms, TenantLimits};
-use crate::id::Id;
-use crate::protocol::provider::Provider;
+use crate::protocol::Provider;
 use crate::protocol::request::Effort;
 use crate::tariff::Tariff;
-use crate::time::Duration;
+use crate::{Duration, Id, SortedMap};
 
 /// A valid policy.
 #[derive(Clone, Debug)]
@@ -141,7 +138,7 @@ impl Policy {
 
     /// In the order of their names.
     pub fn listed_tenants(&self) -> impl Iterator<Item = (&str, &Tenant)> {
-        self.tenants.iter().map(|(name, tenant)| (name.as_str(), tenant)).collect::<BTreeMap<_, _>>().into_iter()
+        self.tenants.iter().map(|(name, tenant)| (name.as_str(), tenant)).collect::<SortedMap<_, _>>().into_iter()
     }
 
     pub fn tenant(&self, name: &str) -> &Tenant {

@@ -5,9 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::choices::Power;
 use super::index::ClassIndex;
 use super::terms::Budget;
-use crate::id::Id;
-use crate::stage::Stage;
-use crate::time::Duration;
+use crate::{Duration, Id, Stage};
 
 #[derive(Clone, Debug)]
 pub struct Operator {

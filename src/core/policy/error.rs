@@ -15,18 +15,18 @@ impl PolicyError {
         &self.path
     }
 
-    pub(super) fn new(path: impl Into<String>, message: impl Into<String>) -> Self {
+    pub fn new(path: impl Into<String>, message: impl Into<String>) -> Self {
         Self { path: path.into(), message: message.into() }
     }
 
     /// The same error, for a part that stands at `path` in a larger document.
-    pub(super) fn within(self, path: &str) -> Self {
+    pub fn within(self, path: &str) -> Self {
         let steps = [path, &self.path].into_iter().filter(|step| !step.is_empty());
         Self { path: steps.collect::<Vec<_>>().join("."), ..self }
     }
 
     /// A name that refers to no `kind` in the policy.
-    pub(super) fn dangling<'a>(path: &str, kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+    pub fn dangling<'a>(path: &str, kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let known: Vec<_> = known.into_iter().collect();
         let fix = if known.is_empty() { "define it first".to_owned() } else { suggest(name, &known) };
         Self::new(path, format!("there is no {kind} `{}`; {fix}", name.escape_debug()))

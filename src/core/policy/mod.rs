@@ -1,31 +1,30 @@
-//! The policy: as written (`document`), and as `compiled`.
+//! A policy as compiled, and the words in which it is written. The `config` crate makes one.
 
 pub mod abilities;
 mod base_url;
-pub mod changes;
 mod choices;
-mod compile;
 mod compiled;
 pub mod control;
-mod decode;
-mod document;
 mod error;
 mod index;
-mod load;
 mod pattern;
-#[cfg(feature = "schema")]
-mod schema;
 pub mod service;
 pub mod store;
 pub mod terms;
-pub mod values;
-mod warnings;
 
+pub use self::abilities::{Abilities, Feature};
 pub use self::base_url::BaseUrl;
-pub use self::choices::{Mode, OtherRequests, Power};
-pub use self::compiled::*;
+pub use self::choices::{Mode, MtlsField, OtherRequests, Power};
+pub use self::compiled::{
+    Batch, Cache, Class, Credential, DefaultPool, Fallback, Fleet, Identity, Model, Policy, Reduce, Retry, Rule,
+    Semantic, Tenant, *,
+};
+pub use self::control::{Condition, Escalation, Operator, Order, Payer, Promotion};
 pub use self::error::PolicyError;
 pub use self::index::{ClassIndex, ModelIndex, PoolIndex, TiVec};
 pub use self::pattern::{Pattern, Workloads};
-#[cfg(feature = "schema")]
-pub use self::schema::schema;
+pub use self::service::{CLUSTER_PREFIX, Certificates, Secret, Service};
+pub use self::store::{Defer, Keys, Store};
+pub use self::terms::{
+    BreakerTerms, Budget, ClassTerms, FleetTerms, Period, PoolTerms, Rate, SlowdownTerms, TenantLimits,
+};

@@ -2,13 +2,13 @@
 
 use serde::Serialize;
 
-use super::PolicyError;
+use super::error::PolicyError;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Pattern(String);
 
 impl Pattern {
-    pub(super) fn new(path: &str, text: String) -> Result<Self, PolicyError> {
+    pub fn new(path: &str, text: String) -> Result<Self, PolicyError> {
         if text.strip_suffix('*').unwrap_or(&text).contains('*') {
             return Err(PolicyError::new(path, "`*` may only come last; write the start of the name, then `*`"));
         }

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::{BaseUrl, PolicyError};
+use super::base_url::BaseUrl;
+use super::error::PolicyError;
 
 /// The variable in which a configuration gives the start that it has added to the names of the clusters that it defines.
 pub const CLUSTER_PREFIX: &str = "WEIRGATE_CLUSTER_PREFIX";
@@ -51,11 +52,7 @@ impl Secret {
 }
 
 /// The value of the variable `name`, which the policy names at `path`.
-pub(super) fn read_secret(
-    path: &str,
-    name: &str,
-    variable: impl Fn(&str) -> Option<String>,
-) -> Result<String, PolicyError> {
+pub fn read_secret(path: &str, name: &str, variable: impl Fn(&str) -> Option<String>) -> Result<String, PolicyError> {
     let secret = variable(name).map(|secret| secret.trim().to_owned());
     secret.filter(|secret| !secret.is_empty() && !secret.contains(char::is_control)).ok_or_else(|| {
         let fix = "set it for Envoy, and list it under `vm_config.environment_variables.host_env_keys`";

@@ -1,8 +1,9 @@
 //! The store of deferred jobs, and what a class may put there.
 
+use super::error::PolicyError;
+use super::pattern::Workloads;
 use super::service::Service;
-use super::{PolicyError, Workloads};
-use crate::time::Duration;
+use crate::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Store {

@@ -2,9 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::id::Id;
-use crate::money::Money;
-use crate::time::{Duration, Instant};
+use crate::{Duration, Id, Instant, Money};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rate {

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::reply::ReplyFormat;
-use super::request::RequestFormat;
 use super::vendor::Vendor;
+use crate::protocol::reply::ReplyFormat;
+use crate::protocol::request::RequestFormat;
 
 /// Each is a `static` in its API's folder.
 pub struct Api {

@@ -5,8 +5,7 @@ use std::io::{self, Read};
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use ruzstd::decoding::StreamingDecoder;
 
-use crate::headers::Headers;
-use crate::refusal::{Reason, Refusal};
+use crate::{Headers, Reason, Refusal};
 
 /// Clients write one. Each costs the set-up of a decoder.
 const MAX_ZSTD_FRAMES: usize = 1024;

@@ -8,12 +8,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_
 use super::api::{Api, PathMatch, Purpose};
 use super::apis::APIS;
 use super::model_list::ModelList;
-use super::request::{Body, scan};
+use super::request::scan;
 use super::tier::Service;
 use super::vendor::Vendor;
 use super::{anthropic, gemini, generic, ollama, openai};
-use crate::headers::Headers;
-use crate::refusal::Refusal;
+use crate::protocol::request::Body;
+use crate::{Headers, Refusal};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'@');
 const PATH: &AsciiSet = &SEGMENT.remove(b'/').remove(b':');

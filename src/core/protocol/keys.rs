@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::anthropic;
 use super::endpoint::{Cloud, Endpoint};
 use super::provider::KeyHeader;
-use crate::headers::Headers;
+use crate::Headers;
 
 const BEARER: &str = "authorization";
 const KEY_HEADERS: [&str; 4] = ["x-api-key", "api-key", "x-goog-api-key", BEARER];

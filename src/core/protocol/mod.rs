@@ -25,6 +25,11 @@ pub mod validation;
 mod vendor;
 
 pub use self::api::{Api, Protocol, Purpose};
+pub use self::cap_field::{CapField, CapPlace};
+pub use self::encoding::Coding;
+pub use self::endpoint::{Cloud, Endpoint, METHOD_OVERRIDES};
 pub use self::model_list::ModelList;
-pub use self::request::BYTES_PER_TOKEN;
+pub use self::provider::{Provider, Rules};
+pub use self::tier::Tier;
 pub use self::vendor::Vendor;
+pub use crate::protocol::request::BYTES_PER_TOKEN;

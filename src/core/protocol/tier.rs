@@ -1,6 +1,6 @@
 //! The service that a request asks for or a reply reports, where that changes the price.
 
-use crate::headers::Headers;
+use crate::Headers;
 
 const HEADERS: [&str; 3] =
     ["x-amzn-bedrock-service-tier", "x-gemini-service-tier", "x-vertex-ai-llm-shared-request-type"];

@@ -4,8 +4,7 @@ use percent_encoding::percent_decode_str;
 
 use super::encoding::Coding;
 use super::endpoint::Endpoint;
-use crate::headers::Headers;
-use crate::refusal::{Reason, Refusal};
+use crate::{Headers, Reason, Refusal};
 
 /// In these, the keys of a JSON body are what they are in UTF-8.
 const PLAIN_CHARSETS: [&str; 4] = ["utf-8", "utf8", "us-ascii", "iso-8859-1"];

@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::model_list::ModelList;
-use crate::refusal::Refusal;
+use crate::Refusal;
 
 pub struct Vendor {
     pub name: &'static str,

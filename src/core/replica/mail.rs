@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::journal::Corrupt;
 use super::tickets::Replica;
-use crate::admission::entry::MemberId;
+use crate::admission::MemberId;
 use crate::host::SharedCell;
 
 impl Replica {

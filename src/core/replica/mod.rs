@@ -6,4 +6,5 @@ mod terms;
 mod tickets;
 mod workers;
 
+pub use self::journal::Corrupt;
 pub use self::tickets::{AGENT, Replica, TICK};

@@ -2,10 +2,9 @@
 
 use super::journal::Corrupt;
 use super::tickets::Replica;
-use crate::admission::entry::JournalEntry;
-use crate::id::Id;
-use crate::policy::Policy;
-use crate::policy::terms::TenantLimits;
+use crate::Id;
+use crate::admission::JournalEntry;
+use crate::policy::{Policy, TenantLimits};
 
 impl Replica {
     /// Returns whether this worker is the first to load its policy.

@@ -1,20 +1,18 @@
 //! One worker's copy of the ledger, with its membership, its tickets and its heartbeat.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
 
 use super::journal::{Corrupt, Journal};
-use crate::admission::entry::{ArrivalMode, Claim, JournalEntry, Label, MemberId, Moment, Settlement, TicketId};
 use crate::admission::lease::Change;
-use crate::admission::{Admission, Ledger, TicketState};
+use crate::admission::{
+    Admission, ArrivalMode, Claim, JournalEntry, Label, Ledger, MemberId, Moment, Settlement, TicketId, TicketState,
+};
 use crate::host::{Clock, SharedData};
-use crate::id::{Id, RequestId};
-use crate::policy::Policy;
-use crate::policy::terms::{ClassTerms, FleetTerms, PoolTerms};
-use crate::refusal::Refusal;
-use crate::time::{Duration, HOUR, Instant};
+use crate::policy::{ClassTerms, FleetTerms, Policy, PoolTerms};
+use crate::{Duration, HOUR, Id, Instant, Refusal, RequestId, SortedMap, sorted};
 
 pub const TICK: Duration = Duration::from_millis(100);
 pub(super) const TICKS_PER_BEAT: u32 = 5;
@@ -43,7 +41,7 @@ pub struct Replica {
     pub(super) classes: Vec<(Id, ClassTerms)>,
     pub(super) fleet: Option<FleetTerms>,
     /// In a fleet: what was refused since the last tick, by pool, class and tenant. A refusal writes no entry.
-    refused: BTreeMap<[Id; 3], (Claim, u32)>,
+    refused: SortedMap<[Id; 3], (Claim, u32)>,
     next_agent_wake: Instant,
     /// Taken at the first request, since some copies of the filter never see one.
     pub(super) member: Option<MemberId>,
@@ -54,7 +52,7 @@ pub struct Replica {
     /// Requests whose tickets have changed, in order of arrival.
     changed: BTreeSet<(TicketId, RequestId)>,
     /// For each other member: its beats when last seen, and the ticks since.
-    pub(super) silences: BTreeMap<MemberId, (u64, u32)>,
+    pub(super) silences: SortedMap<MemberId, (u64, u32)>,
     ticks: u32,
     has_logged_corruption: Cell<bool>,
     is_woken: bool,
@@ -79,14 +77,14 @@ impl Replica {
             pools: Vec::new(),
             classes: Vec::new(),
             fleet: policy.fleet.as_ref().map(|fleet| fleet.terms),
-            refused: BTreeMap::new(),
+            refused: SortedMap::default(),
             next_agent_wake: Instant::ZERO,
             member: None,
             marked: None,
             holdings: HashMap::new(),
             requests: HashMap::new(),
             changed: BTreeSet::new(),
-            silences: BTreeMap::new(),
+            silences: SortedMap::default(),
             ticks: 0,
             has_logged_corruption: Cell::default(),
             is_woken: false,
@@ -263,7 +261,7 @@ impl Replica {
         self.configure(Vec::new())?;
         // What is running comes first, before any waiter can be given its slot.
         let mut held: Vec<_> = self.holdings.iter().map(|(request, it)| (!it.is_sent, it.ticket, *request)).collect();
-        held.sort_unstable();
+        sorted::sort_by(&mut held, Ord::cmp);
         self.requests.clear();
         for (_, _, request) in held {
             let Some(Holding { claim, is_sent, .. }) = self.holdings.remove(&request) else { continue };
@@ -406,7 +404,7 @@ impl Replica {
     fn note_refusal(&mut self, claim: Claim) {
         let (flow, refused) = ([claim.pool, claim.class, claim.tenant], &mut self.refused);
         if self.fleet.is_some() && (refused.len() < MAX_FLOWS_PER_TICK || refused.contains_key(&flow)) {
-            refused.entry(flow).or_insert((Claim { key: None, ..claim }, 0)).1 += 1;
+            refused.get_or_insert_with(flow, || (Claim { key: None, ..claim }, 0)).1 += 1;
         }
     }
 

@@ -4,7 +4,7 @@
 //! ended. So does a crashed one until it is found dead, and the copy on Envoy's main thread if it runs jobs.
 
 use super::tickets::{Replica, TICKS_PER_BEAT};
-use crate::admission::entry::MemberId;
+use crate::admission::MemberId;
 
 /// A member that has missed two beats is not counted, though its slots are not yet taken back.
 const TICKS_TO_DOUBT: u32 = 2 * TICKS_PER_BEAT;

@@ -4,24 +4,14 @@ use super::compressed::Unpacked;
 use super::decision::Actions;
 use super::history::History;
 use super::rewrite::HeaderRewrite;
-use crate::admission::Ledger;
-use crate::admission::entry::RetryRole;
-use crate::admission::entry::{Claim, Moment};
-use crate::admission::idempotency::IdempotencyKey;
-use crate::health::{Applicant, Stage};
-use crate::id::Id;
+use crate::admission::{Claim, IdempotencyKey, Ledger, Moment, RetryRole};
+use crate::health::Applicant;
 use crate::policy::{Class, Policy};
-use crate::protocol::Purpose;
-use crate::protocol::cap_field::CapPlace;
-use crate::protocol::endpoint::Endpoint;
 use crate::protocol::request::{Body, Savings};
-use crate::refusal::{Reason, Refusal};
-use crate::routing::allowance::{self, Grant, RoutedRequest, narrow};
-use crate::routing::capabilities::Uses;
-use crate::routing::classify::{Caller, Profile};
-use crate::routing::reduce::Reduction;
-use crate::routing::route::{Choice, Route};
-use crate::time::{Duration, Instant};
+use crate::protocol::{CapPlace, Endpoint, Purpose};
+use crate::routing::allowance::{self, narrow};
+use crate::routing::{Caller, Choice, Grant, Profile, Reduction, Route, RoutedRequest, Uses};
+use crate::{Duration, Id, Instant, Reason, Refusal, Stage};
 
 pub struct Call {
     pub endpoint: Endpoint,

@@ -1,12 +1,9 @@
 //! A body that came compressed. It goes on unpacked, since few providers take anything else.
 
 use super::reply::HeaderEdit;
-use crate::headers::Headers;
-use crate::memory::{Held, Memory};
-use crate::protocol::encoding::Coding;
+use crate::protocol::Coding;
 use crate::protocol::request::BodyEdit;
-use crate::refusal::{Reason, Refusal};
-use crate::time::SECOND;
+use crate::{Headers, Held, Memory, Reason, Refusal, SECOND};
 
 pub struct Unpacked {
     pub bytes: Vec<u8>,

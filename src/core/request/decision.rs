@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::refusal::Reason;
+use crate::Reason;
 
 bitflags::bitflags! {
     /// It prints as `x-weirgate-action` shows it: the names in this order, or `served` if there are none.
@@ -36,8 +36,8 @@ impl fmt::Display for Actions {
         if self.is_empty() {
             return out.write_str("served");
         }
-        let names: Vec<_> = self.iter_names().map(|(name, _)| name.to_ascii_lowercase()).collect();
-        out.write_str(&names.join(","))
+        let mut letters = self.iter_names().flat_map(|(name, _)| [','].into_iter().chain(name.chars())).skip(1);
+        letters.try_for_each(|letter| fmt::Write::write_char(out, letter.to_ascii_lowercase()))
     }
 }
 

@@ -1,11 +1,10 @@
 //! A request whose body has not been read.
 
 use super::history::History;
-use crate::headers::Headers;
 use crate::policy::{Mode, Policy};
-use crate::protocol::endpoint::Endpoint;
-use crate::refusal::Refusal;
-use crate::routing::classify::{self, Caller, Profile};
+use crate::protocol::Endpoint;
+use crate::routing::{Caller, Profile, classify};
+use crate::{Headers, Refusal};
 
 /// Starts the path of each route that the filter answers itself.
 pub const OWN_ROUTES: &str = "/weirgate/v1/";

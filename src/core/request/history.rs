@@ -1,10 +1,7 @@
 //! What a request keeps from one attempt to the next.
 
-use crate::headers::Headers;
 use crate::host::Clock;
-use crate::id::Id;
-use crate::money::{Money, Usage};
-use crate::time::{Duration, Instant};
+use crate::{Duration, Headers, Id, Instant, Money, Usage};
 
 /// OpenAI's and Anthropic's SDKs number their own retries in this header.
 const SDK_RETRIES: &str = "x-stainless-retry-count";

@@ -3,11 +3,9 @@
 use std::borrow::Cow;
 
 use super::decision::Actions;
-use crate::headers::HeaderList;
 use crate::protocol::Vendor;
 use crate::protocol::request::{Body, BodyEdit};
-use crate::refusal::{Reason, Refusal};
-use crate::time::Duration;
+use crate::{Duration, HeaderList, Reason, Refusal};
 
 /// So that callers which were refused together do not all come back together.
 const JITTER: f64 = 0.1;

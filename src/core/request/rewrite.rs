@@ -5,10 +5,7 @@ use std::borrow::Cow;
 use super::head::Head;
 use super::reply::HeaderEdit;
 use crate::policy::{Identity, Policy, Pool};
-use crate::protocol::Purpose;
-use crate::protocol::endpoint::{Endpoint, METHOD_OVERRIDES};
-use crate::protocol::keys;
-use crate::protocol::provider::Rules;
+use crate::protocol::{Endpoint, METHOD_OVERRIDES, Purpose, Rules, keys};
 
 /// Envoy's routes choose the cluster by this header.
 pub const CLUSTER: &str = "x-weirgate-cluster";

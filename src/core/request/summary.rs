@@ -4,9 +4,8 @@ use super::call::Call;
 use super::decision::Decision;
 use super::history::Charge;
 use crate::health::Outcome;
-use crate::routing::reduce::Reduction;
-use crate::routing::route::Route;
-use crate::time::{Duration, Instant};
+use crate::routing::{Reduction, Route};
+use crate::{Duration, Instant};
 
 pub struct Summary {
     pub decision: Decision,

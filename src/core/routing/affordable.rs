@@ -1,12 +1,10 @@
 //! The output cap that keeps a request within its budgets, if it needs one.
 
+use super::route::RoutedRequest;
 use crate::admission::Funding;
-use crate::money::Money;
-use crate::policy::control::Payer;
-use crate::refusal::{Reason, Refusal};
-use crate::routing::allowance::RoutedRequest;
+use crate::policy::Payer;
 use crate::tariff::WorstCase;
-use crate::time::{self, HOUR};
+use crate::{HOUR, Money, Reason, Refusal, time};
 
 /// Every current model accepts this cap.
 pub const SAFE_CAP: u64 = 4096;

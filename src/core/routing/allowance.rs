@@ -1,21 +1,13 @@
 //! How many tokens and how much money a request may use, and what it is charged in the end.
 
-use crate::admission::Ledger;
-use crate::admission::cap_rules::CapRule;
-use crate::admission::entry::{Claim, Moment, Tokens};
-use crate::money::Usage;
-use crate::policy::Policy;
-use crate::protocol::cap_field::CapPlace;
-use crate::protocol::endpoint::Endpoint;
-use crate::protocol::provider::{self, Rules};
+use super::affordable::{self, SAFE_CAP};
+use super::route::RoutedRequest;
+use crate::admission::{CapRule, Claim, Ledger, Moment, Tokens};
 use crate::protocol::reply::Seen;
-use crate::protocol::request::Body;
-use crate::refusal::{Reason, Refusal};
-use crate::routing::affordable::{self, SAFE_CAP};
-use crate::routing::classify::{Caller, Profile};
-use crate::routing::route::Route;
+use crate::protocol::{CapPlace, Rules, provider};
+use crate::{Reason, Refusal, Usage};
 
-/// The output expected of a request with no cap, until its class and model have shown their usage estimates.
+/// The output expected of a request with no cap, until its class and model have samples.
 const FIRST_GUESS: u64 = 512;
 /// The most that a model with no `context` in the policy is taken to write.
 const LONGEST_ANSWER: u64 = 131_072;
@@ -24,17 +16,6 @@ const PROMPT_MARGIN: f64 = 4.0 / 3.0;
 
 pub fn narrow(tokens: u64) -> u32 {
     u32::try_from(tokens).unwrap_or(u32::MAX)
-}
-
-/// One request on one route.
-#[derive(Clone, Copy)]
-pub struct RoutedRequest<'a> {
-    pub policy: &'a Policy,
-    pub caller: &'a Caller,
-    pub profile: &'a Profile,
-    pub endpoint: &'a Endpoint,
-    pub body: &'a Body,
-    pub route: &'a Route,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -1,9 +1,8 @@
 //! The one place that decides whose failure a provider's error is, and what follows from that.
 
-use crate::health::Outcome;
-use crate::health::pauses::{Cause, Report};
+use crate::health::{Cause, Outcome, Report};
 use crate::protocol::reply::Fault;
-use crate::time::{Duration, MINUTE};
+use crate::{Duration, MINUTE};
 
 /// A quota comes back when someone pays or the day turns, so asking often is no use.
 const QUOTA_PAUSE: Duration = MINUTE;

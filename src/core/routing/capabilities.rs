@@ -2,13 +2,11 @@
 
 use std::fmt;
 
-use crate::policy::abilities::Feature;
-use crate::policy::{Fallback, Policy, Pool};
-use crate::protocol::endpoint::{Cloud, Endpoint};
+use super::classify::Profile;
+use crate::Refusal;
+use crate::policy::{Fallback, Feature, Policy, Pool};
 use crate::protocol::request::{Body, Needs};
-use crate::protocol::{Api, Protocol};
-use crate::refusal::Refusal;
-use crate::routing::classify::Profile;
+use crate::protocol::{Api, Cloud, Endpoint, Protocol};
 
 /// What a request asks of any model that serves it. The default is a short text, in any protocol.
 #[derive(Clone, Copy, Debug, Default)]

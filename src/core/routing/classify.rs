@@ -4,15 +4,9 @@ use std::borrow::Cow;
 
 use sha2::{Digest, Sha256};
 
-use crate::headers::Headers;
-use crate::id::Id;
-use crate::money::Money;
-use crate::policy::control::Promotion;
-use crate::policy::{ClassIndex, Identity, Pattern, Policy, Rule};
-use crate::protocol::endpoint::Endpoint;
-use crate::protocol::keys;
-use crate::refusal::Refusal;
-use crate::time::Duration;
+use crate::policy::{ClassIndex, Identity, Pattern, Policy, Promotion, Rule};
+use crate::protocol::{Endpoint, keys};
+use crate::{Duration, Headers, Id, Money, Refusal};
 
 /// The tenant of a caller that sends no header to name one.
 pub const ANONYMOUS: &str = "anonymous";

@@ -7,3 +7,11 @@ pub mod capabilities;
 pub mod classify;
 pub mod reduce;
 pub mod route;
+
+pub use self::affordable::SAFE_CAP;
+pub use self::allowance::Grant;
+pub use self::blame::{Blame, Circumstances, Party};
+pub use self::capabilities::{Unfit, Uses};
+pub use self::classify::{Caller, Profile};
+pub use self::reduce::Reduction;
+pub use self::route::{Choice, Route, RoutedRequest};

@@ -1,9 +1,9 @@
 //! How a request is made cheaper while its pool is slow.
 
+use super::classify::{Caller, Profile};
 use crate::policy::{Class, Policy, Reduce};
 use crate::protocol::Api;
 use crate::protocol::request::{Body, Savings};
-use crate::routing::classify::{Caller, Profile};
 
 /// What was taken from one attempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

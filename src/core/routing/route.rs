@@ -2,16 +2,25 @@
 
 use std::rc::Rc;
 
-use crate::admission::Ledger;
-use crate::admission::entry::{Claim, Moment};
-use crate::health::{Applicant, Availability, Source, Stage};
-use crate::id::Id;
+use super::capabilities::{self, Unfit, Uses};
+use super::classify::{Caller, Profile};
+use crate::admission::{Claim, Ledger, Moment};
+use crate::health::{Applicant, Availability, Source};
 use crate::policy::{Fallback, Model, ModelIndex, Policy, Pool, PoolIndex};
-use crate::protocol::Api;
-use crate::refusal::{Reason, Refusal};
-use crate::routing::capabilities::{self, Unfit, Uses};
-use crate::routing::classify::{Caller, Profile};
-use crate::time::{Duration, Instant};
+use crate::protocol::request::Body;
+use crate::protocol::{Api, Endpoint};
+use crate::{Duration, Id, Instant, Reason, Refusal, Stage};
+
+/// One request on one route.
+#[derive(Clone, Copy)]
+pub struct RoutedRequest<'a> {
+    pub policy: &'a Policy,
+    pub caller: &'a Caller,
+    pub profile: &'a Profile,
+    pub endpoint: &'a Endpoint,
+    pub body: &'a Body,
+    pub route: &'a Route,
+}
 
 const FAILING: &str = "The provider is failing, and no other may take this request.";
 

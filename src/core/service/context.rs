@@ -1,23 +1,14 @@
 //! What a service may touch, and what it may say of a request.
 
 use super::effects::Effects;
-use crate::admission::Ledger;
-use crate::admission::entry::{Claim, Label};
+use crate::admission::{Claim, Label, Ledger};
 use crate::host::{Clock, HttpClient, SharedData};
-use crate::id::Id;
-use crate::memory::Memory;
 use crate::policy::Policy;
-use crate::refusal::Refusal;
 use crate::replica::Replica;
-use crate::request::call::{Attempt, Call};
-use crate::request::head::Head;
-use crate::request::reply::Reply;
-use crate::request::summary::Summary;
-use crate::routing::classify::Caller;
-use crate::routing::route::Route;
-use crate::telemetry::audit::AuditLog;
-use crate::telemetry::metrics::{Metrics, NONE, Name, OTHER, Subject, Timing};
-use crate::time::{Duration, Instant};
+use crate::request::{Attempt, Call, Head, Reply, Summary};
+use crate::routing::{Caller, Route};
+use crate::telemetry::{AuditLog, Metrics, NONE, Name, OTHER, Subject, Timing};
+use crate::{Duration, Id, Instant, Memory, Refusal};
 
 /// What a service is made from.
 pub struct Environment<'a> {

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::subrequest::{Progress, Subrequest, SubrequestHandle};
-use crate::admission::overrides::Override;
-use crate::id::RequestId;
+use crate::RequestId;
+use crate::admission::Override;
 use crate::policy::Policy;
 
 pub enum Effect {

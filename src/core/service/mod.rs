@@ -1,5 +1,5 @@
 //! How the gate and a service talk. A service is given a `Context`, says what comes `Next` for a request, and leaves
-//! `Effects` for the gate to carry out. Each is a crate that depends only on this one.
+//! `Effects` for the gate to carry out. Each is a crate, and none depends on another or on the gate.
 
 mod context;
 mod effects;

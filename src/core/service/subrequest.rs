@@ -3,12 +3,10 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use crate::headers::Headers;
-use crate::id::RequestId;
 use crate::policy::PoolIndex;
-use crate::request::reply::Reply;
-use crate::request::summary::Summary;
-use crate::routing::classify::{Caller, Profile};
+use crate::request::{Reply, Summary};
+use crate::routing::{Caller, Profile};
+use crate::{Headers, RequestId};
 
 /// Envoy numbers its streams with 32 bits.
 const FIRST_ID: RequestId = 1 << 32;

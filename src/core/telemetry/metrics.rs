@@ -8,13 +8,9 @@ use hashbrown::{HashMap, HashSet};
 use crate::admission::Ledger;
 use crate::health::Outcome;
 use crate::host::{Host, MetricKind};
-use crate::id::Id;
-use crate::money::{Money, Usage};
-use crate::policy::Power;
-use crate::policy::{Class, Policy, Pool};
-use crate::refusal::Reason;
-use crate::request::decision::{Actions, Decision};
-use crate::time::{Duration, Instant, SECOND};
+use crate::policy::{Class, Policy, Pool, Power};
+use crate::request::{Actions, Decision};
+use crate::{Duration, Id, Instant, Money, Reason, SECOND, Usage};
 
 /// Every label that a metric name can carry, for Envoy's `stats_tags`.
 pub const METRIC_LABELS: &[&str] =

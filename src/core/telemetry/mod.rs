@@ -3,3 +3,6 @@
 pub mod audit;
 pub mod metrics;
 pub mod record;
+
+pub use self::audit::{AuditLog, Event};
+pub use self::metrics::{METRIC_LABELS, Metrics, NONE, Name, OTHER, Subject, Timing};

@@ -2,17 +2,12 @@
 
 use serde::Serialize;
 
-use crate::health::{Outcome, Stage};
+use crate::health::Outcome;
 use crate::policy::Policy;
 use crate::printable::json_line;
-use crate::refusal::Reason;
-use crate::request::call::{Call, Deferrable};
-use crate::request::decision::Decision;
-use crate::request::head::Head;
-use crate::request::history::{Charge, History};
-use crate::request::summary::Summary;
-use crate::routing::classify::{Caller, Profile};
-use crate::time::{self, Instant};
+use crate::request::{Call, Charge, Decision, Deferrable, Head, History, Summary};
+use crate::routing::{Caller, Profile};
+use crate::{Instant, Reason, Stage, time};
 
 #[derive(Serialize)]
 struct Record<'a> {

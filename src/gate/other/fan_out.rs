@@ -1,10 +1,8 @@
 //! Puts a request with no body to several pools at once: a preflight, or one for the list of models.
 
-use weirgate_core::id::RequestId;
 use weirgate_core::policy::PoolIndex;
-use weirgate_core::request::head::Head;
-use weirgate_core::request::reply::HeaderEdit;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::request::{Head, HeaderEdit};
+use weirgate_core::{Duration, Instant, RequestId};
 
 use crate::gate::cors::is_preflight;
 use crate::gate::driver::Gate;

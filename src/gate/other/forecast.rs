@@ -1,14 +1,12 @@
 //! The answer to `GET /weirgate/v1/wait`.
 
 use serde_json::json;
-
-use weirgate_core::admission::entry::Tokens;
-use weirgate_core::refusal::Refusal;
+use weirgate_core::Refusal;
+use weirgate_core::admission::Tokens;
 use weirgate_core::request::call::bare_claim;
-use weirgate_core::request::head::Head;
-use weirgate_core::request::reply::{HeaderEdit, Reply};
+use weirgate_core::request::{Head, HeaderEdit, Reply};
 use weirgate_core::routing::allowance::narrow;
-use weirgate_core::routing::route::{self, Choice};
+use weirgate_core::routing::{Choice, route};
 
 use crate::gate::driver::Gate;
 

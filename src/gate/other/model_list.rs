@@ -1,16 +1,11 @@
 //! The list of models: the names that this caller may use. A pattern stands for those in its pool's own list.
 
-use std::collections::BTreeMap;
-
 use weirgate_core::host::Fetched;
 use weirgate_core::policy::{OtherRequests, Pattern, PoolIndex};
 use weirgate_core::protocol::ModelList;
-use weirgate_core::refusal::Refusal;
-use weirgate_core::request::decision::Actions;
-use weirgate_core::request::head::Head;
-use weirgate_core::request::reply::{HeaderEdit, Reply};
-use weirgate_core::request::rewrite::HeaderRewrite;
-use weirgate_core::routing::route::{self, Route};
+use weirgate_core::request::{Actions, Head, HeaderEdit, HeaderRewrite, Reply};
+use weirgate_core::routing::{Route, route};
+use weirgate_core::{Refusal, SortedMap, sorted};
 
 use crate::gate::action::Action;
 use crate::gate::driver::Gate;
@@ -44,7 +39,7 @@ impl Gate {
             (_, listed) => listed.map(|(shape, _)| shape),
         };
         let mut pools: Vec<_> = self.policy.models.iter().filter(|it| !it.name.is_exact()).map(|it| it.pool).collect();
-        pools.sort_unstable();
+        sorted::sort_by(&mut pools, Ord::cmp);
         pools.dedup();
         let default = self.policy.default_pool.filter(|default| !default.is_guess).map(|default| default.pool);
         let call = |pool| {
@@ -80,20 +75,24 @@ impl Gate {
         };
         let own =
             self.policy.models.iter().map(|model| &model.name).filter(|name| name.is_exact()).map(Pattern::as_str);
-        let mut entries: BTreeMap<_, _> = own
+        let mut entries: SortedMap<_, _> = own
             .filter(|name| self.usable(head, name).is_ok())
             .map(|name| (name.to_owned(), (shape.entry)(name)))
             .collect();
         for (pool, reply) in replies.iter().filter(|(_, reply)| reply.status() == Some(200)) {
             let leads_there = |route: Route| route.pool == *pool && route.upstream_name(&self.policy).is_none();
-            entries.extend(
-                shape.read(&reply.body).into_iter().filter(|(name, _)| self.usable(head, name).is_ok_and(leads_there)),
-            );
+            let listed = shape.read(&reply.body).into_iter();
+            for (name, entry) in listed.filter(|(name, _)| self.usable(head, name).is_ok_and(leads_there)) {
+                entries.insert(name, entry);
+            }
         }
         // An empty list would hide that the caller's key is wrong, or the provider down.
         let failure = replies.iter().find(|(_, reply)| reply.status() != Some(200)).filter(|_| entries.is_empty());
         match failure.map(|(_, reply)| (reply.status(), reply.body.clone())) {
-            None => self.answer_with(head, Reply::json(200, &(shape.list)(entries.into_values().collect()))),
+            None => self.answer_with(
+                head,
+                Reply::json(200, &(shape.list)(entries.into_iter().map(|(_, entry)| entry).collect())),
+            ),
             Some((Some(status @ 400..500), body)) => self.answer_with(head, Reply { body, ..Reply::json(status, &()) }),
             Some(_) => self.refuse_head(head, None, Refusal::broken()),
         }

@@ -4,13 +4,9 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use serde_json::{Value, json};
 use weirgate_control::{authenticate, list_overrides};
-use weirgate_core::id::RequestId;
-use weirgate_core::refusal::Refusal;
-use weirgate_core::request::decision::Actions;
-use weirgate_core::request::head::{Head, OWN_ROUTES};
-use weirgate_core::request::reply::Reply;
+use weirgate_core::request::{Actions, Head, OWN_ROUTES, Reply};
 use weirgate_core::telemetry::record;
-use weirgate_core::time::Duration;
+use weirgate_core::{Duration, Refusal, RequestId};
 
 use crate::gate::action::Action;
 use crate::gate::driver::{Gate, context};

@@ -1,16 +1,11 @@
 //! Sends a request on with no slot. Its reply is not watched.
 
+use weirgate_core::Refusal;
 use weirgate_core::policy::OtherRequests;
 use weirgate_core::protocol::Purpose;
 use weirgate_core::protocol::request::{Body, BodyEdit, Changes};
-use weirgate_core::refusal::Refusal;
-use weirgate_core::request::compressed::Unpacked;
-use weirgate_core::request::decision::Actions;
-use weirgate_core::request::head::Head;
-use weirgate_core::request::reply::HeaderEdit;
-use weirgate_core::request::rewrite::{Destination, HeaderRewrite};
-use weirgate_core::routing::classify::Profile;
-use weirgate_core::routing::route::{self, Route};
+use weirgate_core::request::{Actions, Destination, Head, HeaderEdit, HeaderRewrite, Unpacked};
+use weirgate_core::routing::{Profile, Route, route};
 
 use crate::gate::action::Action;
 use crate::gate::driver::Gate;

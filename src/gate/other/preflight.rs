@@ -1,12 +1,9 @@
 //! A browser's preflight. It has no key and no body, so any pool might be meant: it goes to one that allows the page.
 
 use weirgate_core::host::Fetched;
-use weirgate_core::id::RequestId;
 use weirgate_core::policy::{Identity, PoolIndex};
-use weirgate_core::refusal::Refusal;
-use weirgate_core::request::head::Head;
-use weirgate_core::request::reply::HeaderEdit;
-use weirgate_core::request::rewrite::HeaderRewrite;
+use weirgate_core::request::{Head, HeaderEdit, HeaderRewrite};
+use weirgate_core::{Refusal, RequestId};
 
 use crate::gate::cors::{Consent, REQUEST_HEADERS};
 use crate::gate::driver::Gate;

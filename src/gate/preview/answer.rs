@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Serialize;
-
 use weirgate_cache::CacheUse;
 use weirgate_core::protocol::request::Needs;
 

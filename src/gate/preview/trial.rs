@@ -3,13 +3,11 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use weirgate_batch::Item;
-use weirgate_core::headers::Headers;
-use weirgate_core::id::RequestId;
 use weirgate_core::protocol::request::Needs;
 use weirgate_core::replica::Replica;
-use weirgate_core::request::call::{Call, Deferrable};
-use weirgate_core::routing::capabilities::Unfit;
-use weirgate_core::routing::{classify, route};
+use weirgate_core::request::{Call, Deferrable};
+use weirgate_core::routing::{Unfit, classify, route};
+use weirgate_core::{Headers, RequestId};
 
 use super::answer::{self, Batching, Candidate, Explanation, Fate, Reading};
 use crate::gate::action::Action;

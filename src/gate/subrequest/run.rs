@@ -2,16 +2,12 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use weirgate_core::headers::Headers;
 use weirgate_core::host::{Fetched, Origin, PendingFetch};
-use weirgate_core::id::RequestId;
-use weirgate_core::protocol::endpoint::Endpoint;
+use weirgate_core::protocol::Endpoint;
 use weirgate_core::protocol::request::BodyEdit;
-use weirgate_core::refusal::Refusal;
-use weirgate_core::request::head::Head;
-use weirgate_core::request::history::{History, Sender};
-use weirgate_core::request::reply::{HeaderEdit, Reply};
+use weirgate_core::request::{Head, HeaderEdit, History, Reply, Sender};
 use weirgate_core::service::{Progress, Subrequest, SubrequestHandle, SubrequestResult};
+use weirgate_core::{Headers, Refusal, RequestId};
 
 use super::table::{AfterAttempt, Open};
 use crate::gate::action::{Action, ReplyStart};

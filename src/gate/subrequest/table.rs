@@ -4,11 +4,9 @@ use std::collections::VecDeque;
 
 use hashbrown::HashMap;
 use weirgate_core::host::{FetchId, PendingFetch};
-use weirgate_core::id::RequestId;
-use weirgate_core::memory::Held;
-use weirgate_core::request::history::History;
-use weirgate_core::request::summary::Summary;
+use weirgate_core::request::{History, Summary};
 use weirgate_core::service::{Subrequest, SubrequestHandle};
+use weirgate_core::{Held, RequestId};
 
 pub struct Open {
     pub handle: SubrequestHandle,

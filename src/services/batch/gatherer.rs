@@ -1,17 +1,14 @@
 //! The worker that gathers a batch: it runs the merged call, and tells each request what became of it.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use weirgate_core::health::Outcome;
-use weirgate_core::money::Usage;
 use weirgate_core::protocol::embeddings::{MAX_SHARED_BYTES, Size, shares};
 use weirgate_core::protocol::reply::Fault;
-use weirgate_core::refusal::Reason;
-use weirgate_core::request::summary::Summary;
-use weirgate_core::routing::classify::Profile;
+use weirgate_core::request::Summary;
+use weirgate_core::routing::Profile;
 use weirgate_core::service::{Context, Subrequest, SubrequestHandle, SubrequestResult};
-use weirgate_core::time::Instant;
+use weirgate_core::{Instant, Reason, SortedMap, Usage};
 
 use crate::item::{BatchKey, MAX_HELD_BYTES, Template};
 use crate::message::{LastAttempt, Offer, OfferId, OfferResult, Share};
@@ -21,7 +18,7 @@ const OF_WHOLE_BODY: [&str; 3] = ["content-digest", "content-md5", "etag"];
 
 #[derive(Default)]
 pub struct Gatherer {
-    open: BTreeMap<BatchKey, Batch>,
+    open: SortedMap<BatchKey, Batch>,
     running: Vec<(SubrequestHandle, Batch)>,
     /// Those that have yet to be sent to their workers.
     pub results: Vec<(OfferId, OfferResult)>,
@@ -94,7 +91,7 @@ impl Gatherer {
     }
 
     pub fn open(&mut self, template: &Rc<Template>, closes_at: Instant) {
-        self.open.entry(template.key).or_insert_with(|| Batch::of(template.clone(), Vec::new(), closes_at));
+        self.open.get_or_insert_with(template.key, || Batch::of(template.clone(), Vec::new(), closes_at));
     }
 
     pub fn add(&mut self, cx: &mut Context, key: BatchKey, offer: Offer) {
@@ -134,7 +131,7 @@ impl Gatherer {
 
     pub fn close_due(&mut self, cx: &mut Context) {
         let now = cx.now();
-        for (_, batch) in self.open.extract_if(.., |_, batch| batch.closes_at <= now).collect::<Vec<_>>() {
+        for (_, batch) in self.open.extract_if(|_, batch| batch.closes_at <= now).collect::<Vec<_>>() {
             self.send(cx, batch, false);
         }
     }

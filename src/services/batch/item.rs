@@ -5,15 +5,12 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-
-use weirgate_core::headers::Headers;
-use weirgate_core::memory::{Held, Memory};
 use weirgate_core::policy::{Policy, PoolIndex};
 use weirgate_core::protocol::embeddings::{Frame, Inputs};
 use weirgate_core::protocol::incidental::is_incidental;
-use weirgate_core::request::call::Call;
-use weirgate_core::routing::classify::{Caller, Profile};
-use weirgate_core::time::Duration;
+use weirgate_core::request::Call;
+use weirgate_core::routing::{Caller, Profile};
+use weirgate_core::{Duration, Headers, Held, Memory, sorted};
 
 /// What one worker holds for batches, as their gatherer and again for its own requests. Others go alone.
 pub const MAX_HELD_BYTES: usize = 32 << 20;
@@ -61,7 +58,7 @@ fn key(policy: &Policy, call: &Call, headers: &Headers, frame: &Frame) -> BatchK
     // What Weirgate's own headers say is in the profile.
     let mut shared: Vec<_> =
         headers.iter().filter(|(name, _)| !is_incidental(&String::from_utf8_lossy(name))).collect();
-    shared.sort_by_key(|(name, _)| *name);
+    sorted::sort_by_key(&mut shared, |(name, _)| *name);
     let Profile { class, workload, sensitivities, max_wait, .. } = &call.profile;
     let mut digester = Digester(Sha256::new());
     (policy.id, &call.caller.tenant, class, workload, sensitivities, max_wait, shared, frame).hash(&mut digester);

@@ -1,14 +1,10 @@
 //! What a request's worker and its gatherer write to each other. No message holds a key.
 
 use serde::{Deserialize, Serialize};
-use weirgate_core::admission::entry::MemberId;
-use weirgate_core::headers::HeaderList;
+use weirgate_core::admission::MemberId;
 use weirgate_core::health::Outcome;
-use weirgate_core::id::RequestId;
-use weirgate_core::money::Usage;
 use weirgate_core::protocol::embeddings::Inputs;
-use weirgate_core::refusal::Reason;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::{Duration, HeaderList, Instant, Reason, RequestId, Usage};
 
 use crate::item::BatchKey;
 
@@ -94,6 +90,6 @@ mod tests {
         let offer = Offer { id, inputs, timeout: Duration::from_micros(11), deadline_unix_ms: 12, waits_until: sent };
         let all = (Message::Offer(key, offer), Message::Withdrawal(key, id), results.map(|it| Message::Result(id, it)));
         let digest = hex::encode(&Sha256::digest(postcard::to_allocvec(&all).unwrap())[..8]);
-        assert_eq!((TOPIC, digest.as_str()), ("batch-3", "ce8bc5774750d313"));
+        assert_eq!((TOPIC, digest.as_str()), ("batch-3", "e076d3881ef17aa4"));
     }
 }

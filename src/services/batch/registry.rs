@@ -1,9 +1,9 @@
 //! Where a worker says that it is gathering a kind of request, so that the others send it theirs.
 
 use serde::{Deserialize, Serialize};
-use weirgate_core::admission::entry::MemberId;
+use weirgate_core::Instant;
+use weirgate_core::admission::MemberId;
 use weirgate_core::service::Context;
-use weirgate_core::time::Instant;
 
 use crate::item::BatchKey;
 use crate::message::TOPIC;

@@ -1,23 +1,13 @@
 //! A request in a batch, on its own worker: it offers its inputs, keeps its own deadline, and hears the result.
 
-use std::collections::BTreeMap;
-
 use hashbrown::HashMap;
-use weirgate_core::admission::entry::MemberId;
-use weirgate_core::headers::Headers;
+use weirgate_core::admission::MemberId;
 use weirgate_core::health::Outcome;
-use weirgate_core::id::RequestId;
-use weirgate_core::money::Money;
-use weirgate_core::refusal::Refusal;
-use weirgate_core::request::call::Call;
-use weirgate_core::request::decision::{Actions, Decision};
-use weirgate_core::request::history::Charge;
-use weirgate_core::request::reply::Reply;
-use weirgate_core::request::summary::{SentAttempt, Summary};
+use weirgate_core::request::{Actions, Call, Charge, Decision, Reply, SentAttempt, Summary};
 use weirgate_core::routing::route;
 use weirgate_core::service::{Answer, Context, Effect, Next};
-use weirgate_core::telemetry::metrics::Timing;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::telemetry::Timing;
+use weirgate_core::{Duration, Headers, Instant, Money, Refusal, RequestId, SortedMap};
 
 use crate::gatherer::Gatherer;
 use crate::item::{Item, MAX_HELD_BYTES};
@@ -150,9 +140,9 @@ impl Batcher {
     fn read_messages(&mut self, cx: &mut Context) {
         while !self.inbox.is_empty() || !self.gatherer.results.is_empty() {
             // Each worker gets all its results at once.
-            let mut bundles = BTreeMap::<_, Vec<_>>::new();
+            let mut bundles = SortedMap::<_, Vec<_>>::default();
             for (id, result) in std::mem::take(&mut self.gatherer.results) {
-                bundles.entry(id.worker).or_default().push(Message::Result(id, result));
+                bundles.get_or_default(id.worker).push(Message::Result(id, result));
             }
             for (worker, messages) in bundles {
                 self.send(cx, worker, messages);

@@ -1,7 +1,6 @@
 //! `Cache-Control` and `Age`, as RFC 9111 defines them.
 
-use weirgate_core::headers::Headers;
-use weirgate_core::time::{Duration, SECOND};
+use weirgate_core::{Duration, Headers, SECOND};
 
 /// What a greater number of seconds is read as.
 const MOST_SECONDS: u64 = 1 << 31;

@@ -2,11 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-
-use weirgate_core::headers::Headers;
 use weirgate_core::policy::{Cache, Pool};
 use weirgate_core::protocol::incidental::{is_incidental, names_caller};
 use weirgate_core::protocol::request::Wording;
+use weirgate_core::{Headers, sorted};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CacheKey([u8; 32]);
@@ -40,7 +39,7 @@ impl KeyBuilder {
         let is_ignored = |name: &str| is_incidental(name) || terms.ignored_headers.iter().any(|own| own == name);
         let counts = |name: &str| !is_ignored(name) || names_caller(name);
         let mut counted: Vec<_> = headers.iter().filter(|(name, _)| counts(&String::from_utf8_lossy(name))).collect();
-        counted.sort_by_key(|(name, _)| *name);
+        sorted::sort_by_key(&mut counted, |(name, _)| *name);
         let start = self.with((counted.len() as u64).to_le_bytes());
         counted.into_iter().fold(start, |draft, (name, value)| draft.with(name).with(value))
     }

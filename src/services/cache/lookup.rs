@@ -1,13 +1,10 @@
 //! Whether a request may use its class's cache, and which stored replies fit it.
 
-use weirgate_core::headers::Headers;
-use weirgate_core::health::Stage;
-use weirgate_core::id::Id;
 use weirgate_core::policy::{self, Policy};
 use weirgate_core::protocol::request::Wording;
-use weirgate_core::request::call::Call;
+use weirgate_core::request::Call;
 use weirgate_core::service::Context;
-use weirgate_core::time::Instant;
+use weirgate_core::{Headers, Id, Instant, Stage};
 
 use crate::directives::Directives;
 use crate::key::{CacheKey, KeyBuilder};

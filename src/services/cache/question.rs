@@ -2,15 +2,13 @@
 
 use serde::Deserialize;
 use serde_json::json;
-use weirgate_core::headers::Headers;
-use weirgate_core::id::RequestId;
 use weirgate_core::policy::{Policy, Semantic};
 use weirgate_core::protocol::keys;
 use weirgate_core::protocol::request::Wording;
-use weirgate_core::request::call::Call;
-use weirgate_core::routing::classify::Profile;
+use weirgate_core::request::Call;
+use weirgate_core::routing::Profile;
 use weirgate_core::service::{Context, Subrequest, SubrequestHandle, SubrequestResult};
-use weirgate_core::time::Instant;
+use weirgate_core::{Headers, Instant, RequestId};
 
 use crate::key::{CacheKey, KeyBuilder};
 use crate::keywords::{Capitals, Keywords};

@@ -1,13 +1,10 @@
 //! Copies a reply as it passes, and stores it if it was whole, sound and all that was asked for.
 
-use weirgate_core::headers::Headers;
 use weirgate_core::health::Outcome;
-use weirgate_core::memory::Held;
 use weirgate_core::protocol::reply::Watch;
-use weirgate_core::request::call::{Attempt, Call};
-use weirgate_core::request::decision::{Actions, Decision};
+use weirgate_core::request::{Actions, Attempt, Call, Decision};
 use weirgate_core::service::Context;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::{Duration, Headers, Held, Instant};
 
 use crate::directives::{self, Directives};
 use crate::key::CacheKey;

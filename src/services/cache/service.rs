@@ -2,17 +2,11 @@
 
 use hashbrown::HashMap;
 use serde::Serialize;
-use weirgate_core::headers::Headers;
 use weirgate_core::health::Outcome;
-use weirgate_core::id::RequestId;
-use weirgate_core::refusal::{Reason, Refusal};
-use weirgate_core::request::call::{Attempt, Call};
-use weirgate_core::request::decision::Actions;
-use weirgate_core::request::reply::Reply;
-use weirgate_core::request::summary::Summary;
+use weirgate_core::request::{Actions, Attempt, Call, Reply, Summary};
 use weirgate_core::service::{Answer, Context, Next};
-use weirgate_core::telemetry::metrics::Timing;
-use weirgate_core::time::{Duration, Instant, SECOND};
+use weirgate_core::telemetry::Timing;
+use weirgate_core::{Duration, Headers, Instant, Reason, Refusal, RequestId, SECOND};
 
 use crate::lookup::{self, Lookup};
 use crate::recording::{Ended, Recording};

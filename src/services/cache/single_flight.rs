@@ -4,10 +4,9 @@
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
-use weirgate_core::id::{Id, RequestId};
-use weirgate_core::request::call::Call;
+use weirgate_core::request::Call;
 use weirgate_core::service::{Context, Effect};
-use weirgate_core::time::Instant;
+use weirgate_core::{Id, Instant, RequestId};
 
 use crate::key::CacheKey;
 use crate::lookup::Lookup;

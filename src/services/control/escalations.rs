@@ -1,12 +1,10 @@
 //! Overrides that the policy imposes by itself, for as long as a condition holds.
 
-use weirgate_core::admission::Ledger;
-use weirgate_core::admission::entry::Moment;
-use weirgate_core::admission::overrides::{Override, Term};
-use weirgate_core::policy::control::Condition;
-use weirgate_core::replica::journal::Corrupt;
+use weirgate_core::Instant;
+use weirgate_core::admission::{Ledger, Moment, Override, Term};
+use weirgate_core::policy::Condition;
+use weirgate_core::replica::Corrupt;
 use weirgate_core::service::Context;
-use weirgate_core::time::Instant;
 
 use crate::overrides::Overrides;
 

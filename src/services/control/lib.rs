@@ -1,6 +1,7 @@
 //! What operators see and do: the status, overrides and escalations, and the record of each pool's trouble.
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+mod changes;
 mod escalations;
 mod monitor;
 mod operators;

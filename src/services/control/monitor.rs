@@ -1,24 +1,15 @@
 //! Moves each pool's ladder, and records its stages and its episodes of scarcity. Whichever worker first sees
 //! that something is due writes it, so each is recorded once.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
-use weirgate_core::admission::Ledger;
-use weirgate_core::admission::entry::JournalEntry;
-use weirgate_core::admission::scarcity::{Episode, Impact};
-use weirgate_core::health::Stage;
-use weirgate_core::health::pauses::Cause;
-use weirgate_core::id::Id;
+use weirgate_core::admission::{Episode, Impact, JournalEntry, Ledger};
+use weirgate_core::health::Cause;
 use weirgate_core::policy::{Policy, Pool};
-use weirgate_core::refusal::Reason;
-use weirgate_core::replica::journal::Corrupt;
-use weirgate_core::request::call::Call;
-use weirgate_core::request::decision::Actions;
-use weirgate_core::request::summary::Summary;
+use weirgate_core::replica::Corrupt;
+use weirgate_core::request::{Actions, Call, Summary};
 use weirgate_core::service::Context;
-use weirgate_core::telemetry::audit::Event;
-use weirgate_core::time::{self, Duration, Instant, SECOND};
+use weirgate_core::telemetry::Event;
+use weirgate_core::{Duration, Id, Instant, Reason, SECOND, SortedMap, Stage, time};
 
 /// A pool is scarce while a request has waited this long for it, and until it has shown no sign for `QUIET`.
 const LONG_WAIT: Duration = SECOND;
@@ -29,7 +20,7 @@ const NOTICEABLE_WAIT: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct PoolMonitor {
     /// What this worker has seen since its last tick, by pool and class.
-    impact: BTreeMap<Id, BTreeMap<Id, Impact>>,
+    impact: SortedMap<Id, SortedMap<Id, Impact>>,
 }
 
 pub fn describe(episode: &Episode, has_ended: bool, policy: &Policy) -> Value {
@@ -99,7 +90,7 @@ impl PoolMonitor {
             reduced: summary.is_reduced().into(),
         };
         if impact != Impact::default() {
-            self.impact.entry(call.primary.pool(cx.policy).id).or_default().entry(class.id).or_default().add(impact);
+            self.impact.get_or_default(call.primary.pool(cx.policy).id).get_or_default(class.id).add(impact);
         }
     }
 

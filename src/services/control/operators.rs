@@ -1,16 +1,13 @@
 //! The operators' routes: who may use them, and the overrides that they ask for.
 
 use serde_json::{Value, json};
-use weirgate_core::admission::overrides::Term;
-use weirgate_core::policy::control::{Operator, Order};
-use weirgate_core::policy::{Policy, PolicyError};
+use weirgate_core::admission::Term;
+use weirgate_core::policy::{Operator, Order, Policy, PolicyError};
 use weirgate_core::protocol::keys;
-use weirgate_core::refusal::Refusal;
-use weirgate_core::request::head::Head;
-use weirgate_core::request::reply::Reply;
+use weirgate_core::request::{Head, Reply};
 use weirgate_core::service::Context;
-use weirgate_core::telemetry::audit::Event;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::telemetry::Event;
+use weirgate_core::{Duration, Instant, Refusal};
 
 use crate::overrides::{Overrides, describe};
 
@@ -54,7 +51,7 @@ fn impose(
     lasts: Duration,
 ) -> Result<Reply, Refusal> {
     check_power(operator, order)?;
-    cx.policy.clone().apply_order(order, Instant::ZERO).map_err(invalid)?;
+    weirgate_config::apply_order(&mut Policy::clone(cx.policy), order, Instant::ZERO).map_err(invalid)?;
     let term = Term::Until { at: cx.now() + lasts, unix_ms: cx.clock.unix_ms() + lasts.as_millis() };
     let imposed = overrides.impose(cx, &operator.name, order, term, |ledger| {
         ledger.overrides().active.iter().filter(|active| active.until_unix_ms().is_some()).count() < MAX_OVERRIDES
@@ -96,7 +93,7 @@ impl OperatorApi {
         body: &[u8],
     ) -> Result<Reply, Refusal> {
         let operator = self.authenticate_change(cx, head)?;
-        let (order, lasts) = Order::from_request(body)
+        let (order, lasts) = weirgate_config::read_order(body)
             .map_err(|error| audited(cx, Some(&operator.name), Value::Null, invalid(error)))?;
         impose(cx, overrides, operator, &order, lasts).map_err(|refusal| {
             let mut what = order.action();

@@ -3,16 +3,14 @@
 use std::rc::Rc;
 
 use serde_json::{Value, json};
-use weirgate_core::admission::Ledger;
-use weirgate_core::admission::entry::JournalEntry;
-use weirgate_core::admission::overrides::{Override, Term};
-use weirgate_core::policy::control::Order;
-use weirgate_core::policy::{Policy, changes};
-use weirgate_core::replica::Replica;
-use weirgate_core::replica::journal::Corrupt;
+use weirgate_core::admission::{JournalEntry, Ledger, Override, Term};
+use weirgate_core::policy::{Order, Policy};
+use weirgate_core::replica::{Corrupt, Replica};
 use weirgate_core::service::{Context, Effect};
-use weirgate_core::telemetry::audit::Event;
+use weirgate_core::telemetry::Event;
 use weirgate_core::time;
+
+use crate::changes;
 
 const FLEET_IDS: std::ops::Range<u64> = 100_000_000_000..1_000_000_000_000;
 
@@ -87,7 +85,7 @@ impl Overrides {
             let mut policy = self.loaded.clone();
             for active in &overrides.active {
                 // One that names what a later policy has dropped does nothing.
-                _ = Rc::make_mut(&mut policy).apply_order(&active.order, active.ends_at());
+                _ = weirgate_config::apply_order(Rc::make_mut(&mut policy), &active.order, active.ends_at());
             }
             let tenants = policy.tenants_changed_from(&self.applied);
             self.applied = policy.clone();

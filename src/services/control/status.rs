@@ -1,13 +1,10 @@
 //! What an operator sees of the gate.
 
 use serde_json::{Value, json};
-use weirgate_core::admission::lease::resource::{Resource, ResourceKind};
-use weirgate_core::health::Stage;
-use weirgate_core::policy::control::Payer;
-use weirgate_core::policy::terms::Budget;
-use weirgate_core::policy::{Mode, Pool};
+use weirgate_core::admission::lease::{Resource, ResourceKind};
+use weirgate_core::policy::{Budget, Mode, Payer, Pool};
 use weirgate_core::service::Context;
-use weirgate_core::time;
+use weirgate_core::{Stage, sorted, time};
 
 use crate::monitor;
 use crate::overrides::list_overrides;
@@ -72,7 +69,7 @@ fn budgets(cx: &Context) -> Vec<Value> {
     let classes = cx.policy.classes.iter();
     let of_classes = classes.filter_map(|it| Some(describe("class", &it.name, Payer::Class(it.id), it.terms.budget?)));
     let mut tenants: Vec<_> = cx.policy.tenants.iter().collect();
-    tenants.sort_unstable_by_key(|(name, _)| *name);
+    sorted::sort_by_key(&mut tenants, |(name, _)| *name);
     let of_tenants = tenants
         .into_iter()
         .filter_map(|(name, it)| Some(describe("tenant", name, Payer::Tenant(it.id), it.limits?.budget?)));

@@ -1,6 +1,11 @@
 //! The worker that talks to etcd for its Envoy, as a member and perhaps as the leader.
 
 use serde_json::Value;
+use weirgate_core::admission::lease::Change;
+use weirgate_core::host::{Clock, HttpClient};
+use weirgate_core::policy::{Fleet, Policy};
+use weirgate_core::replica::{Corrupt, Replica};
+use weirgate_core::{Backoff, Duration, Id, Instant, MILLISECOND, SECOND};
 
 use crate::client::{Answer, Client, Endpoint, Pending};
 use crate::leader::Leader;
@@ -8,13 +13,6 @@ use crate::member::{Heard, Member, Next};
 use crate::notices::Notices;
 use crate::records::Keys;
 use crate::roster;
-use weirgate_core::admission::lease::Change;
-use weirgate_core::host::{Clock, HttpClient};
-use weirgate_core::id::Id;
-use weirgate_core::policy::{Fleet, Policy};
-use weirgate_core::replica::Replica;
-use weirgate_core::replica::journal::Corrupt;
-use weirgate_core::time::{Backoff, Duration, Instant, MILLISECOND, SECOND};
 
 /// A report takes a pass over all requests, so a busy worker does not make one on every poll.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(25);

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::allot::{LineHistory, Round, Stake};
-use super::membership::{Member, Membership};
-use super::records::{GrantLine, Pot, ReportLine};
+use weirgate_core::admission::lease::ResourceKind;
 use weirgate_core::admission::lease::line::floor_slots;
-use weirgate_core::admission::lease::resource::ResourceKind;
-use weirgate_core::id::Id;
 use weirgate_core::policy::Fleet;
-use weirgate_core::protocol::reply::limits::Measure;
-use weirgate_core::time::{Duration, Instant, MINUTE, SECOND};
+use weirgate_core::protocol::reply::Measure;
+use weirgate_core::{Duration, Id, Instant, MINUTE, SECOND, SortedMap};
+
+use crate::allot::{LineHistory, Round, Stake};
+use crate::membership::{Member, Membership};
+use crate::records::{GrantLine, Pot, ReportLine};
 
 /// A rate reaches members in rounds, so the fleet's bucket holds at least what it gives in this many.
 const ROUNDS_PER_BUCKET: f64 = 4.0;
@@ -23,7 +23,7 @@ const MAX_SPENDS: usize = 50_000;
 #[derive(Default)]
 pub struct Allocator {
     /// What each rate's bucket holds, with the members' unused stock, and as of when.
-    buckets: BTreeMap<Pot, (f64, Instant)>,
+    buckets: SortedMap<Pot, (f64, Instant)>,
     last_round: Option<Instant>,
     tidied: Instant,
 }
@@ -86,7 +86,7 @@ impl Allocator {
         self.buckets.retain(|_, (_, at)| now < *at + BUCKET_MEMORY);
 
         let mut pots = BTreeMap::<Pot, Vec<Holder>>::new();
-        for (&id, member) in &membership.members {
+        for (&id, member) in membership.members.iter() {
             for line in member.lines() {
                 let is_quiet =
                     member.has_lapsed() || member.silence(now) >= fleet.terms.lease / 2 || line.limit.is_none();
@@ -143,7 +143,7 @@ impl Allocator {
         // A new leader knows nothing of what the last one had in hand.
         let is_new = holders.iter().all(|holder| holder.granted().is_none());
         let known = || if is_new { size } else { holders.iter().map(Holder::exposure).sum() };
-        let (level, at) = self.buckets.entry(pot).or_insert_with(|| (known(), now));
+        let (level, at) = self.buckets.get_or_insert_with(pot, || (known(), now));
         let refilled = (*level + refill((now - *at).as_micros_f64()) * (1.0 - at_floors)).min(size);
         let used: f64 = holders.iter().map(|holder| holder.history().1).sum();
         (*level, *at) = ((refilled - used).min(size).max(-size), now);
@@ -192,11 +192,11 @@ fn decide(round: &Round, holders: &[Holder], spent: Option<f64>, decisions: &mut
 }
 
 fn grant(membership: &mut Membership, decisions: Vec<Decision>, now: Instant) {
-    let mut contested = BTreeMap::<Id, bool>::new();
+    let mut contested = SortedMap::<Id, bool>::default();
     membership.forget_recent_use();
     for Decision { member: id, serial, pot, allowed, elsewhere, yields_to, is_contested, history } in decisions {
         let Some(member) = membership.members.get_mut(&id) else { continue };
-        *contested.entry(id).or_default() |= is_contested;
+        *contested.get_or_default(id) |= is_contested;
         member.histories.insert(serial, (history, 0.0));
         let fresh = GrantLine { pot, allowed: 0.0, ceiling: 0.0, lowered_at: 0, elsewhere: 0.0, yields_to: None };
         let old = member.grant.lines.get(&serial).unwrap_or(&fresh);
@@ -205,7 +205,7 @@ fn grant(membership: &mut Membership, decisions: Vec<Decision>, now: Instant) {
         let has_news = is_due && (elsewhere - old.elsewhere).abs() > elsewhere * 1e-12;
         if allowed.is_some() || has_news || yields_to != old.yields_to {
             let grant = member.edit();
-            let line = grant.lines.entry(serial).or_insert(fresh);
+            let line = grant.lines.get_or_insert_with(serial, || fresh);
             if allowed.is_some_and(|allowed| allowed < line.allowed) {
                 (line.ceiling, line.lowered_at) = (line.allowed, grant.serial);
             }

@@ -3,10 +3,11 @@
 //! A member is given more only out of what no other member can be using. So a share moves in two steps: its
 //! holder is told to give it up, and it is handed on once the holder has said that it is free.
 
-use super::divide::divide;
-use weirgate_core::admission::lease::lease_demand::LeaseDemand;
+use weirgate_core::admission::lease::LeaseDemand;
 use weirgate_core::average::fading;
-use weirgate_core::time::{Duration, MINUTE, SECOND};
+use weirgate_core::{Duration, MINUTE, SECOND, sorted};
+
+use crate::divide::divide;
 
 const ROUNDING: f64 = 1e-9;
 /// Of amounts that are not whole. It is below what a member overlooks.
@@ -69,7 +70,7 @@ pub struct Pressure {
 /// The places of `scores`, from the highest.
 fn ranking(scores: impl Iterator<Item = f64>) -> Vec<usize> {
     let mut scored: Vec<_> = scores.enumerate().collect();
-    scored.sort_by(|(_, one), (_, other)| other.total_cmp(one));
+    sorted::sort_by(&mut scored, |(_, one), (_, other)| other.total_cmp(one));
     scored.into_iter().map(|(at, _)| at).collect()
 }
 
@@ -171,7 +172,7 @@ impl Round {
         let priority = |stake: &Stake| {
             stake.lease_demand.tiers.iter().find(|it| !it.tenants.is_empty()).map_or(u32::MAX, |it| it.priority)
         };
-        order.sort_by_key(|at| priority(&stakes[*at]));
+        sorted::sort_by_key(&mut order, |at| priority(&stakes[*at]));
         (firm, order)
     }
 

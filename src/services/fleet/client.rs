@@ -1,10 +1,10 @@
 //! Calls etcd: it stays with one endpoint while that answers, and logs in when it must.
 
 use serde_json::{Value, json};
-
-use super::etcd::{Outcome, Txn};
 use weirgate_core::host::{Clock, Fetch, Fetched, HttpClient, PendingFetch};
-use weirgate_core::time::{Duration, Instant, SECOND};
+use weirgate_core::{Duration, Instant, SECOND};
+
+use crate::etcd::{Outcome, Txn};
 
 const LONGEST_CAUSE: usize = 200;
 

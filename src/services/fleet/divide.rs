@@ -1,9 +1,7 @@
 //! Divides one limit as a single gate would: by class, then by tenant weight, then in proportion to demand.
 
-use std::collections::BTreeMap;
-
-use weirgate_core::admission::lease::lease_demand::LeaseDemand;
-use weirgate_core::id::Id;
+use weirgate_core::admission::lease::LeaseDemand;
+use weirgate_core::{Id, SortedMap, sorted};
 
 /// One of those among whom something is divided: the place of its share, how much it counts, and the most that it takes.
 struct Part {
@@ -18,7 +16,7 @@ struct Class {
     reserve: f64,
     wanted: f64,
     headroom: Vec<Part>,
-    tenants: BTreeMap<Id, (f64, Vec<Part>)>,
+    tenants: SortedMap<Id, (f64, Vec<Part>)>,
 }
 
 fn sum(parts: &[Part]) -> f64 {
@@ -28,7 +26,7 @@ fn sum(parts: &[Part]) -> f64 {
 /// Adds to each part's share by its weight. What one does not take goes to the others.
 fn fill(mut left: f64, mut parts: Vec<Part>, shares: &mut [f64]) {
     parts.retain(|part| part.weight > 0.0);
-    parts.sort_by(|one, other| (one.most / one.weight).total_cmp(&(other.most / other.weight)));
+    sorted::sort_by(&mut parts, |one, other| (one.most / one.weight).total_cmp(&(other.most / other.weight)));
     let mut weight: f64 = parts.iter().map(|part| part.weight).sum();
     for part in parts {
         let given = part.most.min(left * (part.weight / weight).min(1.0)).max(0.0);
@@ -38,14 +36,14 @@ fn fill(mut left: f64, mut parts: Vec<Part>, shares: &mut [f64]) {
 }
 
 fn classes(members: &[(&LeaseDemand, f64)]) -> Vec<Class> {
-    let mut classes = BTreeMap::<u32, Class>::new();
+    let mut classes = SortedMap::<u32, Class>::default();
     for (at, (lease_demand, emphasis)) in members.iter().enumerate() {
         for tier in &lease_demand.tiers {
-            let class = classes.entry(tier.priority).or_default();
+            let class = classes.get_or_default(tier.priority);
             (class.min_share, class.reserve) = (class.min_share.max(tier.min_share), class.reserve.max(tier.reserve));
             class.headroom.push(Part { at, weight: tier.headroom, most: tier.headroom });
             for (&tenant, &(weight, most)) in &tier.tenants {
-                let (total, parts) = class.tenants.entry(tenant).or_default();
+                let (total, parts) = class.tenants.get_or_default(tenant);
                 // Each member's overflow stands for tenants of its own.
                 *total = if tenant == Id::OVERFLOW { *total + f64::from(weight) } else { total.max(weight.into()) };
                 parts.push(Part { at, weight: most * emphasis, most });
@@ -53,7 +51,7 @@ fn classes(members: &[(&LeaseDemand, f64)]) -> Vec<Class> {
             }
         }
     }
-    classes.into_values().collect()
+    classes.into_iter().map(|(_, class)| class).collect()
 }
 
 /// Each member's share of `total`. With its demand comes a factor on its claim against other members.
@@ -77,7 +75,7 @@ pub fn divide(total: f64, members: &[(&LeaseDemand, f64)]) -> Vec<f64> {
         let tenants = class.tenants.values().enumerate();
         let tenants = tenants.map(|(at, (weight, parts))| Part { at, weight: *weight, most: sum(parts) });
         fill(given, tenants.collect(), &mut by_tenant);
-        class.tenants.into_values().zip(by_tenant).for_each(|((_, parts), given)| fill(given, parts, &mut shares));
+        class.tenants.into_iter().zip(by_tenant).for_each(|((_, (_, parts)), given)| fill(given, parts, &mut shares));
     }
     shares
 }

@@ -4,14 +4,14 @@
 //! Each of its writes is guarded by the leader's key and rewrites it. So any member may take over at any time,
 //! and no clock decides whether that is safe.
 
-use super::allocator::Allocator;
-use super::etcd::{Outcome, Revision, Txn};
-use super::membership::Membership;
-use super::records::{self, Keys, Lead};
-use weirgate_core::admission::entry::Moment;
-use weirgate_core::id::Id;
+use weirgate_core::admission::Moment;
 use weirgate_core::policy::Fleet;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::{Duration, Id, Instant};
+
+use crate::allocator::Allocator;
+use crate::etcd::{Outcome, Revision, Txn};
+use crate::membership::Membership;
+use crate::records::{self, Keys, Lead};
 
 /// It shows at least this often that it is alive.
 const BEAT: Duration = Duration::from_millis(400);

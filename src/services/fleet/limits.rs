@@ -1,16 +1,11 @@
 //! The policy's limits by the names that the fleet uses, and which of them this Envoy keeps a line for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use weirgate_core::admission::Ledger;
-use weirgate_core::admission::entry::Moment;
-use weirgate_core::admission::lease::lease_demand::LeaseDemand;
-use weirgate_core::admission::lease::line::LeaseLine;
-use weirgate_core::admission::lease::resource::{self, Limit, Resource};
-use weirgate_core::admission::lease::{Change, Lease};
-use weirgate_core::id::Id;
+use weirgate_core::admission::lease::{Change, Lease, LeaseDemand, LeaseLine, Limit, Resource, resource};
+use weirgate_core::admission::{Ledger, Moment};
 use weirgate_core::policy::Policy;
-use weirgate_core::time::Duration;
+use weirgate_core::{Duration, Id, SortedMap};
 
 /// With up to this many listed tenants, each has its lines before its first request.
 const TENANTS_IN_ADVANCE: usize = 64;
@@ -20,9 +15,9 @@ const IDLE_WHEN_FULL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Limits {
-    listed: BTreeMap<Resource, Limit>,
-    always_open: BTreeSet<Resource>,
-    tenants: BTreeSet<Id>,
+    listed: SortedMap<Resource, Limit>,
+    always_open: Vec<Resource>,
+    tenants: SortedMap<Id, ()>,
     unlisted: Vec<(Resource, Limit)>,
 }
 
@@ -32,12 +27,12 @@ impl Limits {
         let classes = policy.classes.iter().flat_map(|class| resource::of_class(class.id, &class.terms));
         let limited: Vec<_> = policy.tenants.values().filter_map(|tenant| Some((tenant.id, tenant.limits?))).collect();
         let tenants = limited.iter().flat_map(|(id, limits)| resource::of_tenant(*id, limits));
-        let listed: BTreeMap<_, _> = pools.chain(classes).chain(tenants).collect();
+        let listed: SortedMap<_, _> = pools.chain(classes).chain(tenants).collect();
         let is_in_advance = |resource: &Resource| !resource.kind.is_tenants() || limited.len() <= TENANTS_IN_ADVANCE;
         Limits {
             always_open: listed.keys().copied().filter(is_in_advance).collect(),
             listed,
-            tenants: policy.tenants.values().map(|tenant| tenant.id).collect(),
+            tenants: policy.tenants.values().map(|tenant| (tenant.id, ())).collect(),
             unlisted: resource::of_tenant(Id::NONE, &policy.unlisted_tenant.limits.unwrap_or_default()).collect(),
         }
     }
@@ -47,7 +42,7 @@ impl Limits {
     }
 
     pub fn get(&self, resource: Resource) -> Option<Limit> {
-        match resource.kind.is_tenants() && !self.tenants.contains(&resource.owner) {
+        match resource.kind.is_tenants() && !self.tenants.contains_key(&resource.owner) {
             true => self.unlisted.iter().find(|(other, _)| other.kind == resource.kind).map(|(_, limit)| *limit),
             false => self.listed.get(&resource).copied(),
         }
@@ -60,8 +55,8 @@ impl Limits {
         let is_over = |&(&resource, line): &(&Resource, &LeaseLine)| {
             let is_free = || ledger.held(resource) == 0.0 && wanted.get(&resource).is_none_or(|it| it.wanted() == 0.0);
             // A budget that is closed while the fleet cannot be reached could not be opened again.
-            let is_needed =
-                self.always_open.contains(&resource) || resource.kind.is_budget() && lease.has_lapsed(now.at);
+            let is_needed = self.always_open.binary_search(&resource).is_ok()
+                || resource.kind.is_budget() && lease.has_lapsed(now.at);
             self.get(resource).is_some_and(|limit| line.is_outdated(limit, now.hour))
                 || !is_needed && now.at >= line.touched + idle && is_free()
         };

@@ -3,18 +3,17 @@
 //! A share holds for a while from the moment at which a report was sent. The leader takes it back only after it
 //! has seen that report stand unchanged for longer, so the two need no common clock.
 
-use super::etcd::{Outcome, Revision, Txn};
-use super::limits::Limits;
-use super::notices::Notices;
-use super::records::{self, Grant, Keys, Lead, Report};
-use super::report::Peaks;
-use weirgate_core::admission::entry::JournalEntry;
+use weirgate_core::admission::JournalEntry;
 use weirgate_core::admission::lease::{Change, Granted, Lease};
-use weirgate_core::id::Id;
 use weirgate_core::policy::Policy;
-use weirgate_core::replica::Replica;
-use weirgate_core::replica::journal::Corrupt;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::replica::{Corrupt, Replica};
+use weirgate_core::{Duration, Id, Instant};
+
+use crate::etcd::{Outcome, Revision, Txn};
+use crate::limits::Limits;
+use crate::notices::Notices;
+use crate::records::{self, Grant, Keys, Lead, Report};
+use crate::report::Peaks;
 
 /// For this many rounds after it comes to lack something, a member looks for its grant more often.
 const ROUNDS_OF_HURRY: u64 = 4;
@@ -34,7 +33,7 @@ pub enum Next {
 
 pub enum Heard {
     Well,
-    /// The fleet has closed this member's ledger, so it must join anew.
+    /// The fleet has closed this member's account, so it must join anew.
     Forgotten,
     Unreadable(String),
 }

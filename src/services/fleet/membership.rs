@@ -2,14 +2,14 @@
 //!
 //! It is changed before etcd has confirmed the change. So it is thrown away after any call that may have failed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::allot::LineHistory;
-use super::etcd::{Outcome, Revision, Txn};
-use super::records::{self, Grant, GrantLine, Keys, Pot, Report, ReportLine, Spend};
-use weirgate_core::admission::entry::Moment;
-use weirgate_core::id::Id;
-use weirgate_core::time::{Duration, Instant, SECOND};
+use weirgate_core::admission::Moment;
+use weirgate_core::{Duration, Id, Instant, SECOND, SortedMap};
+
+use crate::allot::LineHistory;
+use crate::etcd::{Outcome, Revision, Txn};
+use crate::records::{self, Grant, GrantLine, Keys, Pot, Report, ReportLine, Spend};
 
 /// Room is kept for a lost member's floor for this long after its lease. Most such members are simply gone.
 const GRACE: Duration = Duration::from_secs(30);
@@ -29,7 +29,7 @@ pub struct Member {
     pub is_dirty: bool,
     pub written: Instant,
     /// For each line of its report, by serial; with what it has used since the last round.
-    pub histories: BTreeMap<u64, (LineHistory, f64)>,
+    pub histories: SortedMap<u64, (LineHistory, f64)>,
 }
 
 impl Member {
@@ -63,8 +63,8 @@ impl Member {
     }
 
     fn hear(&mut self, report: Report, revision: Revision, now: Instant) {
-        let earlier: BTreeMap<_, _> = self.report.lines.iter().map(|line| (line.serial, line.used)).collect();
-        let mut histories = BTreeMap::new();
+        let earlier: SortedMap<_, _> = self.report.lines.iter().map(|line| (line.serial, line.used)).collect();
+        let mut histories = SortedMap::default();
         for line in &report.lines {
             let (history, unseen) = self.histories.remove(&line.serial).unwrap_or_default();
             let before = earlier.get(&line.serial).copied().unwrap_or(0.0);
@@ -92,7 +92,7 @@ impl Member {
                     (0.0, exposure, self.grant.serial, None);
             } else {
                 (line.allowed, line.ceiling) = (used, used);
-                self.histories.entry(serial).or_default().1 += exposure - used;
+                self.histories.get_or_default(serial).1 += exposure - used;
             }
         }
     }
@@ -132,8 +132,8 @@ impl Member {
 
 #[derive(Default)]
 pub struct Membership {
-    pub members: BTreeMap<Id, Member>,
-    pub spends: BTreeMap<Pot, f64>,
+    pub members: SortedMap<Id, Member>,
+    pub spends: SortedMap<Pot, f64>,
     /// That of the latest report.
     pub cursor: Revision,
 }
@@ -145,7 +145,7 @@ impl Membership {
         membership.hear(read, keys, now);
         membership.forget_recent_use();
         for (id, entry) in read.within(&keys.grants).filter_map(|(name, entry)| Some((name.parse().ok()?, entry))) {
-            let member = membership.members.entry(id).or_insert_with(|| Member { seen: now, ..Member::default() });
+            let member = membership.members.get_or_insert_with(id, || Member { seen: now, ..Member::default() });
             member.grant = records::decode(entry)?;
             if member.grant.lapsed.is_some_and(|revision| revision != member.revision) {
                 member.edit().lapsed = None;
@@ -163,7 +163,7 @@ impl Membership {
     pub fn hear(&mut self, read: &Outcome, keys: &Keys, now: Instant) -> bool {
         let before = self.cursor;
         for (id, entry) in read.within(&keys.reports).filter_map(|(name, entry)| Some((name.parse().ok()?, entry))) {
-            self.members.entry(id).or_default().hear(records::decode(entry).unwrap_or_default(), entry.revision, now);
+            self.members.get_or_default(id).hear(records::decode(entry).unwrap_or_default(), entry.revision, now);
             self.cursor = self.cursor.max(entry.revision);
         }
         self.cursor > before
@@ -183,7 +183,7 @@ impl Membership {
     pub fn do_chores(&mut self, keys: &Keys, lease: Duration, txn: &mut Txn, now: Moment) -> Vec<Id> {
         let (mut touched, mut gone, mut spent) = (Vec::new(), Vec::new(), BTreeSet::new());
         let mut lines = 0;
-        for (&id, member) in &mut self.members {
+        for (&id, member) in self.members.iter_mut() {
             member.forget_closed_lines();
             let lapses = !member.has_lapsed() && member.silence(now.at) >= lease;
             let is_leaving = member.has_lapsed() && member.silence(now.at) >= member.lingers(lease).max(lease + GRACE);
@@ -205,7 +205,7 @@ impl Membership {
                 member.edit().lines.remove(&serial);
                 member.grant.settled.push(serial);
                 if amount > 0.0 {
-                    *self.spends.entry(pot).or_default() += amount;
+                    *self.spends.get_or_default(pot) += amount;
                     spent.insert(pot);
                 }
             }
@@ -218,7 +218,7 @@ impl Membership {
             [keys.report(id), keys.grant(id)].iter().for_each(|key| txn.delete(key));
         }
         for pot in &spent {
-            txn.put(&keys.spend(*pot), &records::encode(&Spend { spent: self.spends[pot] }));
+            txn.put(&keys.spend(*pot), &records::encode(&Spend { spent: *self.spends.get_or_default(*pot) }));
         }
         if spent.is_empty() {
             self.forget_old_spends(keys, txn, now.hour);
@@ -229,7 +229,7 @@ impl Membership {
     /// By the slowest clock in the fleet, and an hour late.
     fn forget_old_spends(&mut self, keys: &Keys, txn: &mut Txn, hour: u32) {
         let hour = self.members.values().map(|member| member.report.hour).fold(hour, u32::min);
-        for (pot, _) in self.spends.extract_if(.., |(_, (_, end)), _| *end < hour).take(MAX_CHORES) {
+        for (pot, _) in self.spends.extract_if(|(_, (_, end)), _| *end < hour).take(MAX_CHORES) {
             txn.delete(&keys.spend(pot));
         }
     }

@@ -1,16 +1,15 @@
 //! What one Envoy tells all the others: its operators' overrides, and a provider's `Retry-After`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::etcd::{Outcome, Revision, Txn};
-use super::records::{self, Keys, Notice, SharedOverride};
-use weirgate_core::admission::Ledger;
-use weirgate_core::admission::overrides::Override;
+use weirgate_core::admission::{Ledger, Override};
 use weirgate_core::health::Scope;
-use weirgate_core::id::Id;
 use weirgate_core::policy::Policy;
-use weirgate_core::protocol::reply::limits::MAX_PAUSE;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::protocol::reply::MAX_PAUSE;
+use weirgate_core::{Duration, Id, Instant, SortedMap};
+
+use crate::etcd::{Outcome, Revision, Txn};
+use crate::records::{self, Keys, Notice, SharedOverride};
 
 /// A pause that ends no later than this after the fleet's is the same one.
 const SAME_PAUSE: Duration = Duration::from_millis(200);
@@ -28,9 +27,9 @@ const MAX_PAUSES: usize = 256;
 pub struct Notices {
     pub cursor: Revision,
     read_at: Option<Instant>,
-    overrides: BTreeMap<u64, SharedOverride>,
+    overrides: SortedMap<u64, SharedOverride>,
     /// Until when the fleet knows each pool to be paused, and for whom.
-    pub pauses: BTreeMap<(Id, Scope), Instant>,
+    pub pauses: SortedMap<(Id, Scope), Instant>,
 }
 
 fn record_of(scope: Scope) -> u64 {
@@ -47,7 +46,7 @@ impl Notices {
                 Ok(Notice::Override(shared)) => _ = self.overrides.insert(shared.id, shared),
                 Ok(Notice::Pause { pool, scope, for_ms, until_unix_ms }) => {
                     let left = if is_fresh { for_ms } else { until_unix_ms.saturating_sub(unix_ms).min(for_ms) };
-                    let until = self.pauses.entry((pool, scope)).or_default();
+                    let until = self.pauses.get_or_default((pool, scope));
                     *until = (now + Duration::from_millis(left).min(MAX_PAUSE)).max(*until);
                 }
                 Err(_) => {}
@@ -106,7 +105,7 @@ impl Notices {
         let override_key = |id: u64| format!("{}override/{id}", keys.notices);
         let is_old =
             |_: &u64, shared: &mut SharedOverride| shared.until_unix_ms.saturating_add(KEPT_AFTER_MS) < unix_ms;
-        self.overrides.extract_if(.., is_old).take(MAX_PER_CALL).for_each(|(id, _)| txn.delete(&override_key(id)));
+        self.overrides.extract_if(is_old).take(MAX_PER_CALL).for_each(|(id, _)| txn.delete(&override_key(id)));
         for notice in untold {
             let key = match notice {
                 Notice::Override(shared) => override_key(shared.id),

@@ -1,18 +1,14 @@
 //! What a fleet keeps in etcd. Later releases must read all of it, so a field is never renamed or given a new meaning.
 
-use std::collections::BTreeMap;
-
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-
-use super::etcd::{KeyValue, Revision};
-use weirgate_core::admission::lease::lease_demand::LeaseDemand;
-use weirgate_core::admission::lease::line::Hours;
-use weirgate_core::admission::lease::resource::{Resource, ResourceKind};
+use weirgate_core::admission::lease::{Hours, LeaseDemand, Resource, ResourceKind};
 use weirgate_core::health::Scope;
-use weirgate_core::id::Id;
-use weirgate_core::policy::control::Order;
+use weirgate_core::policy::Order;
+use weirgate_core::{Id, SortedMap};
+
+use crate::etcd::{KeyValue, Revision};
 
 const FORMAT: u32 = 1;
 
@@ -133,7 +129,7 @@ pub struct Grant {
     /// Its lease ran out, with its report at this revision.
     pub lapsed: Option<Revision>,
     /// By their serials.
-    pub lines: BTreeMap<u64, GrantLine>,
+    pub lines: SortedMap<u64, GrantLine>,
     /// The lines whose spend has been stored.
     pub settled: Vec<u64>,
 }

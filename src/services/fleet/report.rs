@@ -2,16 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::limits::Limits;
-use super::records::{Report, ReportLine};
-use weirgate_core::admission::Ledger;
-use weirgate_core::admission::entry::Moment;
-use weirgate_core::admission::lease::Lease;
-use weirgate_core::admission::lease::lease_demand::{LeaseDemand, Tier};
-use weirgate_core::admission::lease::line::LeaseLine;
-use weirgate_core::admission::lease::resource::{Limit, Resource};
-use weirgate_core::id::Id;
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::admission::lease::{Lease, LeaseDemand, LeaseLine, Limit, Resource, Tier};
+use weirgate_core::admission::{Ledger, Moment};
+use weirgate_core::{Duration, Id, Instant, sorted};
+
+use crate::limits::Limits;
+use crate::records::{Report, ReportLine};
 
 /// The others of a tier are reported as one.
 const TENANTS_PER_TIER: usize = 32;
@@ -47,7 +43,7 @@ impl Peaks {
 fn merge_small_tenants(tier: &mut Tier) {
     if tier.tenants.len() > TENANTS_PER_TIER {
         let mut all: Vec<_> = std::mem::take(&mut tier.tenants).into_iter().collect();
-        all.sort_by(|(_, (_, one)), (_, (_, other))| other.total_cmp(one));
+        sorted::sort_by(&mut all, |(_, (_, one)), (_, (_, other))| other.total_cmp(one));
         let small = all.split_off(TENANTS_PER_TIER).into_iter();
         let merged = small.fold((0.0, 0.0), |sum, (_, (weight, amount))| (sum.0 + weight, sum.1 + amount));
         tier.tenants = all.into_iter().chain([(Id::OVERFLOW, merged)]).collect();

@@ -1,22 +1,20 @@
 //! The members and their shares, for an operator. It is read only when asked for, since it grows with the fleet.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
-
-use super::etcd::{KeyValue, Outcome};
-use super::records::{self, Grant, Keys, Lead, Report, ReportLine};
-use weirgate_core::admission::lease::resource::{Resource, ResourceKind};
-use weirgate_core::id::Id;
+use weirgate_core::admission::lease::{Resource, ResourceKind};
 use weirgate_core::policy::Policy;
+use weirgate_core::{Id, SortedMap};
+
+use crate::etcd::{KeyValue, Outcome};
+use crate::records::{self, Grant, Keys, Lead, Report, ReportLine};
 
 pub fn describe(read: &Outcome, keys: &Keys, policy: &Policy) -> Value {
     let leader = read.find(&keys.leader).and_then(|entry| records::decode::<Lead>(entry).ok());
-    let grants: BTreeMap<_, _> = read.within(&keys.grants).collect();
-    let tenants: BTreeMap<_, _> = policy.tenants.iter().map(|(name, tenant)| (tenant.id, name.as_str())).collect();
+    let grants: SortedMap<_, _> = read.within(&keys.grants).collect();
+    let tenants: SortedMap<_, _> = policy.tenants.iter().map(|(name, tenant)| (tenant.id, name.as_str())).collect();
     let member = |(id, entry): (&str, &KeyValue)| {
         let report: Report = records::decode(entry).ok()?;
-        let grant: Grant = grants.get(id).and_then(|entry| records::decode(entry).ok()).unwrap_or_default();
+        let grant: Grant = grants.get(&id).and_then(|entry| records::decode(entry).ok()).unwrap_or_default();
         let state = match leader.as_ref().map(|lead| lead.member.to_string()) {
             _ if grant.lapsed.is_some() => "lost",
             Some(leader) if leader == id => "leader",
@@ -30,7 +28,7 @@ pub fn describe(read: &Outcome, keys: &Keys, policy: &Policy) -> Value {
 }
 
 /// `None` for a tenant that the policy does not list, whose name is not stored.
-fn share(line: &ReportLine, grant: &Grant, policy: &Policy, tenants: &BTreeMap<Id, &str>) -> Option<Value> {
+fn share(line: &ReportLine, grant: &Grant, policy: &Policy, tenants: &SortedMap<Id, &str>) -> Option<Value> {
     let Resource { owner, kind } = line.pot.0;
     let (key, name) = match kind {
         ResourceKind::ClassBudget => ("class", policy.classes.iter().find(|class| class.id == owner)?.name.as_str()),

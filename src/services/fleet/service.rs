@@ -4,14 +4,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use weirgate_core::admission::lease::Change;
-use weirgate_core::admission::overrides::{Override, Term};
+use weirgate_core::admission::{Override, Term};
 use weirgate_core::host::LeaderLock;
 use weirgate_core::policy::PolicyError;
-use weirgate_core::replica::AGENT;
-use weirgate_core::replica::journal::Corrupt;
+use weirgate_core::replica::{AGENT, Corrupt};
 use weirgate_core::service::{Context, Effect, Environment};
-use weirgate_core::telemetry::audit::Event;
-use weirgate_core::time::{DAY, Duration, Instant, SECOND};
+use weirgate_core::telemetry::Event;
+use weirgate_core::{DAY, Duration, Instant, SECOND};
 
 use crate::agent::{Agent, Setting};
 use crate::notices::Notices;
@@ -64,7 +63,7 @@ pub fn roster_since(cx: &Context, asked: Instant) -> Option<Value> {
 }
 
 fn follow_notices(cx: &mut Context, notices: &Notices) -> Result<(), Corrupt> {
-    for (&(pool, scope), &until) in &notices.pauses {
+    for (&(pool, scope), &until) in notices.pauses.iter() {
         cx.replica.change_lease(|replica| {
             (!replica.ledger().pauses(pool)?.knows(scope, until)).then_some(Change::Paused(pool, scope, until))
         })?;

@@ -5,17 +5,10 @@ use std::rc::Rc;
 
 use hashbrown::HashMap;
 use weirgate_core::host::{SharedCell, Task};
-use weirgate_core::id::RequestId;
-use weirgate_core::memory::Held;
-use weirgate_core::refusal::{Reason, Refusal};
-use weirgate_core::request::call::{Call, Deferrable};
-use weirgate_core::request::decision::{Actions, Decision};
-use weirgate_core::request::head::Head;
-use weirgate_core::request::reply::{HeaderEdit, Reply};
-use weirgate_core::request::summary::Summary;
-use weirgate_core::routing::classify::Profile;
+use weirgate_core::request::{Actions, Call, Decision, Deferrable, Head, HeaderEdit, Reply, Summary};
+use weirgate_core::routing::Profile;
 use weirgate_core::service::{Answer, Context, Effect, Next};
-use weirgate_core::time::{Duration, Instant, SECOND};
+use weirgate_core::{Duration, Held, Instant, Reason, Refusal, RequestId, SECOND};
 
 use crate::board::{SharedStatus, StoreHealth};
 use crate::deferral::{self, Deferral, FullJob, Source};

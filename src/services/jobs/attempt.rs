@@ -1,14 +1,15 @@
-//! A runner's attempt to one job: it ends the job, frees it from a silent Envoy, or claims and runs it.
+//! A runner's attempt at one job: it ends the job, frees it from a silent Envoy, or claims and runs it.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+
+use weirgate_core::{Backoff, Duration, SECOND};
 
 use crate::backlog::Pending;
 use crate::claim::{BEATS, Claim, read_state};
 use crate::record::{self, End, Phase, Request, State};
 use crate::store::{Client, Result, Version};
 use crate::verdict::{AttemptResult, Fate};
-use weirgate_core::time::{Backoff, Duration, SECOND};
 
 /// A job fails after so many runs that gave no answer, and may have been paid for.
 const MAX_WASTED: u32 = 5;
@@ -16,12 +17,12 @@ const BACKOFF: Backoff = Backoff { first: SECOND, longest: Duration::from_mins(5
 /// An object that is only written to see that writes work.
 const PULSE: &str = "pulse";
 
-/// Where an attempt and the gate hand over the job's errand.
+/// Where an attempt and the gate hand over the job's subrequest.
 #[derive(Default)]
 pub struct Run {
     /// From the attempt: start this.
     pub order: RefCell<Option<(Request, Vec<u8>)>>,
-    /// From the attempt: its claim may have lapsed, so the errand must not be sent any more.
+    /// From the attempt: its claim may have lapsed, so the subrequest must not be sent any more.
     pub is_halted: Cell<bool>,
     /// From the gate.
     pub verdict: RefCell<Option<AttemptResult>>,
@@ -97,7 +98,7 @@ async fn count_look(store: &Client, silence: Option<(Version, u64)>, version: &V
     Ok(looks + 1)
 }
 
-/// Has the errand run, and renews the claim meanwhile. `None` if the job was cancelled, or another Envoy has it.
+/// Has the subrequest run, and renews the claim meanwhile. `None` if the job was cancelled, or another Envoy has it.
 async fn hold(store: &Client, claim: &mut Claim<'_>, run: &Run, order: (Request, Vec<u8>)) -> Option<AttemptResult> {
     let (clock, takeover_after) = (&store.bucket.clock, store.bucket.terms.takeover_after);
     let is_stale = |claim: &Claim| clock.now() >= claim.written_at + takeover_after / 2;

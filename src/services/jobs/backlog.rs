@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use hashbrown::HashSet;
+use weirgate_core::{Duration, Instant};
+
 use crate::name::Name;
 use crate::record::{JobKind, Metadata, Request};
 use crate::store::Version;
 use crate::turns::{FlowKey, Place, Turns};
-use weirgate_core::time::{Duration, Instant};
 
 /// A job that has not been seen to end.
 pub struct Pending {
@@ -72,7 +74,7 @@ pub struct Pass {
 /// A job is unread, in a flow, delayed, or else out on an attempt. Their number is bounded by that of a listing.
 #[derive(Default)]
 pub struct Backlog {
-    known: BTreeSet<Name>,
+    known: HashSet<Name>,
     unread: VecDeque<Name>,
     flows: BTreeMap<FlowKey, Flow>,
     delayed: BTreeMap<(Instant, Name), Pending>,
@@ -116,9 +118,9 @@ impl Backlog {
 
     /// Returns whether the listing had any news.
     pub fn follow(&mut self, listed: &[Name], now: Instant) -> bool {
-        let known: BTreeSet<_> = listed.iter().copied().collect();
+        let known: HashSet<_> = listed.iter().copied().collect();
         self.unread.retain(|name| known.contains(name));
-        self.unread.extend(listed.iter().filter(|name| !self.known.contains(name)));
+        self.unread.extend(listed.iter().filter(|name| !self.known.contains(*name)));
         self.delayed.retain(|(_, name), _| known.contains(name));
         let stale = self.flows.iter().filter(|(_, flow)| flow.by_expiry.keys().any(|(_, name)| !known.contains(name)));
         for key in stale.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
@@ -150,7 +152,7 @@ impl Backlog {
         }
     }
 
-    /// A job that needs a look, whether or not it could run: it has due, or has expired.
+    /// A job that needs a look, whether or not it could run: it is due, or has expired.
     pub fn next_due(&mut self, now: Instant, unix_ms: u64) -> Option<Pending> {
         if let Some(due) = self.delayed.first_entry().filter(|first| first.key().0 <= now) {
             return Some(due.remove());

@@ -1,13 +1,13 @@
 //! What the workers of one Envoy share about the store: who is the runner, and what that has found.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use weirgate_core::host::{LeaderLock, SharedCell};
+use weirgate_core::{SortedMap, sorted};
 
 use crate::listing::RESULTS_PER_JOB;
 use crate::name::{Name, Salt, TenantTag};
-use weirgate_core::host::{LeaderLock, SharedCell};
 
 /// The tenants with the most jobs are counted. Any other holds too few to matter.
 const COUNTED_TENANTS: usize = 32;
@@ -33,7 +33,7 @@ pub struct SharedStatus {
     /// These are as of the last listing, with what this Envoy has done since.
     pub waiting: u32,
     pub ended: u32,
-    by_tenant: BTreeMap<TenantTag, u32>,
+    by_tenant: SortedMap<TenantTag, u32>,
 }
 
 impl SharedStatus {
@@ -56,20 +56,20 @@ impl SharedStatus {
 
     pub fn count_end(&mut self, tenant: TenantTag) {
         (self.waiting, self.ended) = (self.waiting.saturating_sub(1), self.ended.saturating_add(1));
-        self.by_tenant.entry(tenant).and_modify(|held| *held = held.saturating_sub(1));
+        self.by_tenant.get_mut(&tenant).into_iter().for_each(|held| *held = held.saturating_sub(1));
     }
 
     /// `added` is what that count was when the listing began.
     pub fn follow(&mut self, listed: &[Name], added: u64) {
         self.waiting = listed.len() as u32 + self.added.saturating_sub(added) as u32;
         self.by_tenant.clear();
-        listed.iter().for_each(|name| *self.by_tenant.entry(name.tag).or_default() += 1);
+        listed.iter().for_each(|name| *self.by_tenant.get_or_default(name.tag) += 1);
         self.drop_small_tenants();
     }
 
     fn drop_small_tenants(&mut self) {
         let mut counts: Vec<_> = std::mem::take(&mut self.by_tenant).into_iter().collect();
-        counts.sort_unstable_by_key(|(_, held)| Reverse(*held));
+        sorted::sort_by_key(&mut counts, |(_, held)| Reverse(*held));
         self.by_tenant = counts.into_iter().take(COUNTED_TENANTS).collect();
     }
 }

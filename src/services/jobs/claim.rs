@@ -1,9 +1,10 @@
 //! One Envoy's hold on a job's state. A write whose reply was lost may have been made, so it then looks again.
 
+use weirgate_core::{Duration, Instant};
+
 use crate::name::Name;
 use crate::record::{self, MAX_LINE_BYTES, Phase, State};
 use crate::store::{Client, Result, StoreError, Version};
-use weirgate_core::time::{Duration, Instant};
 
 /// A claim is renewed so many times in `takeover_after`, and is taken over after so many looks that find it unchanged.
 pub const BEATS: u64 = 6;

@@ -1,19 +1,12 @@
 //! What a caller asks to have deferred, and what of its request a job may keep.
 
-use weirgate_core::headers::Headers;
 use weirgate_core::id::digest;
-use weirgate_core::memory::Held;
-use weirgate_core::money::Money;
-use weirgate_core::policy::store::{Defer, Store};
-use weirgate_core::policy::{ClassIndex, Identity, Policy};
+use weirgate_core::policy::{ClassIndex, Defer, Identity, Policy, Store};
 use weirgate_core::protocol::{generic, keys};
-use weirgate_core::refusal::Refusal;
-use weirgate_core::request::call::Deferrable;
-use weirgate_core::request::head::Head;
-use weirgate_core::routing::classify::{self, Caller, Profile};
-use weirgate_core::routing::route::Route;
+use weirgate_core::request::{Deferrable, Head};
+use weirgate_core::routing::{Caller, Profile, Route, classify};
 use weirgate_core::service::Context;
-use weirgate_core::time::Duration;
+use weirgate_core::{Duration, Headers, Held, Money, Refusal};
 
 use crate::name::{JobId, Owner};
 use crate::record::{self, JobKind, MAX_LINE_BYTES, Metadata, Request};

@@ -2,7 +2,7 @@
 //!
 //! A job is a request object, created with `If-None-Match`, and a state object, replaced with `If-Match` (`record`).
 //! Callers add, read and cancel jobs (`api`). One worker of each Envoy is its `runner`. That lists the
-//! requests (`lister`) into its `backlog`, and pays each job a `attempt`, in which it may `claim` and run it.
+//! requests (`lister`) into its `backlog`, and makes an `attempt` at each job, in which it may `claim` and run it.
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod api;

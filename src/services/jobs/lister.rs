@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use weirgate_core::host::{Clock, SharedCell, Task};
-use weirgate_core::time::{Duration, Instant, MINUTE, SECOND};
+use weirgate_core::{Duration, Instant, MINUTE, SECOND};
 
 use crate::backlog::{Backlog, Pending};
 use crate::board::{SharedStatus, StoreHealth};

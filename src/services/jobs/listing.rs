@@ -1,5 +1,7 @@
 //! Listing the jobs that wait, and removing those that ended long ago.
 
+use weirgate_core::sorted;
+
 use crate::name::Name;
 use crate::record::{self, MAX_LINE_BYTES, Request, State};
 use crate::store::{Client, Listed, Result};
@@ -20,7 +22,7 @@ async fn list(store: &Client, folder: &str, expected: u32) -> Result<Vec<(u64, N
             break;
         }
     }
-    found.sort_unstable();
+    sorted::sort_by(&mut found, Ord::cmp);
     Ok(found)
 }
 

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use hex::FromHex;
+use weirgate_core::id::digest;
 
 use crate::store::hmac;
-use weirgate_core::id::digest;
 
 /// A random secret in the store. With it, every Envoy makes the same id of an `Idempotency-Key`, and no one else can.
 pub type Salt = [u8; 32];
@@ -58,7 +58,7 @@ impl fmt::Display for JobId {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name {
     pub tag: TenantTag,
     hash: [u8; 16],

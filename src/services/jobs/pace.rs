@@ -1,6 +1,6 @@
 //! How many jobs one Envoy sends a pool at once: one at first, and more only while they succeed.
 
-use weirgate_core::time::{Backoff, Duration, Instant, SECOND};
+use weirgate_core::{Backoff, Duration, Instant, SECOND};
 
 /// The window doubles no more often than this.
 const STEP: Duration = SECOND;

@@ -1,13 +1,9 @@
 //! A job, as its caller is shown it.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
-
-use weirgate_core::request::head::OWN_ROUTES;
-use weirgate_core::request::reply::Reply;
-use weirgate_core::time::{self, Duration};
+use weirgate_core::request::{OWN_ROUTES, Reply};
+use weirgate_core::{Duration, SortedMap, time};
 
 use crate::name::JobId;
 use crate::operations::Job;
@@ -32,7 +28,7 @@ struct Shown<'a> {
 #[derive(Serialize)]
 struct ShownResponse<'a> {
     status: u16,
-    headers: BTreeMap<&'a str, &'a str>,
+    headers: SortedMap<&'a str, &'a str>,
     /// JSON as the provider wrote it, and anything else as text.
     body: Option<Box<RawValue>>,
 }

@@ -1,8 +1,9 @@
 //! How often a caller's conversation with the store is tried again, and when.
 
+use weirgate_core::{Backoff, Duration, Instant};
+
 use crate::name::Name;
 use crate::store::{Client, Result, StoreError};
-use weirgate_core::time::{Backoff, Duration, Instant};
 
 const MOST_RETRIES: u32 = 4;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::MAX };

@@ -1,14 +1,11 @@
 //! Whether a pool has room to spare for a job.
 
-use weirgate_core::health::{Phase, Stage};
-use weirgate_core::id::Id;
-use weirgate_core::money::Money;
+use weirgate_core::health::Phase;
 use weirgate_core::protocol::openai;
 use weirgate_core::request::call::bare_claim;
-use weirgate_core::routing::classify::Profile;
-use weirgate_core::routing::route::{self, Choice};
+use weirgate_core::routing::{Choice, Profile, route};
 use weirgate_core::service::Context;
-use weirgate_core::time::{Duration, SECOND};
+use weirgate_core::{Duration, Id, Money, SECOND, Stage};
 
 use crate::deferral;
 use crate::pace::Pace;

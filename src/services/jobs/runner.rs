@@ -1,14 +1,11 @@
 //! The one worker of an Envoy that runs deferred jobs: it starts each as a subrequest, when its pool has room to spare.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use weirgate_core::host::{SharedCell, Task};
-use weirgate_core::id::Id;
-use weirgate_core::money::Money;
 use weirgate_core::replica::TICK;
 use weirgate_core::service::{Context, Subrequest, SubrequestHandle};
-use weirgate_core::time::{Duration, Instant, SECOND};
+use weirgate_core::{Duration, Id, Instant, Money, SECOND, SortedMap};
 
 use crate::attempt::{AttemptEnd, Run, attempt};
 use crate::backlog::{Backlog, Blocker, Pending};
@@ -42,7 +39,7 @@ pub struct Runner {
     next_pass: Instant,
     backlog: Backlog,
     attempts: Vec<Attempt>,
-    paces: BTreeMap<Id, Pace>,
+    paces: SortedMap<Id, Pace>,
 }
 
 enum Role {
@@ -156,7 +153,7 @@ impl Runner {
                 match room::find(cx, &flow, |pool| self.load(pool)) {
                     Some((pool, wait)) if wait < MAX_WAIT => {
                         let Some(job) = self.backlog.take(&flow) else { continue };
-                        self.paces.entry(pool).or_default().start(cx.now());
+                        self.paces.get_or_default(pool).start(cx.now());
                         self.next_pass = Instant::ZERO;
                         self.start_attempt(cx, job, Some(Slot { pool, flow, run: Rc::default(), subrequest: None }));
                     }
@@ -226,7 +223,7 @@ impl Runner {
         if let Some(subrequest) = &slot.subrequest {
             cx.effects.cancel(subrequest);
         }
-        self.paces.entry(slot.pool).and_modify(|pace| pace.end(is_success, cx.now()));
+        self.paces.get_mut(&slot.pool).into_iter().for_each(|pace| pace.end(is_success, cx.now()));
         self.next_pass = Instant::ZERO;
     }
 

@@ -1,10 +1,8 @@
 //! What the result of a job's subrequest means for the job.
 
-use weirgate_core::headers::Headers;
 use weirgate_core::protocol::reply::{Fault, Watch};
-use weirgate_core::refusal::Reason;
 use weirgate_core::service::SubrequestResult;
-use weirgate_core::time::Duration;
+use weirgate_core::{Duration, Headers, Reason};
 
 use crate::record::Response;
 

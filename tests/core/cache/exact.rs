@@ -237,8 +237,8 @@ fn the_stored_encoding_changes_only_with_its_format_number() {
     let hash = stored.iter().fold(Sha256::new(), |hash, (key, value)| hash.chain_update(key).chain_update(value));
     assert_eq!(
         (&stored[0].0[..2], stored.len(), &hex::encode(hash.finalize())[..16]),
-        ("2/", 6, "63f2058f96b6c640"),
-        "if the cache's values are now encoded differently, raise FORMAT in src/cache/mod.rs; then update this test"
+        ("3/", 6, "4bd35f4c496fa434"),
+        "if the cache's values are now encoded differently, raise FORMAT in the cache's store/cells.rs; then update this test"
     );
 }
 

@@ -1,11 +1,10 @@
 //! A question that means the same gets the same reply. Here its meaning is an angle in degrees.
 
-use crate::world::Micros;
 use serde_json::{Value, json};
 use weirgate_core::host::{Fetch, Fetched};
 
 use super::asking;
-use crate::world::{Call, MS, SECOND, World, assert_within, every, fetched};
+use crate::world::{Call, MS, Micros, SECOND, World, assert_within, every, fetched};
 
 fn policy(cache: &str, similarity: f64) -> String {
     format!(

@@ -5,13 +5,12 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::world::Micros;
 use serde_json::{Value, json};
-use weirgate_core::headers::Headers;
+use weirgate_core::Headers;
 use weirgate_core::host::{Fetch, Fetched};
 use weirgate_jobs::MemoryBucket;
 
-use crate::world::{Answer, Call, MS, Record, SECOND, World, call, fetched};
+use crate::world::{Answer, Call, MS, Micros, Record, SECOND, World, call, fetched};
 
 pub const STORE: &str = "weirgate-store";
 /// In place of a provider's status: its reply begins, and is then reset.

@@ -1,12 +1,11 @@
 //! The pace at which jobs run, and the ways in which they end.
 
-use crate::world::Micros;
 use serde_json::json;
 
 use super::cloud::{BREAKS_OFF, Cloud, Run, job};
 use super::policy;
 use crate::status::{OPERATORS, operator};
-use crate::world::{MINUTE, MS, SECOND, call, every};
+use crate::world::{MINUTE, MS, Micros, SECOND, call, every};
 
 fn most_at_once(runs: &[Run], until: Micros) -> usize {
     let at = |time| runs.iter().filter(|run| run.during.contains(&time)).count();

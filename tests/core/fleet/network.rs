@@ -5,18 +5,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::world::Micros;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use weirgate::gate::Settings;
 use weirgate::sim::{Forwarded, Head, MemoryHost, Network, Proxy};
 use weirgate_core::host::{Fetch, FetchId};
-use weirgate_core::id::RequestId;
-use weirgate_core::policy::Policy;
-use weirgate_core::time::Instant;
+use weirgate_core::{Instant, RequestId};
 
 use super::etcd::Etcd;
-use crate::world::{Call, MS, SECOND, ask_route, audit_lines, fetched, policy};
+use crate::world::{Call, MS, Micros, SECOND, ask_route, audit_lines, fetched, policy};
 
 /// 2026-03-10T12:10Z.
 const START_UNIX_MS: u64 = 1_773_144_600_000;
@@ -107,7 +104,8 @@ impl Fleet {
             )
         });
         let settings = Settings { name: "test".into(), seed: self.random.u64(..), ..Settings::default() };
-        let proxy = Proxy::new(host.clone(), Policy::from_value(self.policy.clone()).unwrap(), settings, &|_| None);
+        let proxy =
+            Proxy::new(host.clone(), weirgate_config::from_value(self.policy.clone()).unwrap(), settings, &|_| None);
         let (proxy, delay) = (Some(proxy.unwrap()), self.random.u64(..200 * MS));
         let armed_for = self.now() + delay;
         self.nodes.push(Node { host, proxy, armed_for, frozen_until: 0, cut_until: 0, deaf_until: 0 });

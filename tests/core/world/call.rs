@@ -1,10 +1,10 @@
 //! One request: what its caller sends, how the provider treats it, and what became of it.
 
-use crate::world::Micros;
 use serde_json::{Value, json};
-use weirgate_core::headers::Headers;
+use weirgate_core::Headers;
 
 use super::{MS, SECOND};
+use crate::world::Micros;
 
 #[derive(Clone, Debug)]
 pub struct Call {

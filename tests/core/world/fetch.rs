@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use crate::world::Micros;
 use weirgate_core::host::{Fetch, FetchId, Fetched, Origin};
 
 use super::{Event, Inner, World};
+use crate::world::Micros;
 
 /// Is given the time and a call, and says how long it takes to give which reply.
 type Server = Box<dyn FnMut(Micros, &Fetch) -> (Micros, Fetched)>;

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::rc::{Rc, Weak};
 
+use weirgate_core::Instant;
 use weirgate_core::host::{Fetch, FetchId, Host, MetricKind};
-use weirgate_core::time::Instant;
 
 use super::{Event, Inner};
 

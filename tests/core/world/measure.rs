@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use crate::world::Micros;
-
 use super::{Record, World};
+use crate::world::Micros;
 
 impl World {
     pub fn count(&self, counts: impl Fn(&Record) -> bool) -> usize {

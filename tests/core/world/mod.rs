@@ -12,11 +12,8 @@ use std::rc::Rc;
 
 use serde_json::Value;
 use weirgate::sim::MemoryHost;
-use weirgate_core::host::Host;
-use weirgate_core::host::{FetchId, Fetched};
-use weirgate_core::id::RequestId;
-use weirgate_core::policy::Policy;
-use weirgate_core::time::Instant;
+use weirgate_core::host::{FetchId, Fetched, Host};
+use weirgate_core::{Instant, RequestId};
 
 pub use self::call::{Answer, Call, Ending, Record, call, event, find};
 use self::fetch::Clusters;
@@ -204,7 +201,7 @@ impl World {
 
     fn add_worker(&self) -> usize {
         let at = self.inner.workers.borrow().len();
-        let worker = Worker::new(&self.inner, at, Policy::from_value(self.policy.clone()).unwrap());
+        let worker = Worker::new(&self.inner, at, weirgate_config::from_value(self.policy.clone()).unwrap());
         self.inner.workers.borrow_mut().push(Rc::new(worker));
         self.inner.schedule(0, at, Event::Wake);
         at

@@ -7,10 +7,9 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 use weirgate::gate::{Action, Gate, Settings};
 use weirgate::sim::{Forwarded, Head, Network, Proxy};
-use weirgate_core::headers::Headers;
 use weirgate_core::host::Origin;
-use weirgate_core::id::RequestId;
 use weirgate_core::policy::Policy;
+use weirgate_core::{Headers, RequestId};
 
 use super::host::UnreliableHost;
 use super::{Answer, Call, Ending, Event, Inner, MS, Micros, Record, Visit};

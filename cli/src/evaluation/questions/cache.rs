@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::list;
 use crate::evaluation::evidence::{Case, Evidence, Party};
-use crate::evaluation::{Question, Verdict};
+use crate::evaluation::verdict::Verdict;
+use crate::scenario::Question;
 
 /// How much older than its `ttl` an answer may seem on a busy machine.
 const SLACK: Duration = Duration::from_secs(1);

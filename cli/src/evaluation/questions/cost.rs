@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::Offset;
-use weirgate_core::policy::Policy;
-use weirgate_core::policy::terms::{Budget, Period};
+use weirgate_core::policy::{Budget, Period, Policy};
 
 use super::list;
 use crate::evaluation::evidence::{Case, Evidence};
-use crate::evaluation::{Question, Verdict};
+use crate::evaluation::verdict::Verdict;
+use crate::scenario::Question;
 use crate::words::money;
 
 /// A guardrail was put to the test if, with or without Weirgate, spending came to this share of it.

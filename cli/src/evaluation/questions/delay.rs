@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::list;
 use super::shares::{Callers, FEWEST_CALLS, Showing, falls_short};
 use crate::evaluation::evidence::{Case, Evidence};
-use crate::evaluation::{Question, Tally, Verdict};
+use crate::evaluation::figures::Tally;
+use crate::evaluation::verdict::Verdict;
+use crate::scenario::Question;
 use crate::words::time;
 
 /// A shorter delay can't be told from the trip through a busy gateway.

@@ -2,7 +2,8 @@
 
 use super::list;
 use crate::evaluation::evidence::Evidence;
-use crate::evaluation::{Question, Verdict};
+use crate::evaluation::verdict::Verdict;
+use crate::scenario::Question;
 
 pub fn judge(seen: &Evidence) -> Verdict {
     let pinned = seen.among(&seen.plan.expect.never_rerouted);

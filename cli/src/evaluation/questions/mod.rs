@@ -16,7 +16,7 @@ use jiff::Timestamp;
 
 use self::shares::FEWEST_CALLS;
 use super::evidence::Evidence;
-use super::{Finding, Verdict};
+use super::verdict::{Finding, Verdict};
 
 /// The most items that an answer lists.
 const LONGEST_LIST: usize = 6;

@@ -2,7 +2,8 @@
 
 use super::shares::{FEWEST_CALLS, falls_short};
 use crate::evaluation::evidence::{Case, Evidence};
-use crate::evaluation::{Question, Verdict};
+use crate::evaluation::verdict::Verdict;
+use crate::scenario::Question;
 use crate::traffic::Ending;
 use crate::words::{per_cent, time};
 

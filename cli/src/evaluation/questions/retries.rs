@@ -2,7 +2,8 @@
 
 use super::shares::FEWEST_CALLS;
 use crate::evaluation::evidence::Evidence;
-use crate::evaluation::{Question, Verdict};
+use crate::evaluation::verdict::Verdict;
+use crate::scenario::Question;
 use crate::words::per_cent;
 
 /// Allowed beside the scenario's share, as every retry budget lets a few through however little traffic there is.

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::list;
 use super::shares::{FEWEST_CALLS, Showing};
 use crate::evaluation::evidence::{Case, Evidence, Party};
-use crate::evaluation::{Question, Verdict};
+use crate::evaluation::verdict::Verdict;
+use crate::scenario::Question;
 use crate::traffic::{Ending, Try};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

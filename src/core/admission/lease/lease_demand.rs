@@ -5,17 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::resource::{Limit, Resource, ResourceKind};
-use crate::admission::accounts::FlowId;
 use crate::admission::balance::Funds;
+use crate::admission::claim::{Claim, FlowId, Moment, TicketId};
 use crate::admission::demand::Demand;
-use crate::admission::entry::{Claim, Moment, TicketId};
 use crate::admission::pool::Pool;
 use crate::admission::queue::Queue;
 use crate::admission::shares::Shortage;
 use crate::admission::{Ledger, State};
-use crate::id::Id;
-use crate::money::Money;
-use crate::time::{Duration, Instant, SECOND};
+use crate::{Duration, Id, Instant, Money, SECOND};
 
 /// A refused request counts as a waiter for this long.
 pub(super) const REFUSAL_SPAN: Duration = SECOND;
@@ -125,7 +122,7 @@ impl Ledger {
                 }
             }
         }
-        for (&owner, pool) in &self.pools {
+        for (&owner, pool) in self.pools.iter() {
             for kind in [ResourceKind::PoolSlots, ResourceKind::PoolRequests, ResourceKind::PoolTokens] {
                 add_classes(lease_demands.entry(Resource { owner, kind }).or_default(), pool, kind, now.at);
             }
@@ -142,7 +139,7 @@ impl Ledger {
                 _ => crowd.add_waiters(&ticket.claim, 1.0),
             }
         }
-        let refused = self.lease.iter().flat_map(|lease| &lease.refused);
+        let refused = self.lease.iter().flat_map(|lease| lease.refused.iter());
         for (flow, (claim, count, _)) in refused.filter(|(_, (_, _, last))| now < *last + REFUSAL_SPAN) {
             crowds.entry(*flow).or_insert_with(|| Crowd::of(claim)).add_waiters(claim, count.round());
         }

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::resource::{Limit, Resource};
 use crate::admission::balance;
 use crate::admission::bucket::TokenBucket;
-use crate::policy::terms::Rate;
-use crate::time::{Duration, Instant, MINUTE};
+use crate::policy::Rate;
+use crate::{Duration, Instant, MINUTE};
 
 /// Amounts have been through floating point and JSON.
 const ROUNDING: f64 = 1e-12;

@@ -2,26 +2,24 @@
 //!
 //! Requests only read and count here. The agent in `fleet` reports the counts, and brings the grants.
 
+pub mod change;
 pub mod lease_demand;
 pub mod line;
 pub mod resource;
 mod upkeep;
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use self::line::{INDEFINITELY, LeaseLine, LeaseValidity, floor_bucket};
-use self::resource::{Limit, Resource, ResourceKind};
-pub use self::upkeep::{Change, Granted};
-use super::accounts::{Account, FlowId, TenantBlock};
+pub use self::change::{Change, Granted};
+pub use self::lease_demand::{LeaseDemand, Tier};
+pub use self::line::{Hours, LeaseLine, LeaseValidity};
+use self::line::{INDEFINITELY, floor_bucket};
+pub use self::resource::{Limit, Resource, ResourceKind};
 use super::balance::{BudgetBalance, Funds};
+use super::claim::{Claim, FlowId, Moment};
 use super::demand::Demand;
-use super::entry::{Claim, Moment};
-use crate::id::Id;
-use crate::money::Money;
-use crate::policy::terms::{Budget, FleetTerms, Rate};
-use crate::time::{Duration, Instant, MINUTE};
+use crate::policy::{Budget, FleetTerms, Rate};
+use crate::{Duration, Id, Instant, MINUTE, Money, SortedMap};
 
 /// Every line is in each report. Beyond this, only tenants that the policy lists get new ones.
 const MAX_LINES: usize = 2048;
@@ -29,7 +27,7 @@ const MAX_LINES: usize = 2048;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Lease {
     pub terms: FleetTerms,
-    /// This Envoy's name in the fleet. It takes a new one when the fleet has closed its ledger.
+    /// This Envoy's name in the fleet. It takes a new one when the fleet has closed its account.
     pub incarnation: Option<Id>,
     /// The serial of the last grant.
     pub heard: u64,
@@ -39,12 +37,12 @@ pub struct Lease {
     pub lapses: u32,
     /// Whether the audit trail last said that it is connected.
     pub announced: Option<bool>,
-    pub lines: BTreeMap<Resource, LeaseLine>,
+    pub lines: SortedMap<Resource, LeaseLine>,
     /// Budget lines whose spend the fleet has yet to store.
     pub closed: Vec<(Resource, LeaseLine)>,
     next_serial: u64,
     /// Requests that never waited are demand too: one of each flow, how many lately, and when the last came.
-    refused: BTreeMap<FlowId, (Claim, f64, Instant)>,
+    refused: SortedMap<FlowId, (Claim, f64, Instant)>,
 }
 
 impl Lease {
@@ -69,7 +67,7 @@ impl Lease {
     }
 
     fn open(&mut self, resource: Resource, limit: Limit, now: Moment) -> &mut LeaseLine {
-        let line = self.lines.entry(resource).or_insert_with(|| {
+        let line = self.lines.get_or_insert_with(resource, || {
             self.next_serial += 1;
             LeaseLine::new(self.next_serial, limit, now.hour, now.at)
         });
@@ -195,22 +193,6 @@ impl Lease {
             !self.current(resource, &budget, now.hour).is_some_and(|line| line.has_room_for(price.units()))
         };
         self.has_lapsed(now.at) && limits.any(lacks_stock)
-    }
-
-    pub(super) fn tenant_block(&self, owner: Id, account: &Account, claim: &Claim, now: Moment) -> Option<TenantBlock> {
-        let (limits, of) = (&account.limits, |kind| Resource { owner, kind });
-        let funds = limits
-            .budget
-            .map(|it| self.funds(of(ResourceKind::TenantBudget), &it, account.balance, claim.price, now.hour));
-        if let Some(funds @ (Funds::Held | Funds::Spent)) = funds {
-            return Some(TenantBlock::Budget(funds));
-        }
-        let slots = |limit| self.validity.slots(self.allowed(of(ResourceKind::TenantSlots)), limit, now.at);
-        if limits.max_active.is_some_and(|limit| account.active >= slots(limit)) {
-            return Some(TenantBlock::Slots);
-        }
-        let until = self.rates_ready_at(resource::of_tenant(owner, limits), Demand::of(claim.tokens), now.at)?;
-        Some(TenantBlock::Rate { until })
     }
 }
 

@@ -3,11 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::admission::demand::Demand;
-use crate::id::Id;
-use crate::money::Money;
-use crate::policy::control::Payer;
-use crate::policy::terms::{Budget, ClassTerms, PoolTerms, Rate, TenantLimits};
-use crate::protocol::reply::limits::Measure;
+use crate::policy::{Budget, ClassTerms, Payer, PoolTerms, Rate, TenantLimits};
+use crate::protocol::reply::Measure;
+use crate::{Id, Money};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

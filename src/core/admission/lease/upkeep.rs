@@ -1,53 +1,20 @@
-//! The entries that change a lease.
-
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
+//! How the ledger applies a change to its lease.
 
 use super::Lease;
+use super::change::{Change, Granted};
 use super::lease_demand::REFUSAL_SPAN;
 use super::line::LeaseValidity;
 use super::resource::{self, Limit, Resource, ResourceKind};
 use crate::admission::Ledger;
-use crate::admission::accounts::FlowId;
+use crate::admission::claim::{Claim, FlowId};
 use crate::admission::demand::Demand;
-use crate::admission::entry::Claim;
 use crate::average::fading;
-use crate::health::Scope;
-use crate::id::Id;
-use crate::policy::terms::FleetTerms;
-use crate::time::{Duration, Instant};
+use crate::policy::FleetTerms;
+use crate::{Duration, Id, Instant, SortedMap};
 
 /// The part of a lease for which an Envoy trusts it. The rest allows for clocks that run at different speeds.
 const TRUSTED: f64 = 0.8;
 const MAX_REFUSED_FLOWS: usize = 256;
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Change {
-    /// A new incarnation begins, with no shares.
-    Enrolled(Id),
-    Opened(Vec<(Resource, Limit)>),
-    Closed(Vec<Resource>),
-    Granted(Granted),
-    /// etcd has taken a report that was sent at this time.
-    Renewed(Instant),
-    /// It cannot join, so it need not wait for its floor.
-    Stranded,
-    Announced(bool),
-    Refused(Vec<(Claim, u32)>),
-    /// Another Envoy was told to leave a pool alone until then.
-    Paused(Id, Scope, Instant),
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Granted {
-    pub serial: u64,
-    pub members: u32,
-    /// Each line that has changed, with its `allowed` and `elsewhere`.
-    pub lines: Vec<(Resource, f64, f64)>,
-    /// The serials of lines whose spend is stored.
-    pub settled: Vec<u64>,
-}
 
 fn trusted_until(terms: &FleetTerms, since: Instant) -> Instant {
     since + Duration::from_micros_f64(terms.lease.as_micros_f64() * TRUSTED)
@@ -64,10 +31,10 @@ impl Lease {
             validity: LeaseValidity { until, rises_at: until, floor: terms.floor },
             lapses: 0,
             announced: None,
-            lines: BTreeMap::new(),
+            lines: SortedMap::default(),
             closed: Vec::new(),
             next_serial: 0,
-            refused: BTreeMap::new(),
+            refused: SortedMap::default(),
         }
     }
 
@@ -105,7 +72,8 @@ impl Ledger {
                 limits.into_iter().for_each(|(resource, limit)| _ = lease.open(resource, limit, now))
             }
             Change::Closed(resources) => {
-                let closed = resources.into_iter().filter_map(|resource| lease.lines.remove_entry(&resource));
+                let closed =
+                    resources.into_iter().filter_map(|resource| Some((resource, lease.lines.remove(&resource)?)));
                 lease.closed.extend(closed.filter(|(resource, _)| resource.kind.is_budget()));
             }
             Change::Granted(Granted { serial, members, lines, settled }) => {
@@ -113,8 +81,9 @@ impl Ledger {
                 for (resource, allowed, elsewhere) in lines {
                     lease
                         .lines
-                        .entry(resource)
-                        .and_modify(|line| (line.allowed, line.elsewhere) = (allowed, elsewhere));
+                        .get_mut(&resource)
+                        .into_iter()
+                        .for_each(|line| (line.allowed, line.elsewhere) = (allowed, elsewhere));
                     freed.push(resource.owner);
                 }
                 lease.lines.retain(|_, line| !settled.contains(&line.serial));
@@ -153,7 +122,7 @@ impl Ledger {
         if let Some(lease) = &mut self.lease {
             lease.validity.floor = lease.terms.floor / f64::from(lease.members.max(1));
         }
-        for (&owner, pool) in &mut self.pools {
+        for (&owner, pool) in self.pools.iter_mut() {
             pool.share = self
                 .lease
                 .as_ref()

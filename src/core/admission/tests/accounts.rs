@@ -1,8 +1,8 @@
 use super::fixture::*;
 use crate::admission::accounts::TenantBlock;
 use crate::admission::balance::{self, Funds};
-use crate::policy::control::Payer;
-use crate::time::{DAY, HOUR as AN_HOUR};
+use crate::policy::Payer;
+use crate::{DAY, HOUR as AN_HOUR};
 
 fn fixture() -> Fixture {
     Fixture::new(pool_terms(100), &[class_terms(0), class_terms(1)])

@@ -1,6 +1,6 @@
 use super::fixture::*;
-use crate::admission::Admission;
-use crate::time::{Duration, SECOND};
+use crate::admission::arrival::Admission;
+use crate::{Duration, SECOND};
 
 fn full_pool(terms: ClassTerms) -> Fixture {
     let mut fixture = Fixture::new(pool_terms(1), &[terms]);

@@ -3,8 +3,8 @@ use crate::admission::bucket::{self, TokenBucket, TokenBuckets};
 use crate::admission::demand::Demand;
 use crate::admission::provider_limits::ProviderLimits;
 use crate::health::Source;
-use crate::protocol::reply::limits::Allowance;
-use crate::time::{Duration, Instant, SECOND};
+use crate::protocol::reply::Allowance;
+use crate::{Duration, Instant, SECOND};
 
 fn tokens(input: u32, output: u32) -> Demand {
     Demand::of(Tokens { input, output, cap: 0 })

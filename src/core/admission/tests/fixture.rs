@@ -1,22 +1,19 @@
 //! A ledger with one pool and a clock that the test moves.
 
-pub use crate::admission::entry::{
-    ArrivalMode, Claim, Dismissal, JournalEntry, MemberId, Moment, Settlement, TicketId, Tokens,
-};
-use crate::admission::lease::resource::{Resource, ResourceKind};
-use crate::admission::lease::{Change, Granted, Lease};
+use crate::Money;
+use crate::admission::Ledger;
+use crate::admission::arrival::Admission;
+pub use crate::admission::claim::{Claim, MemberId, Moment, Settlement, TicketId, Tokens};
+pub use crate::admission::entry::{ArrivalMode, Dismissal, JournalEntry};
+use crate::admission::lease::{Change, Granted, Lease, Resource, ResourceKind};
 use crate::admission::pool::Pool;
 use crate::admission::queue::Queue;
-use crate::admission::{Admission, Ledger};
-use crate::health::pauses::{Cause, Report};
-pub use crate::health::{Outcome, Stage};
-pub use crate::id::Id;
-use crate::money::Money;
-pub use crate::policy::terms::{Budget, ClassTerms, FleetTerms, Period, PoolTerms, TenantLimits};
-pub use crate::protocol::reply::limits::Measure;
-pub use crate::refusal::Reason;
+pub use crate::health::Outcome;
+use crate::health::{Cause, Report};
+pub use crate::policy::{Budget, ClassTerms, FleetTerms, Period, PoolTerms, TenantLimits};
+pub use crate::protocol::reply::Measure;
 pub use crate::testing::{SLOWDOWN, START, assert_near, at, money, pool_terms, rate, seconds};
-pub use crate::time::{Duration, Instant};
+pub use crate::{Duration, Id, Instant, Reason, Stage};
 
 pub const POOL: Id = Id::NONE;
 pub const HOUR: u32 = 500_000;
@@ -160,7 +157,7 @@ impl Fixture {
     }
 
     pub fn pool(&self) -> &Pool {
-        &self.ledger.pools[&POOL]
+        self.ledger.pools.get(&POOL).unwrap()
     }
 
     pub fn queue(&self, place: usize) -> &Queue {

@@ -1,6 +1,6 @@
 use super::fixture::*;
+use crate::Duration;
 use crate::admission::flows::{Bulk, Flows};
-use crate::time::Duration;
 
 fn of(tenant: &str, weight: f32) -> Claim {
     Claim { weight, rank: 1, ..claim(0).by(tenant) }

@@ -1,6 +1,6 @@
 use super::fixture::*;
 use crate::admission::forecast::Forecast;
-use crate::time::{Duration, SECOND};
+use crate::{Duration, SECOND};
 
 fn forecast(fixture: &Fixture, claim: &Claim) -> Forecast {
     fixture.ledger.forecast(claim, fixture.moment()).unwrap()

@@ -1,16 +1,14 @@
 use super::fixture::*;
-use crate::admission::Admission;
-use crate::admission::lease::line::{LeaseLine, LeaseValidity};
-use crate::admission::lease::resource::{Limit, Resource, ResourceKind};
-use crate::admission::lease::{Change, Granted};
-use crate::time::{Duration, SECOND};
+use crate::admission::arrival::Admission;
+use crate::admission::lease::{Change, Granted, LeaseLine, LeaseValidity, Limit, Resource, ResourceKind};
+use crate::{Duration, SECOND};
 
 fn member(pool: PoolTerms) -> Fixture {
     Fixture::in_fleet(pool, &[class_terms(0)], Some(FLEET))
 }
 
 fn line(fixture: &Fixture, claim: &Claim, kind: ResourceKind) -> LeaseLine {
-    fixture.lease().lines[&resource(claim, kind)]
+    *fixture.lease().lines.get(&resource(claim, kind)).unwrap()
 }
 
 fn funded() -> Claim {

@@ -1,10 +1,8 @@
 use std::f64::consts::E;
 
 use super::fixture::*;
-use crate::admission::lease::Change;
-use crate::admission::lease::lease_demand::LeaseDemand;
-use crate::admission::lease::resource::ResourceKind;
-use crate::time::{Duration, SECOND};
+use crate::admission::lease::{Change, LeaseDemand, ResourceKind};
+use crate::{Duration, SECOND};
 
 fn member(pool: PoolTerms, classes: &[ClassTerms], slots: f64) -> Fixture {
     let mut fixture = Fixture::in_fleet(pool, classes, Some(FLEET));

@@ -2,7 +2,7 @@ use super::fixture::*;
 use crate::admission::entry::Label;
 use crate::admission::idempotency::IdempotencyKey;
 use crate::health::Timed;
-use crate::time::{Duration, SECOND};
+use crate::{Duration, SECOND};
 
 #[test]
 fn a_newcomer_takes_the_lowest_free_queue_number_and_a_leaver_is_charged_all_it_held() {
@@ -58,7 +58,7 @@ fn it_is_at_rest_only_when_nothing_at_all_is_held() {
         |fixture| {
             fixture.ledger.accounts.edit(&claim(0).under(slots(1)), START, |account| account.balance.hold(money(1.0)))
         },
-        |fixture| fixture.ledger.class_balances.entry(class(0)).or_default().hold(money(1.0)),
+        |fixture| fixture.ledger.class_balances.get_or_default(class(0)).hold(money(1.0)),
     ];
     for leak in leaks {
         let mut fixture = Fixture::new(pool_terms(4), &[class_terms(0)]);
@@ -105,7 +105,7 @@ fn a_slow_first_output_counts_once_and_moves_the_pool_up_its_ladder() {
 #[test]
 fn first_tries_earn_retries() {
     let mut fixture = Fixture::new(pool_terms(4), &[class_terms(0)]);
-    fixture.run(&Claim { retry: Some(crate::admission::entry::RetryRole::Earns(2.0)), ..claim(0) });
+    fixture.run(&Claim { retry: Some(crate::admission::RetryRole::Earns(2.0)), ..claim(0) });
     let retries = (1..20).find(|_| {
         fixture.apply(JournalEntry::Retried { class: class(0), tenant: Id::NONE });
         !fixture.ledger.has_retry_left(class(0), Id::NONE, START)

@@ -3,6 +3,7 @@
 mod accounts;
 mod arrival;
 mod bucket;
+mod encoding;
 mod fixture;
 mod flows;
 mod forecast;

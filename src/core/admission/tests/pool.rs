@@ -1,8 +1,8 @@
 use super::fixture::*;
 use crate::admission::demand::Demand;
-use crate::admission::lease::resource::ResourceKind;
+use crate::admission::lease::ResourceKind;
 use crate::health::Availability;
-use crate::time::{Duration, SECOND};
+use crate::{Duration, SECOND};
 
 fn ending(outcome: Outcome) -> Settlement {
     Settlement { outcome, ..SUCCESS }

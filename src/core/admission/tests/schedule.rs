@@ -1,6 +1,6 @@
 use super::fixture::*;
-use crate::admission::TicketState;
-use crate::time::{Duration, SECOND};
+use crate::admission::view::TicketState;
+use crate::{Duration, SECOND};
 
 fn dismissal(fixture: &mut Fixture) -> Option<Dismissal> {
     fixture.step().and_then(|step| if let JournalEntry::Dismissed(_, why) = step { Some(why) } else { None })

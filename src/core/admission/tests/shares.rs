@@ -1,6 +1,6 @@
 use super::fixture::*;
 use crate::admission::shares::Shortage;
-use crate::time::{Duration, SECOND};
+use crate::{Duration, SECOND};
 
 fn reserving(priority: u32, reserve: f64) -> ClassTerms {
     ClassTerms { reserve, ..class_terms(priority) }

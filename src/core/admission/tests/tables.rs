@@ -1,14 +1,14 @@
 //! The ledger's small tables, and their bounds.
 
 use super::fixture::*;
-use crate::admission::accounts::FlowId;
+use crate::admission::claim::FlowId;
 use crate::admission::idempotency::{IdempotencyKey, KeyFate, Keys};
 use crate::admission::overrides::Overrides;
 use crate::admission::parking::Parking;
 use crate::admission::retry_budget::RetryBudget;
 use crate::admission::scarcity::{Impact, Scarcity};
 use crate::admission::usage_estimates::UsageEstimates;
-use crate::time::{Duration, Instant};
+use crate::{Duration, Instant};
 
 fn sample(guessed: u32, input: u32, output: u32, choices: u32) -> Settlement {
     Settlement { input, output, sample: Some((guessed, choices)), ..SUCCESS }
@@ -111,7 +111,7 @@ fn parked_flows_are_due_at_their_accounts_earliest_time() {
 }
 
 #[test]
-fn a_episode_sums_its_impact_and_only_the_latest_sixteen_are_kept() {
+fn an_episode_sums_its_impact_and_only_the_latest_sixteen_are_kept() {
     let impact = |n: u64| Impact { refused: 3 * n, delayed: 4 * n, rerouted: 5 * n, reduced: 6 * n };
     let mut scarcity = Scarcity::default();
     for episode in 0..20 {
@@ -121,7 +121,7 @@ fn a_episode_sums_its_impact_and_only_the_latest_sixteen_are_kept() {
     }
     let latest = &scarcity.ended[0];
     assert_eq!((latest.start_unix_ms, latest.last, latest.worst_stage), (19, at(1), Stage::Open));
-    assert_eq!((latest.impact[&class(0)], scarcity.ended.len()), (impact(3), 16));
+    assert_eq!((*latest.impact.get(&class(0)).unwrap(), scarcity.ended.len()), (impact(3), 16));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::fixture::*;
 use crate::admission::demand::Demand;
 use crate::admission::first_outputs::FirstOutputs;
 use crate::admission::traffic::Traffic;
-use crate::time::{Duration, SECOND};
+use crate::{Duration, SECOND};
 
 fn with_holds_of_a_second() -> Traffic {
     let mut traffic = Traffic::default();

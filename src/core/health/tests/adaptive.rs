@@ -1,9 +1,9 @@
 use super::sample;
 use crate::health::adaptive::Adaptive;
-use crate::health::{Outcome, Sample};
-use crate::policy::terms::PoolTerms;
+use crate::health::outcome::{Outcome, Sample};
+use crate::policy::PoolTerms;
 use crate::testing::{START, pool_terms};
-use crate::time::{Instant, MILLISECOND};
+use crate::{Instant, MILLISECOND};
 
 const BEFORE: Instant = Instant::from_micros(START.as_micros() - 1);
 

@@ -1,10 +1,10 @@
 use super::{ANYONE, sample};
-use crate::health::Outcome::{self, *};
-use crate::health::breaker::Breaker;
-use crate::health::{Phase, Sample};
-use crate::policy::terms::BreakerTerms;
+use crate::health::Outcome::*;
+use crate::health::breaker::{Breaker, Phase};
+use crate::health::outcome::{Outcome, Sample};
+use crate::policy::BreakerTerms;
 use crate::testing::{BREAKER, START, at};
-use crate::time::{Duration, Instant, MILLISECOND};
+use crate::{Duration, Instant, MILLISECOND};
 
 fn after(endings: impl IntoIterator<Item = (Outcome, Instant)>) -> Breaker {
     let mut breaker = Breaker::default();

@@ -1,10 +1,10 @@
 use std::ops::Range;
 
-use crate::health::Stage::{self, *};
+use crate::health::Stage::*;
 use crate::health::ladder::Ladder;
-use crate::policy::terms::PoolTerms;
+use crate::policy::PoolTerms;
 use crate::testing::{SLOWDOWN, START, at, pool_terms};
-use crate::time::Duration;
+use crate::{Duration, Stage};
 
 fn terms() -> PoolTerms {
     PoolTerms { slowdown: Some(SLOWDOWN), ..pool_terms(64) }

@@ -4,11 +4,13 @@ mod ladder;
 mod pauses;
 mod timing;
 
-use super::{Health, Outcome, Phase, Sample, Source, Stage};
-use crate::id::Id;
-use crate::policy::terms::PoolTerms;
+use super::Health;
+use super::breaker::Phase;
+use super::outcome::{Outcome, Sample};
+use super::scope::Source;
+use crate::policy::PoolTerms;
 use crate::testing::{START, at, pool_terms};
-use crate::time::Instant;
+use crate::{Id, Instant, Stage};
 
 const ANYONE: Source = Source { key: Id::NONE, model: Id::NONE, tenant: Id::NONE };
 

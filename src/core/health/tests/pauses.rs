@@ -1,9 +1,8 @@
 use super::ANYONE;
-use crate::health::Source;
 use crate::health::pauses::{Cause, Pauses, Report};
-use crate::id::Id;
+use crate::health::scope::Source;
 use crate::testing::{START, at};
-use crate::time::{Duration, Instant, SECOND};
+use crate::{Duration, Id, Instant, SECOND};
 
 fn of(tenant: &str) -> Source {
     Source { tenant: Id::of(tenant), ..ANYONE }

@@ -1,8 +1,6 @@
-use crate::health::timing::Timings;
-use crate::health::{CallSize, Timed};
-use crate::id::Id;
+use crate::health::timing::{CallSize, Timed, Timings};
 use crate::testing::{SLOWDOWN, START};
-use crate::time::{Duration, SECOND};
+use crate::{Duration, Id, SECOND};
 
 fn job(prompt: u32, answer: u32) -> CallSize {
     CallSize { model: Id::NONE, class: Id::NONE, streams: true, is_open_ended: false, prompt, answer }

@@ -2,11 +2,12 @@
 
 use super::usage::AnthropicUsage;
 use super::vendor::VENDOR;
+use crate::Refusal;
 use crate::protocol::api::{Api, PathMatch, Protocol, Purpose};
 use crate::protocol::reply::{ReplyFormat, reader};
-use crate::protocol::request::fields::{Fields, MAX_TOKENS, MODEL, Name, STREAM};
-use crate::protocol::request::{Body, ConversationFormat, Effort, Quirks, RequestFormat, sole_fields};
-use crate::refusal::Refusal;
+use crate::protocol::request::{
+    Body, ConversationFormat, Effort, Fields, MAX_TOKENS, MODEL, Name, Quirks, RequestFormat, STREAM, sole_fields,
+};
 
 const THINKING: Name = &["thinking"];
 const BUDGET_TOKENS: Name = &["budget_tokens"];

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::money::Usage;
+use crate::Usage;
 use crate::protocol::reply::{Extras, UsageReader, count};
 
 #[derive(Debug, Default, Deserialize)]

@@ -4,6 +4,7 @@ use super::json::{fields, items, object};
 use super::shares::Size;
 use crate::protocol::endpoint::Endpoint;
 use crate::protocol::{gemini, openai};
+use crate::sorted;
 
 /// What OpenAI and Google take in one call.
 pub const MAX_INPUTS: u32 = 2048;
@@ -51,7 +52,7 @@ pub struct Frame {
 /// The value of `key`, and the other fields in order. `None` if servers could differ on what the object says.
 fn part<'a>(object: &'a str, key: &str) -> Option<(&'a str, Vec<(String, &'a str)>)> {
     let mut fields = fields(object)?;
-    fields.sort_by_key(|(name, _)| name.to_ascii_lowercase());
+    sorted::sort_by_key(&mut fields, |(name, _)| name.to_ascii_lowercase());
     let is_repeated = fields.array_windows().any(|[one, next]| one.0.eq_ignore_ascii_case(&next.0));
     let is_plain = !is_repeated && fields.iter().all(|(name, _)| name.is_ascii());
     let (_, value) = fields.remove(fields.iter().position(|(name, _)| name == key).filter(|_| is_plain)?);

@@ -2,13 +2,13 @@
 
 use super::usage::GeminiUsage;
 use super::vendor::VENDOR;
+use crate::Refusal;
 use crate::protocol::api::{Api, PathMatch, Protocol, Purpose};
 use crate::protocol::reply::{ReplyFormat, reader};
-use crate::protocol::request::fields::{Fields, MODEL, Name, bad_field};
+use crate::protocol::request::fields::bad_field;
 use crate::protocol::request::{
-    Body, ConversationFormat, Effort, Place, Quirks, RequestFormat, Splice, each_item, sole_fields,
+    Body, ConversationFormat, Effort, Fields, MODEL, Name, Place, Quirks, RequestFormat, Splice, each_item, sole_fields,
 };
-use crate::refusal::Refusal;
 
 pub const GENERATION_CONFIG: Name = &["generationConfig", "generation_config"];
 pub const CAP: Name = &["maxOutputTokens", "max_output_tokens"];

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
+use crate::Refusal;
 use crate::protocol::model_list::ModelList;
 use crate::protocol::vendor::Vendor;
-use crate::refusal::Refusal;
 
 pub static VENDOR: Vendor = Vendor {
     name: "Google",

@@ -3,16 +3,13 @@
 use memchr::memmem;
 
 use super::{form, paths};
-use crate::headers::Headers;
-use crate::money::Usage;
 use crate::protocol::anthropic::AnthropicUsage;
 use crate::protocol::api::Api;
 use crate::protocol::gemini::{self, GENERATION_CONFIG, GeminiUsage};
 use crate::protocol::openai::{MAX_COMPLETION_TOKENS, MAX_OUTPUT_TOKENS, N_PREDICT, OpenAiUsage};
 use crate::protocol::reply::{Extras, ReplyFormat, UsageReader, reader};
-use crate::protocol::request::fields::{Fields, MAX_TOKENS, MODEL};
-use crate::protocol::request::{Body, Caps, RequestFormat, scan};
-use crate::refusal::Refusal;
+use crate::protocol::request::{Body, Caps, Fields, MAX_TOKENS, MODEL, RequestFormat, scan};
+use crate::{Headers, Refusal, Usage};
 
 pub const REPLY: ReplyFormat = ReplyFormat { usage: reader::<AnyUsage>, has_last_event: true, is_free_form: true };
 

@@ -2,9 +2,8 @@
 
 use memchr::memmem;
 
-use crate::headers::Headers;
 use crate::protocol::request::{Body, Caps, MAX_MODEL_BYTES, Place};
-use crate::refusal::Refusal;
+use crate::{Headers, Refusal};
 
 /// The value of a header's parameter.
 fn parameter<'a>(value: &'a str, name: &str) -> Option<&'a str> {

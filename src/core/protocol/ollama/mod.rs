@@ -4,9 +4,8 @@ use serde_json::json;
 
 use super::api::{Api, PathMatch, Purpose};
 use super::model_list::ModelList;
-use super::request::RequestFormat;
-use super::request::fields::{MODEL, Name};
 use super::{generic, openai};
+use crate::protocol::request::{MODEL, Name, RequestFormat};
 
 const OPTIONS: Name = &["options"];
 

@@ -2,11 +2,14 @@
 
 use super::usage::OpenAiUsage;
 use super::vendor::VENDOR;
+use crate::Refusal;
 use crate::protocol::api::{Api, PathMatch, Protocol, Purpose};
 use crate::protocol::reply::{ReplyFormat, reader};
-use crate::protocol::request::fields::{Fields, MAX_CHOICES, MAX_TOKENS, MODEL, Name, STREAM, bad_field, spelling};
-use crate::protocol::request::{Body, ChatField, ConversationFormat, Quirks, RequestFormat, each_item, sole_fields};
-use crate::refusal::Refusal;
+use crate::protocol::request::fields::{bad_field, spelling};
+use crate::protocol::request::{
+    Body, ChatField, ConversationFormat, Fields, MAX_CHOICES, MAX_TOKENS, MODEL, Name, Quirks, RequestFormat, STREAM,
+    each_item, sole_fields,
+};
 
 pub const MAX_COMPLETION_TOKENS: Name = &["max_completion_tokens"];
 pub const MAX_OUTPUT_TOKENS: Name = &["max_output_tokens"];

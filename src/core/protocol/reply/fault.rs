@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::limits;
+use crate::Duration;
 use crate::protocol::cap_field::CapField;
-use crate::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use crate::headers::Headers;
-use crate::time::{DAY, Duration, HOUR, MILLISECOND, MINUTE, SECOND};
+use crate::{DAY, Duration, HOUR, Headers, MILLISECOND, MINUTE, SECOND, sorted};
 
 /// The longest that one reply can make a pool pause or hold back.
 pub const MAX_PAUSE: Duration = Duration::from_mins(5);
@@ -90,7 +89,7 @@ pub fn allowances(headers: &Headers, unix_ms: u64) -> Vec<Allowance> {
     };
     let mut all: Vec<_> = parts.into_iter().filter_map(allowance).collect();
     // Of one measure's periods, the one with the least left binds first; and of two that are spent, the longer.
-    all.sort_by_key(|it| (it.measure, it.remaining as u64, Reverse(it.resets_in)));
+    sorted::sort_by_key(&mut all, |it| (it.measure, it.remaining as u64, Reverse(it.resets_in)));
     all.dedup_by_key(|it| it.measure);
     all
 }

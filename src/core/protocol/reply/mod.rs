@@ -12,6 +12,7 @@ mod usage;
 mod watch;
 
 pub use self::fault::Fault;
+pub use self::limits::{Allowance, MAX_PAUSE, Measure};
 pub use self::seen::{ReplyFormat, Seen};
 pub use self::usage::Extras;
 pub(super) use self::usage::{UsageReader, count, reader};

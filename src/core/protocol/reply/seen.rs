@@ -6,11 +6,9 @@ use super::ending::Ending;
 use super::fault::{self, CapComplaint, Error, Fault};
 use super::scanner::{Field, Reader};
 use super::usage::{Extras, Reported, UsageReader};
-use crate::headers::Headers;
-use crate::money::Usage;
 use crate::protocol::request::BYTES_PER_TOKEN;
 use crate::protocol::tier::Service;
-use crate::time::Duration;
+use crate::{Duration, Headers, Usage};
 
 /// How one API's replies are written.
 pub struct ReplyFormat {

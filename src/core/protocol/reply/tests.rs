@@ -1,10 +1,8 @@
 use self::Vendor::*;
-use super::watch::MAX_HELD_BYTES;
-use super::{Fault, Watch};
-use crate::headers::Headers;
-use crate::money::Usage;
+use super::fault::Fault;
+use super::watch::{MAX_HELD_BYTES, Watch};
 use crate::protocol::{anthropic, gemini, openai};
-use crate::time::Duration;
+use crate::{Duration, Headers, Usage};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Vendor {

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use crate::money::Usage;
+use crate::Usage;
 use crate::protocol::tier::Service;
 
 /// Above any model's context. A larger count is nonsense, and the estimate is used instead.

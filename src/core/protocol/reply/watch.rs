@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use super::scanner::ReplyScanner;
 use super::seen::{ReplyFormat, Seen};
 use super::sse::{Piece, Splitter};
-use crate::headers::Headers;
+use crate::Headers;
 
 /// A usage event is a few hundred bytes, so a longer event is passed on without waiting for its end.
 pub(super) const MAX_HELD_BYTES: usize = 16 * 1024;

@@ -6,8 +6,8 @@ use super::effort::{Effort, MIN_THINKING_BUDGET};
 use super::json::{BodyEdit, Place, Splice};
 use super::needs::Needs;
 use super::prompt::Prompt;
-use super::savings::Savings;
 use crate::protocol::cap_field::CapPlace;
+use crate::protocol::request::savings::Savings;
 use crate::protocol::tier::Service;
 
 pub const MAX_MODEL_BYTES: usize = 512;

@@ -1,7 +1,7 @@
 //! The fields of a body that the gate acts on, each with its place.
 
 use super::json::{Place, each_field};
-use crate::refusal::Refusal;
+use crate::Refusal;
 
 pub const MAX_CHOICES: u64 = 1024;
 /// Far above any model's output, and low enough for sums to stay exact.

@@ -4,7 +4,7 @@ use super::body::Body;
 use super::conversation::ConversationFormat;
 use super::fields::{Fields, Name};
 use super::needs::Quirks;
-use crate::refusal::Refusal;
+use crate::Refusal;
 
 type Read = fn(&Fields, &mut Body) -> Result<(), Refusal>;
 

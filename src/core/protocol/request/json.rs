@@ -8,6 +8,8 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use crate::sorted;
+
 pub const MAX_DEPTH: usize = 1000;
 
 /// An object's key, unescaped. It borrows unless it had escapes.
@@ -178,7 +180,7 @@ pub struct BodyEdit(Vec<Splice>);
 
 impl BodyEdit {
     pub fn new(mut splices: Vec<Splice>) -> Self {
-        splices.sort_by_key(|splice| (splice.span.start, splice.span.end));
+        sorted::sort_by_key(&mut splices, |splice| (splice.span.start, splice.span.end));
         Self(splices)
     }
 

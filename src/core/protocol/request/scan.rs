@@ -10,7 +10,7 @@ use super::body_scan::{BodyScan, Walk};
 use super::fields::{Fields, MODEL, STREAM, bad_field};
 use super::format::RequestFormat;
 use super::json::{Key, MAX_DEPTH, is_too_deep, object_in};
-use crate::refusal::Refusal;
+use crate::Refusal;
 
 struct TopLevel<'a, 'b> {
     format: &'b RequestFormat,

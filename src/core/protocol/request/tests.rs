@@ -1,10 +1,15 @@
 use serde_json::{Value, json};
 
 use self::Api::*;
-use super::{Body, Changes, Effort, Needs, RequestFormat, Savings, scan};
+use super::body::{Body, Changes};
+use super::effort::Effort;
+use super::format::RequestFormat;
+use super::needs::Needs;
+use super::scan;
+use crate::Reason;
 use crate::protocol::cap_field::{CapField, CapPlace};
+use crate::protocol::request::savings::Savings;
 use crate::protocol::{anthropic, gemini, openai};
-use crate::refusal::Reason;
 
 const APIS: [Api; 6] = [Chat, Responses, Embeddings, Messages, Gemini, GeminiEmbeddings];
 const AS_OPENAI: CapPlace = CapPlace { field: CapField::MaxCompletionTokens, is_only: false };

@@ -19,7 +19,7 @@ impl<'a> Wording<'a> {
         let add = |key: &str, raw| fields.extend((fields.len() <= MAX_FIELDS).then(|| (key.to_owned(), raw)));
         each_field(object_in(str::from_utf8(bytes).ok()?), add).ok()?;
         // Fields that a server may take for one keep their order. So do inner ones: a schema's order shapes the answer.
-        fields.sort_by_cached_key(|(key, _)| Word::of(key).get().to_vec());
+        crate::sorted::sort_by(&mut fields, |(one, _), (other, _)| Word::of(one).get().cmp(Word::of(other).get()));
         (fields.len() <= MAX_FIELDS).then_some(Wording { fields })
     }
 

@@ -1,4 +1,4 @@
-//! What is left of a question when the ways of typing it are taken out. Only questions with one keywords share a reply.
+//! What is left of a question when the ways of typing it are taken out. Only questions with the same keywords share a reply.
 //!
 //! An embedding barely moves when a number, a "not" or the order of two names changes, and no list could hold every
 //! word that matters. So every word and sign counts, in its order, unless it is known to be harmless.

@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
+use weirgate_core::Id;
 use weirgate_core::host::{SharedCell, SharedData};
-use weirgate_core::id::Id;
 
 /// Part of every key. Raise it with any change to what is stored: builds with different formats then keep apart.
 const FORMAT: u32 = 3;

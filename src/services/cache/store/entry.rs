@@ -1,7 +1,7 @@
 //! One stored reply.
 
 use serde::{Deserialize, Serialize};
-use weirgate_core::time::{Duration, Instant};
+use weirgate_core::{Duration, Instant};
 
 use crate::key::CacheKey;
 

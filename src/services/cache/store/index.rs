@@ -2,10 +2,9 @@
 //! finding no reply and taking the lead are one swap.
 
 use serde::{Deserialize, Serialize};
-
-use weirgate_core::admission::entry::MemberId;
+use weirgate_core::Instant;
+use weirgate_core::admission::MemberId;
 use weirgate_core::host::{SharedCell, SharedData};
-use weirgate_core::time::Instant;
 
 use super::cells::{Store, common_cell};
 use super::entry::CachedReply;

@@ -3,9 +3,8 @@
 //! A slot is written first and counted afterwards, by whichever worker sees that. So the count of bytes stays true.
 
 use serde::{Deserialize, Serialize};
-
+use weirgate_core::Instant;
 use weirgate_core::host::SharedCell;
-use weirgate_core::time::Instant;
 
 use super::cells::Store;
 use super::entry::CachedReply;

@@ -2,8 +2,8 @@
 //! question.
 
 use serde::{Deserialize, Serialize};
-
 use weirgate_core::host::SharedCell;
+use weirgate_core::sorted;
 
 use super::cells::Store;
 use super::entry::CachedReply;
@@ -81,7 +81,7 @@ impl Store<'_> {
         let rows = rows.filter(|row| row.context == context && row.capitals.agree_with(capitals));
         let scored = rows.filter_map(|row| Some((row.vector.cosine(vector)?, row.key, row.number)));
         let mut near: Vec<_> = scored.filter(|(cosine, ..)| *cosine >= least).collect();
-        near.sort_by(|left, right| right.0.total_cmp(&left.0));
+        sorted::sort_by(&mut near, |left, right| right.0.total_cmp(&left.0));
         near.into_iter().take(CANDIDATES).filter_map(|(cosine, key, number)| {
             Some((self.entry(number).filter(|entry| entry.key.start() == key)?, cosine))
         })

@@ -4,14 +4,13 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use weirgate_core::host::{Clock, Fetch, Fetched, HttpClient, Task};
+use weirgate_core::policy::{Keys, Store};
+use weirgate_core::service::Environment;
+use weirgate_core::{Duration, HeaderList};
 
 use super::signature::{self, Unsigned};
 use super::xml::{self, Page};
-use weirgate_core::headers::HeaderList;
-use weirgate_core::host::{Clock, Fetch, Fetched, HttpClient, Task};
-use weirgate_core::policy::store::{Keys, Store};
-use weirgate_core::service::Environment;
-use weirgate_core::time::Duration;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// For a call that moves more than `SHORT_CALL_BYTES`, or may.

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use percent_encoding::percent_decode_str;
-
-use weirgate_core::headers::Headers;
 use weirgate_core::host::{Fetched, Origin};
-use weirgate_core::time;
+use weirgate_core::{Headers, time};
 
 const PAGE: usize = 1000;
 

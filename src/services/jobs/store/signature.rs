@@ -2,10 +2,8 @@
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
-
-use weirgate_core::headers::HeaderList;
-use weirgate_core::policy::store::Keys;
-use weirgate_core::time;
+use weirgate_core::policy::Keys;
+use weirgate_core::{HeaderList, sorted, time};
 
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 
@@ -34,7 +32,7 @@ pub fn sign(request: Unsigned, keys: &Keys, region: &str, unix_ms: u64) -> Heade
     headers.push(("x-amz-content-sha256".into(), payload.clone()));
     headers.push(("x-amz-date".into(), moment.clone()));
     headers.extend(keys.token.clone().map(|token| ("x-amz-security-token".into(), token)));
-    headers.sort();
+    sorted::sort_by(&mut headers, Ord::cmp);
 
     let lines: String = headers.iter().map(|(name, value)| format!("{name}:{value}\n")).collect();
     let names = headers.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(";");

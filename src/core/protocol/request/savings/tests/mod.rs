@@ -2,8 +2,9 @@ mod property;
 
 use serde_json::{Value, json};
 
-use crate::protocol::request::Changes;
-use crate::protocol::request::Effort::{self, *};
+use crate::protocol::request::Effort::*;
+use crate::protocol::request::body::Changes;
+use crate::protocol::request::effort::Effort;
 use crate::protocol::request::tests::Api::{self, *};
 use crate::protocol::request::tests::{edited, savings};
 

@@ -3,9 +3,10 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use crate::protocol::request::body::Changes;
+use crate::protocol::request::effort::Effort;
 use crate::protocol::request::tests::Api::{self, *};
 use crate::protocol::request::tests::{edited, read, savings};
-use crate::protocol::request::{Changes, Effort};
 
 const LEVELS: [&str; 5] = ["minimal", "low", "medium", "high", "xhigh"];
 

@@ -1,0 +1,92 @@
+//! Compiles each section, and checks them against each other.
+
+use weirgate_core::Id;
+use weirgate_core::policy::{ClassIndex, Mode, Policy};
+
+use super::callers::{identity, rule, tenant};
+use super::classes::{built_in_classes, classes};
+use super::common::{MAX_NAME_BYTES, MIB, Result, check_prices, class_named, each, fail};
+use super::pools::{default_pool, models, pool};
+use super::{control, fleet, store};
+use crate::document::Document;
+
+/// A body is copied into the worker's memory, of which Envoy allows 1 GiB.
+const LARGEST_BODY: u64 = 256 * MIB;
+const MAX_POOLS: usize = 256;
+
+pub fn compile(document: Document) -> Result<Policy> {
+    if document.version.0 != 1 {
+        return fail("version", "this release reads only version 1; write `version: 1`");
+    }
+    let max_body_bytes = document.max_body_bytes.map_or(32 * MIB, |size| size.0);
+    if max_body_bytes > LARGEST_BODY {
+        return fail("max_body_bytes", "a worker cannot hold a body that large; use at most 256MiB");
+    }
+    if !(1..=MAX_POOLS).contains(&document.pools.len()) {
+        return fail("pools", format!("give 1 to {MAX_POOLS} pools, such as `main: {{cluster: llm, max_active: 16}}`"));
+    }
+    let pools = each("pools", document.pools, pool)?.into();
+    let models = models(document.models.unwrap_or_default(), &pools)?;
+    let mode = document.mode.unwrap_or(Mode::Enforce);
+    let classes = classes(document.classes.unwrap_or_else(built_in_classes), &models, mode)?;
+    let default_class = match (document.default_class, classes.len()) {
+        (Some(name), _) => class_named("default_class", &name.0, &classes)?,
+        (None, 1) => ClassIndex::default(),
+        (None, _) => class_named("", "interactive", &classes)
+            .or(fail("default_class", "there is no class `interactive` to default to; name another"))?,
+    };
+    let rules = document.rules.unwrap_or_default().into_iter().enumerate();
+    let rules = rules.map(|(at, written)| rule(&format!("rules[{at}]"), written, &classes)).collect::<Result<_>>()?;
+
+    let mut listed = document.tenants.unwrap_or_default();
+    let unlisted_tenant = tenant("tenants.*", "*", listed.remove(&"*".into()).flatten(), &classes, default_class)?;
+    let tenants = each("tenants", listed, |path, name, written| {
+        if name.contains('*') {
+            return fail(path, "a tenant's name cannot be a pattern; list each tenant, or use \"*\" for all others");
+        }
+        tenant(path, &name, written, &classes, default_class).map(|tenant| (name, tenant))
+    })?;
+
+    let name = document.name.map(|name| name.0);
+    if name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
+        return fail("name", format!("it is too long; use at most {MAX_NAME_BYTES} bytes"));
+    }
+    let policy = Policy {
+        fleet: document.fleet.map(|written| fleet::fleet(written, name.as_deref())).transpose()?,
+        name,
+        document: String::new(),
+        hash: String::new(),
+        id: Id::NONE,
+        mode,
+        store: document.store.map(store::store).transpose()?,
+        operators: control::operators(document.operators.unwrap_or_default())?,
+        escalations: Vec::new(),
+        promotions: Vec::new(),
+        other_requests: document.other_requests,
+        max_body_bytes,
+        identity: identity(document.identity.and_then(|identity| identity.tenant))?,
+        default_pool: default_pool(document.default_pool, &pools, &models, &classes)?,
+        pools,
+        models,
+        classes,
+        default_class,
+        rules,
+        tenants: tenants.into_iter().collect(),
+        unlisted_tenant,
+    };
+    store::check(&policy)?;
+    if let Some(owner) = first_budget(&policy) {
+        check_prices(&policy.models, &format!("{owner}.budget"))?;
+    }
+    Ok(Policy { escalations: control::escalations(document.escalations.unwrap_or_default(), &policy)?, ..policy })
+}
+
+fn first_budget(policy: &Policy) -> Option<String> {
+    let tenants = policy.tenants.iter().map(|(name, tenant)| (name.as_str(), tenant));
+    let by_tenant = tenants.chain([("*", &policy.unlisted_tenant)]).filter(|(_, tenant)| tenant.budget().is_some());
+    let by_class = policy.classes.iter().filter(|class| class.terms.budget.is_some());
+    by_tenant
+        .map(|(name, _)| format!("tenants.{name}"))
+        .chain(by_class.map(|class| format!("classes.{}", class.name)))
+        .min()
+}

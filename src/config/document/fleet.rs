@@ -1,0 +1,59 @@
+//! The fleet, as it is written.
+
+use serde::Deserialize;
+
+use super::unquoted;
+use crate::values::{List, Share, Span, Text, Url, VariableName};
+
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "a map such as {etcd: {url: 'http://127.0.0.1:2379'}, name: prod}")]
+pub struct Fleet {
+    /// Where the Envoys meet.
+    pub etcd: Etcd,
+    /// Envoys with the same name share their limits. Default: the policy's `name`, or `default`.
+    pub name: Option<Text>,
+    /// How long a silent Envoy keeps its share. Default: 5s.
+    pub lease: Option<Span>,
+    /// The part of an equal share that an Envoy uses while it cannot reach etcd. Default: 25%.
+    pub floor: Option<Share>,
+    /// The part of each budget that Envoys hold ahead of need. Default: 2%.
+    pub budget_float: Option<Share>,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "a map such as {url: 'http://127.0.0.1:2379'}")]
+pub struct Etcd {
+    /// One client URL, or a list of them.
+    pub url: Option<List<Url>>,
+    /// In place of `url`: one Envoy cluster that leads to etcd, or a list of them.
+    pub cluster: Option<List<Text>>,
+    /// For etcd's own authentication.
+    pub user: Option<Text>,
+    /// The user's password.
+    #[serde(default, deserialize_with = "unquoted::password")]
+    pub password: Option<Password>,
+    /// For `https` URLs.
+    pub tls: Option<Tls>,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "a map such as {env: ETCD_PASSWORD}")]
+pub struct Password {
+    /// The environment variable that holds it.
+    pub env: VariableName,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "a map such as {ca: /etc/etcd/ca.pem}")]
+pub struct Tls {
+    /// A PEM file of the certificates that vouch for etcd. Default: the system's.
+    pub ca: Option<Text>,
+    /// A PEM file with Envoy's own certificate.
+    pub cert: Option<Text>,
+    /// A PEM file with that certificate's key.
+    pub key: Option<Text>,
+}
