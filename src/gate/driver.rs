@@ -18,7 +18,7 @@ use weirgate_jobs::Jobs;
 
 use super::action::Action;
 use super::cors::Cors;
-use super::front::Front;
+use super::front_hop::Front;
 use super::pools::Pools;
 use super::subrequest::Subrequests;
 use super::table::{RequestTable, State, Step};

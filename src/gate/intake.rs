@@ -14,7 +14,7 @@ use weirgate_jobs::Source;
 use super::action::Action;
 use super::cors::is_preflight;
 use super::driver::{Gate, context};
-use super::front::{self, NextAttempt};
+use super::front_hop::{self, NextAttempt};
 use super::table::{State, Step};
 use super::upload::Upload;
 
@@ -93,7 +93,7 @@ impl Gate {
     /// A later attempt runs only if the gate asked for it. It has been counted already if not.
     fn read_head(&mut self, headers: Headers, property: Property) -> Result<Box<Head>, Reply> {
         let (endpoint, attempt) =
-            (Endpoint::of(&headers), self.front.as_ref().and_then(|_| front::attempt_id(&headers)));
+            (Endpoint::of(&headers), self.front.as_ref().and_then(|_| front_hop::attempt_id(&headers)));
         let sender = attempt.map_or(Sender::Caller, Sender::FrontHop);
         let history =
             match self.front.as_ref().zip(attempt.filter(|it| it.number > 1)).map(|(front, it)| front.take(it)) {
@@ -103,7 +103,7 @@ impl Gate {
                 Some(None) => return Err(Reply::refusing_head(endpoint.vendor, Refusal::broken(), &mut self.random)),
             };
         let verified =
-            |path: &[&str]| self.front.as_ref().and_then(|_| front::caller(&headers)).or_else(|| property(path));
+            |path: &[&str]| self.front.as_ref().and_then(|_| front_hop::caller(&headers)).or_else(|| property(path));
         let (caller, objection) = match classify::identify(&self.policy, &headers, &endpoint, verified) {
             Ok(caller) => (caller, None),
             Err(refusal) => (Caller::nobody(), Some(refusal)),

@@ -1,7 +1,7 @@
 //! The life of a request on one worker. The shell reports events to the `driver`, and gets back each `action`.
 //!
 //! A request is read (`intake`), offered to the `services`, takes a ticket and perhaps waits (`queue`), and is sent on
-//! (`send`). It is then `in_flight` while its `response` passes, until its `finish`. Behind a `front` hop, an attempt
+//! (`send`). It is then `in_flight` while its `response` passes, until its `finish`. Behind a `front_hop`, an attempt
 //! that fails can be followed by another (`retry`), which takes the same path. So does a `subrequest`.
 
 mod action;
@@ -9,11 +9,11 @@ mod billing;
 mod cors;
 mod driver;
 mod finish;
-mod front;
+mod front_hop;
 mod in_flight;
 mod intake;
+mod non_inference;
 mod observe;
-mod other;
 mod outcome;
 mod pools;
 #[cfg(not(target_arch = "wasm32"))]
@@ -31,4 +31,4 @@ mod upload;
 
 pub use self::action::{Action, ReplyPiece, ReplyStart};
 pub use self::driver::{Gate, Settings};
-pub use self::front::Front;
+pub use self::front_hop::Front;

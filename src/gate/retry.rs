@@ -8,7 +8,7 @@ use weirgate_core::routing::{Choice, Party};
 use weirgate_core::{Backoff, Duration, Id, Refusal, RequestId};
 
 use super::driver::Gate;
-use super::front::{AGAIN, NextAttempt};
+use super::front_hop::{AGAIN, NextAttempt};
 use super::in_flight::{InFlight, Retry};
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(5) };

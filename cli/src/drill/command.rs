@@ -10,11 +10,11 @@ use clap::{Args, value_parser};
 
 use super::drill;
 use super::side::Gateway;
+use crate::humanize::{paragraph, time};
 use crate::output::Output;
 use crate::plan::{Plan, Staging};
 use crate::policy_file::PolicyFile;
 use crate::scenario::{BUILT_IN, DEFAULT_SCENARIO, Scenario};
-use crate::words::{paragraph, time};
 
 /// With Envoy's start and the last calls' end, a drill then takes under a minute.
 const LONGEST_BY_DEFAULT: Duration = Duration::from_secs(36);

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, interval_at};
 
+use crate::humanize::time;
 use crate::plan::Plan;
-use crate::words::time;
 
 const TICK: Duration = Duration::from_millis(250);
 const CLEAR_LINE: &str = "\r\x1b[K";

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use weirgate_core::policy::Pool;
 
 use super::access_log::AccessLog;
-use super::frame::{Frame, policy_text};
+use super::requirements::{Frame, policy_text};
 use super::template::fill;
 use crate::module::Module;
 use crate::policy_file::PolicyFile;

@@ -3,16 +3,16 @@
 mod access_log;
 mod cluster;
 mod config;
-mod frame;
-mod pieces;
 mod process;
 mod reloadable;
+mod requirements;
+mod snippets;
 mod template;
 
 pub use self::access_log::AccessLog;
 pub use self::config::{Ports, render, render_logging};
-pub use self::pieces::Pieces;
 pub use self::process::{Envoy, admin_page};
 pub use self::reloadable::Reloadable;
+pub use self::snippets::Pieces;
 pub use self::template::fill;
 pub use crate::module::Module;

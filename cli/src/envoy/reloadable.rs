@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::access_log::AccessLog;
 use super::config::{Ports, WHOLE, whole_values};
-use super::frame::{Frame, policy_text};
+use super::requirements::{Frame, policy_text};
 use super::template::fill;
 use crate::module::Module;
 use crate::policy_file::PolicyFile;

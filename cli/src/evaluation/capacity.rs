@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::words::per_cent;
+use crate::humanize::per_cent;
 
 #[derive(Debug, Serialize)]
 pub struct Capacity {

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::Evaluation;
 use super::figures::Tally;
+use crate::humanize::{money, per_cent, time};
 use crate::table::table;
-use crate::words::{money, per_cent, time};
 
 #[derive(Debug, Serialize)]
 pub struct Comparison {

@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::Evaluation;
 use super::figures::{CallerFigures, Tally};
+use crate::humanize::{paragraph, per_cent, time};
 use crate::table::table;
-use crate::words::{paragraph, per_cent, time};
 
 impl fmt::Display for Evaluation {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {

@@ -13,9 +13,9 @@ use weirgate_core::policy::{
 
 use super::words::{self, list, section, word};
 use super::{ask, limits};
+use crate::humanize::paragraph;
 use crate::table::word_table;
 use crate::traffic::CHAT_PATH;
-use crate::words::paragraph;
 
 /// Each state, and the heading of its column.
 const COLUMNS: [(&str, &str); 5] =

@@ -5,7 +5,7 @@ use std::borrow::Borrow;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::words::paragraph;
+use crate::humanize::paragraph;
 
 /// As in "a, b and c".
 pub fn list(items: &[impl Borrow<str>]) -> String {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::answers::{Budget, Class, Fleet, Granted, Member, Pool, Scarcity, Status};
 use super::printable;
-use crate::words::time;
+use crate::humanize::time;
 
 const ACTIONS: [&str; 5] = ["pause", "promote", "limit", "budget", "approve"];
 /// The columns that hold figures.

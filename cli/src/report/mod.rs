@@ -16,7 +16,7 @@ use serde::Serialize;
 use self::series::{Legend, Series};
 use self::timelines::Timelines;
 use crate::evaluation::{Comparison, Engine, Evaluation, Finding, Run, Tally, Verdict};
-use crate::words::{per_cent, time};
+use crate::humanize::{per_cent, time};
 
 const MOST_NOTES: usize = 20;
 const LONGEST_TEXT: usize = 1500;

@@ -12,8 +12,8 @@ use super::measures::{COARSE_BINS, FINE_BINS, Grid, Measures, NORMAL};
 use super::scale::{Scale, Tick, time_axis};
 use super::series::Legend;
 use crate::evaluation::{Evaluation, Run};
+use crate::humanize::time;
 use crate::traffic::Attempt;
-use crate::words::time;
 
 const MOST_POOLS: usize = 4;
 const MOST_MARKS: usize = 8;

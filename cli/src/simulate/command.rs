@@ -9,12 +9,12 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use super::demand::{self, Demand};
 use super::{capacity, simulate};
 use crate::evaluation::Comparison;
+use crate::humanize::{paragraph, time};
 use crate::output::Output;
 use crate::plan::Plan;
 use crate::policy_file::PolicyFile;
 use crate::scenario::{DEFAULT_SCENARIO, Scenario};
 use crate::trace::{Source, Trace};
-use crate::words::{paragraph, time};
 
 #[derive(Args, Debug)]
 pub struct Simulate {

@@ -12,12 +12,12 @@ use rand::{RngExt, SeedableRng};
 use weirgate_config::values::Share;
 
 use super::USUAL_START;
+use crate::humanize::time;
 use crate::plan::{Plan, Replay, Staging, Who};
 use crate::policy_file::PolicyFile;
 use crate::scenario::Scenario;
 use crate::trace::Trace;
 use crate::traffic::{Call, Caller, in_order};
-use crate::words::time;
 
 const MAX_CALLS: usize = 2_000_000;
 /// A copy of a call comes before the next call, and at most this much later than its original.

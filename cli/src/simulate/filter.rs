@@ -12,7 +12,7 @@ use weirgate_core::host::{Host, Origin};
 use weirgate_core::policy::Policy;
 use weirgate_core::{Instant, RequestId};
 
-use super::link::Part;
+use super::reply_stream::Part;
 use super::subrequests::Subrequests;
 use super::world::{self, Gateway, Script, World};
 use crate::plan::DUMMY_KEY;

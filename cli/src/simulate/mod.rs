@@ -4,7 +4,7 @@ mod capacity;
 mod command;
 mod demand;
 mod filter;
-mod link;
+mod reply_stream;
 mod subrequests;
 mod twin;
 mod world;

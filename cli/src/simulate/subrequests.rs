@@ -9,7 +9,7 @@ use weirgate_config::values::List;
 use weirgate_core::host::{Fetch, FetchId, Fetched, Origin};
 use weirgate_jobs::MemoryBucket;
 
-use super::link::ROUND_TRIP;
+use super::reply_stream::ROUND_TRIP;
 use super::world::World;
 use crate::traffic::{Answer, Ask, CALL_ID_HEADER, Call, End, Output, error_body};
 

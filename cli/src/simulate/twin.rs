@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use weirgate::sim::Head;
 use weirgate_core::policy::Policy;
 
-use super::link::Part;
+use super::reply_stream::Part;
 use super::world::{self, Gateway, Script, World};
 use crate::traffic::{Record, Stop};
 

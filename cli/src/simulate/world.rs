@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use weirgate::sim::Head;
 
-use super::link::{Link, Part};
+use super::reply_stream::{Link, Part};
 use crate::traffic::{Answer, Ask, Backend, Behaviour, Call, Caller, Outcome, Output, Reading, Record, Stop, Try};
 
 /// A stream's chunks are passed on together, this far apart at most. Only the first and the last are timed exactly.

@@ -34,8 +34,8 @@ pub fn escalations(written: Vec<written::Escalation>, policy: &Policy) -> Result
         let sustain = written.when.sustain.as_ref().map_or(Duration::ZERO, |span| span.0);
         let (when, description) = condition(&format!("{name}.when"), written.when, policy)?;
         let order =
-            super::order_text::order(&name, written.action, written.reason.unwrap_or_else(|| description.clone()))?;
-        super::orders::apply_order(&mut trial, &order, Instant::NEVER).map_err(|error| error.within(&name))?;
+            super::override_text::order(&name, written.action, written.reason.unwrap_or_else(|| description.clone()))?;
+        super::overrides::apply_order(&mut trial, &order, Instant::NEVER).map_err(|error| error.within(&name))?;
         Ok(Escalation { id: Id::of(&format!("{description} {}", order.json)), name, when, sustain, order })
     };
     written.into_iter().enumerate().map(escalation).collect()

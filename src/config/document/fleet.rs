@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::unquoted;
+use super::redacted;
 use crate::values::{List, Share, Span, Text, Url, VariableName};
 
 #[derive(Deserialize)]
@@ -32,7 +32,7 @@ pub struct Etcd {
     /// For etcd's own authentication.
     pub user: Option<Text>,
     /// The user's password.
-    #[serde(default, deserialize_with = "unquoted::password")]
+    #[serde(default, deserialize_with = "redacted::password")]
     pub password: Option<Password>,
     /// For `https` URLs.
     pub tls: Option<Tls>,

@@ -4,8 +4,8 @@ mod cache;
 mod control;
 mod fleet;
 mod price;
+mod redacted;
 mod store;
-mod unquoted;
 
 use serde::Deserialize;
 use weirgate_core::SortedMap;
@@ -57,7 +57,7 @@ pub struct Document {
     /// Actions that are taken while a condition holds.
     pub escalations: Option<Vec<Escalation>>,
     /// Who may see the status and make overrides, by name.
-    #[serde(default, deserialize_with = "unquoted::operators")]
+    #[serde(default, deserialize_with = "redacted::operators")]
     pub operators: Option<SortedMap<String, Operator>>,
 }
 
@@ -82,7 +82,7 @@ pub struct TenantSource {
     /// A field of the client's certificate.
     pub mtls: Option<MtlsField>,
     /// The SHA-256 of each tenant's keys, in hex.
-    #[serde(default, deserialize_with = "unquoted::hashes")]
+    #[serde(default, deserialize_with = "redacted::hashes")]
     pub api_keys: Option<SortedMap<String, List<KeyHash>>>,
 }
 
@@ -361,7 +361,7 @@ fn credential<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<PoolK
     match serde_json::Value::deserialize(input)? {
         written if written == "caller" => Ok(Some(PoolKey::Callers(Caller::Caller))),
         written => {
-            match unquoted::unquoted::<_, Option<_>>(written, "name a variable, as in {env: MAIN_KEY}, not the key") {
+            match redacted::unquoted::<_, Option<_>>(written, "name a variable, as in {env: MAIN_KEY}, not the key") {
                 Ok(own) => Ok(own.map(PoolKey::Own)),
                 Err(error) => Err(serde::de::Error::custom(error)),
             }

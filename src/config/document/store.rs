@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::unquoted;
+use super::redacted;
 use crate::values::*;
 
 #[derive(Deserialize)]
@@ -36,7 +36,7 @@ pub struct S3 {
     /// For the signature. Default: `us-east-1`.
     pub region: Option<Text>,
     /// The environment variables that hold the keys.
-    #[serde(default, deserialize_with = "unquoted::keys")]
+    #[serde(default, deserialize_with = "redacted::keys")]
     pub credential: Option<S3Credential>,
 }
 

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::aside::Aside;
 use super::bucket::{TokenBucket, TokenBuckets};
 use super::cap_rules::CapRules;
 use super::claim::{Claim, Settlement, TicketId};
@@ -10,6 +9,7 @@ use super::demand::Demand;
 use super::entry::ArrivalMode;
 use super::first_outputs::FirstOutputs;
 use super::flows::Work;
+use super::held_by_provider::Aside;
 use super::provider_limits::ProviderLimits;
 use super::queue::Queue;
 use crate::admission::lease::LeaseValidity;

@@ -10,7 +10,7 @@ use super::pool::Pool;
 use super::preemption::Preemption;
 use super::queue::Queue;
 use super::shares::Shortage;
-use super::{Ledger, aside, bucket};
+use super::{Ledger, bucket, held_by_provider};
 use crate::health::{Availability, Scope, Source};
 use crate::policy::Payer;
 use crate::{Duration, Id, Instant, MINUTE, sorted};
@@ -106,7 +106,7 @@ impl Ledger {
         let claim = &self.tickets.get(&ticket)?.claim;
         let pool = self.pools.get_mut(&claim.pool)?;
         let queue = pool.queue_mut(claim.class)?;
-        let until = aside::comes_back(until, queue.waiting(), now);
+        let until = held_by_provider::comes_back(until, queue.waiting(), now);
         queue.set_aside(claim, ticket, until);
         let priority = queue.terms.priority;
         pool.aside.save(saving?, priority, until, now);

@@ -2,11 +2,11 @@
 
 mod adaptive;
 mod breaker;
-mod ladder;
 mod outage;
 pub mod outcome;
 pub mod pauses;
 mod scope;
+mod slowdown;
 mod suspects;
 #[cfg(test)]
 mod tests;
@@ -17,10 +17,10 @@ use serde::{Deserialize, Serialize};
 use self::adaptive::Adaptive;
 use self::breaker::Breaker;
 pub use self::breaker::Phase;
-use self::ladder::Ladder;
 pub use self::outcome::{Outcome, Sample};
 pub use self::pauses::{Cause, Pauses, Report};
 pub use self::scope::{Scope, Source};
+use self::slowdown::Ladder;
 use self::timing::Timings;
 pub use self::timing::{CallSize, Timed};
 pub use crate::Stage;

@@ -10,7 +10,7 @@ use super::control::{Escalation, Operator, Promotion};
 use super::error::PolicyError;
 use super::index::{ClassIndex, ModelIndex, PoolIndex, TiVec};
 use super::pattern::{Pattern, Workloads};
-use super::service::{self, Service};
+use super::server::{self, Service};
 use super::store::{Defer, Store};
 use super::terms::{Budget, ClassTerms, FleetTerms, PoolTerms, TenantLimits};
 use crate::protocol::Provider;
@@ -86,7 +86,7 @@ impl Policy {
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<TiVec<PoolIndex, Option<String>>, PolicyError> {
         let key = |pool: &Pool, Credential { env, .. }: &Credential| {
-            service::read_secret(&format!("pools.{}.credential.env", pool.name), env, &variable)
+            server::read_secret(&format!("pools.{}.credential.env", pool.name), env, &variable)
         };
         self.pools
             .iter()

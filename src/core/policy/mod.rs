@@ -8,7 +8,7 @@ pub mod control;
 mod error;
 mod index;
 mod pattern;
-pub mod service;
+pub mod server;
 pub mod store;
 pub mod terms;
 
@@ -23,7 +23,7 @@ pub use self::control::{Condition, Escalation, Operator, Order, Payer, Promotion
 pub use self::error::PolicyError;
 pub use self::index::{ClassIndex, ModelIndex, PoolIndex, TiVec};
 pub use self::pattern::{Pattern, Workloads};
-pub use self::service::{CLUSTER_PREFIX, Certificates, Secret, Service};
+pub use self::server::{CLUSTER_PREFIX, Certificates, Secret, Service};
 pub use self::store::{Defer, Keys, Store};
 pub use self::terms::{
     BreakerTerms, Budget, ClassTerms, FleetTerms, Period, PoolTerms, Rate, SlowdownTerms, TenantLimits,

@@ -2,7 +2,7 @@
 
 use super::error::PolicyError;
 use super::pattern::Workloads;
-use super::service::Service;
+use super::server::Service;
 use crate::Duration;
 
 #[derive(Clone, Debug)]

@@ -12,7 +12,7 @@ pub mod encoding;
 pub mod endpoint;
 pub mod gemini;
 pub mod generic;
-pub mod incidental;
+pub mod incidental_headers;
 pub mod keys;
 mod model_list;
 pub mod ollama;

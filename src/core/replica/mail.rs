@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::journal::Corrupt;
-use super::tickets::Replica;
+use super::local::Replica;
 use crate::admission::MemberId;
 use crate::host::SharedCell;
 

@@ -1,7 +1,7 @@
 //! Which policy's limits the ledger keeps: those of the one that was loaded last.
 
 use super::journal::Corrupt;
-use super::tickets::Replica;
+use super::local::Replica;
 use crate::Id;
 use crate::admission::JournalEntry;
 use crate::policy::{Policy, TenantLimits};

@@ -3,7 +3,7 @@
 //! The ledger has more members than that. After a reload, a worker's old filter stays one until its streams have
 //! ended. So does a crashed one until it is found dead, and the copy on Envoy's main thread if it runs jobs.
 
-use super::tickets::{Replica, TICKS_PER_BEAT};
+use super::local::{Replica, TICKS_PER_BEAT};
 use crate::admission::MemberId;
 
 /// A member that has missed two beats is not counted, though its slots are not yet taken back.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use weirgate_core::policy::{Policy, PoolIndex};
 use weirgate_core::protocol::embeddings::{Frame, Inputs};
-use weirgate_core::protocol::incidental::is_incidental;
+use weirgate_core::protocol::incidental_headers::is_incidental;
 use weirgate_core::request::Call;
 use weirgate_core::routing::{Caller, Profile};
 use weirgate_core::{Duration, Headers, Held, Memory, sorted};

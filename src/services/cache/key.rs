@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use weirgate_core::policy::{Cache, Pool};
-use weirgate_core::protocol::incidental::{is_incidental, names_caller};
+use weirgate_core::protocol::incidental_headers::{is_incidental, names_caller};
 use weirgate_core::protocol::request::Wording;
 use weirgate_core::{Headers, sorted};
 

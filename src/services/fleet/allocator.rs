@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use weirgate_core::admission::lease::ResourceKind;
-use weirgate_core::admission::lease::line::floor_slots;
+use weirgate_core::admission::lease::share::floor_slots;
 use weirgate_core::policy::Fleet;
 use weirgate_core::protocol::reply::Measure;
 use weirgate_core::{Duration, Id, Instant, MINUTE, SECOND, SortedMap};
 
-use crate::allot::{LineHistory, Round, Stake};
 use crate::membership::{Member, Membership};
 use crate::records::{GrantLine, Pot, ReportLine};
+use crate::round::{LineHistory, Round, Stake};
 
 /// A rate reaches members in rounds, so the fleet's bucket holds at least what it gives in this many.
 const ROUNDS_PER_BUCKET: f64 = 4.0;

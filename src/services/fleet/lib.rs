@@ -6,10 +6,9 @@
 
 mod agent;
 mod allocator;
-mod allot;
 mod client;
-mod divide;
 mod etcd;
+mod fair_split;
 mod leader;
 mod limits;
 mod member;
@@ -18,6 +17,7 @@ mod notices;
 mod records;
 mod report;
 mod roster;
+mod round;
 mod service;
 
 pub use self::service::{Fleet, ask_for_roster, membership, roster_since};

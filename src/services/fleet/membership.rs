@@ -7,9 +7,9 @@ use std::collections::BTreeSet;
 use weirgate_core::admission::Moment;
 use weirgate_core::{Duration, Id, Instant, SECOND, SortedMap};
 
-use crate::allot::LineHistory;
 use crate::etcd::{Outcome, Revision, Txn};
 use crate::records::{self, Grant, GrantLine, Keys, Pot, Report, ReportLine, Spend};
+use crate::round::LineHistory;
 
 /// Room is kept for a lost member's floor for this long after its lease. Most such members are simply gone.
 const GRACE: Duration = Duration::from_secs(30);

@@ -10,11 +10,11 @@ use weirgate_core::routing::Profile;
 use weirgate_core::service::{Answer, Context, Effect, Next};
 use weirgate_core::{Duration, Held, Instant, Reason, Refusal, RequestId, SECOND};
 
-use crate::board::{SharedStatus, StoreHealth};
 use crate::deferral::{self, Deferral, FullJob, Source};
 use crate::name::{JobId, Name, Salt};
 use crate::operations::{self, Job};
 use crate::reply;
+use crate::shared_status::{SharedStatus, StoreHealth};
 use crate::store::{self, Bucket};
 
 /// How long a caller waits for the store.

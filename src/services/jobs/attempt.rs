@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use weirgate_core::{Backoff, Duration, SECOND};
 
+use crate::attempt_result::{AttemptResult, Fate};
 use crate::backlog::Pending;
 use crate::claim::{BEATS, Claim, read_state};
 use crate::record::{self, End, Phase, Request, State};
 use crate::store::{Client, Result, Version};
-use crate::verdict::{AttemptResult, Fate};
 
 /// A job fails after so many runs that gave no answer, and may have been paid for.
 const MAX_WASTED: u32 = 5;

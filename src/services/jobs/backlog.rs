@@ -7,8 +7,8 @@ use weirgate_core::{Duration, Instant};
 
 use crate::name::Name;
 use crate::record::{JobKind, Metadata, Request};
+use crate::start_order::{FlowKey, Place, Turns};
 use crate::store::Version;
-use crate::turns::{FlowKey, Place, Turns};
 
 /// A job that has not been seen to end.
 pub struct Pending {

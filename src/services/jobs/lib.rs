@@ -7,8 +7,8 @@
 
 mod api;
 mod attempt;
+mod attempt_result;
 mod backlog;
-mod board;
 mod claim;
 mod deferral;
 mod lister;
@@ -20,12 +20,12 @@ mod probe;
 mod record;
 mod reply;
 mod retries;
-mod room;
 mod runner;
 mod service;
+mod shared_status;
+mod spare_capacity;
+mod start_order;
 mod store;
-mod turns;
-mod verdict;
 
 pub use self::api::JobsApi;
 pub use self::deferral::Source;

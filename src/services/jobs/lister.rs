@@ -6,9 +6,9 @@ use weirgate_core::host::{Clock, SharedCell, Task};
 use weirgate_core::{Duration, Instant, MINUTE, SECOND};
 
 use crate::backlog::{Backlog, Pending};
-use crate::board::{SharedStatus, StoreHealth};
 use crate::name::{Name, Salt};
 use crate::record::Request;
+use crate::shared_status::{SharedStatus, StoreHealth};
 use crate::store::{Bucket, Result, StoreError};
 use crate::{listing, probe};
 

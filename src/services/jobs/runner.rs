@@ -8,16 +8,16 @@ use weirgate_core::service::{Context, Subrequest, SubrequestHandle};
 use weirgate_core::{Duration, Id, Instant, Money, SECOND, SortedMap};
 
 use crate::attempt::{AttemptEnd, Run, attempt};
+use crate::attempt_result::{AttemptResult, Fate};
 use crate::backlog::{Backlog, Blocker, Pending};
-use crate::board::SharedStatus;
 use crate::deferral;
 use crate::lister::Lister;
 use crate::pace::Pace;
 use crate::record::Request;
-use crate::room::{self, Load, MAX_WAIT};
+use crate::shared_status::SharedStatus;
+use crate::spare_capacity::{self, Load, MAX_WAIT};
+use crate::start_order::FlowKey;
 use crate::store::{self, Bucket};
-use crate::turns::FlowKey;
-use crate::verdict::{AttemptResult, Fate};
 
 /// Another worker becomes the runner once this one has been silent for so long.
 const RUNNER_SILENCE: Duration = Duration::from_secs(3);
@@ -69,8 +69,12 @@ impl Slot {
 }
 
 fn start_subrequest(cx: &mut Context, request: Request, body: Vec<u8>) -> Option<SubrequestHandle> {
-    let profile =
-        room::profile(cx, &request.metadata.class, &request.kind, request.max_cost.and_then(Money::from_units))?;
+    let profile = spare_capacity::profile(
+        cx,
+        &request.metadata.class,
+        &request.kind,
+        request.max_cost.and_then(Money::from_units),
+    )?;
     let line = [(":method".to_owned(), "POST".to_owned()), (":path".to_owned(), request.path)];
     let (caller, headers) =
         (deferral::caller(cx.policy, &request.kind.tenant), line.into_iter().chain(request.headers).collect());
@@ -150,7 +154,7 @@ impl Runner {
                 && cx.memory.has_room(job_bytes as usize)
                 && let Some(flow) = self.backlog.next_flow(&mut pass, &class.name)
             {
-                match room::find(cx, &flow, |pool| self.load(pool)) {
+                match spare_capacity::find(cx, &flow, |pool| self.load(pool)) {
                     Some((pool, wait)) if wait < MAX_WAIT => {
                         let Some(job) = self.backlog.take(&flow) else { continue };
                         self.paces.get_or_default(pool).start(cx.now());

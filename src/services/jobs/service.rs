@@ -7,8 +7,8 @@ use weirgate_core::policy::PolicyError;
 use weirgate_core::service::{Context, Environment};
 
 use crate::api::JobsApi;
-use crate::board::SharedStatus;
 use crate::runner::Runner;
+use crate::shared_status::SharedStatus;
 use crate::store::{Bucket, StoreError};
 
 pub struct Jobs {

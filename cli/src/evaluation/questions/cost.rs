@@ -10,8 +10,8 @@ use weirgate_core::policy::{Budget, Period, Policy};
 use super::list;
 use crate::evaluation::evidence::{Case, Evidence};
 use crate::evaluation::verdict::Verdict;
+use crate::humanize::money;
 use crate::scenario::Question;
-use crate::words::money;
 
 /// A guardrail was put to the test if, with or without Weirgate, spending came to this share of it.
 const NEAR: f64 = 0.5;

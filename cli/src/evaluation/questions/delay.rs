@@ -7,8 +7,8 @@ use super::shares::{Callers, FEWEST_CALLS, Showing, falls_short};
 use crate::evaluation::evidence::{Case, Evidence};
 use crate::evaluation::figures::Tally;
 use crate::evaluation::verdict::Verdict;
+use crate::humanize::time;
 use crate::scenario::Question;
-use crate::words::time;
 
 /// A shorter delay can't be told from the trip through a busy gateway.
 const NOTICEABLE: Duration = Duration::from_millis(100);

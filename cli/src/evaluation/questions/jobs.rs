@@ -6,9 +6,9 @@ use super::list;
 use super::shares::{FEWEST_CALLS, Showing};
 use crate::evaluation::evidence::{Case, Evidence};
 use crate::evaluation::verdict::Verdict;
+use crate::humanize::time;
 use crate::scenario::Question;
 use crate::traffic::{Attempt, Ending};
-use crate::words::time;
 
 /// `None` if no caller would take a job.
 pub fn judge(seen: &Evidence) -> Option<Verdict> {

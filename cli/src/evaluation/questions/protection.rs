@@ -4,9 +4,9 @@ use super::list;
 use super::shares::{Callers, FEWEST_CALLS, Showing};
 use crate::evaluation::evidence::{Evidence, Party};
 use crate::evaluation::verdict::Verdict;
+use crate::humanize::{per_cent, time};
 use crate::plan::Who;
 use crate::scenario::Question;
-use crate::words::{per_cent, time};
 
 /// With less than this share of calls spoiled, even in the twin, there was nothing to protect anyone from.
 const HARM: f64 = 0.02;

@@ -3,9 +3,9 @@
 use super::shares::{FEWEST_CALLS, falls_short};
 use crate::evaluation::evidence::{Case, Evidence};
 use crate::evaluation::verdict::Verdict;
+use crate::humanize::{per_cent, time};
 use crate::scenario::Question;
 use crate::traffic::Ending;
-use crate::words::{per_cent, time};
 
 /// Work has recovered where this many calls in a row are served promptly, and `LASTING` of all later ones are.
 const STREAK: usize = 5;

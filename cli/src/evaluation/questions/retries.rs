@@ -3,8 +3,8 @@
 use super::shares::FEWEST_CALLS;
 use crate::evaluation::evidence::Evidence;
 use crate::evaluation::verdict::Verdict;
+use crate::humanize::per_cent;
 use crate::scenario::Question;
-use crate::words::per_cent;
 
 /// Allowed beside the scenario's share, as every retry budget lets a few through however little traffic there is.
 const FLOOR: f64 = 15.0;

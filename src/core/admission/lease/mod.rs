@@ -3,18 +3,18 @@
 //! Requests only read and count here. The agent in `fleet` reports the counts, and brings the grants.
 
 pub mod change;
-pub mod lease_demand;
-pub mod line;
+pub mod demand;
 pub mod resource;
+pub mod share;
 mod upkeep;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::change::{Change, Granted};
-pub use self::lease_demand::{LeaseDemand, Tier};
-pub use self::line::{Hours, LeaseLine, LeaseValidity};
-use self::line::{INDEFINITELY, floor_bucket};
+pub use self::demand::{LeaseDemand, Tier};
 pub use self::resource::{Limit, Resource, ResourceKind};
+pub use self::share::{Hours, LeaseLine, LeaseValidity};
+use self::share::{INDEFINITELY, floor_bucket};
 use super::balance::{BudgetBalance, Funds};
 use super::claim::{Claim, FlowId, Moment};
 use super::demand::Demand;

@@ -2,9 +2,9 @@
 
 use super::Lease;
 use super::change::{Change, Granted};
-use super::lease_demand::REFUSAL_SPAN;
-use super::line::LeaseValidity;
+use super::demand::REFUSAL_SPAN;
 use super::resource::{self, Limit, Resource, ResourceKind};
+use super::share::LeaseValidity;
 use crate::admission::Ledger;
 use crate::admission::claim::{Claim, FlowId};
 use crate::admission::demand::Demand;

@@ -2,9 +2,9 @@
 
 use super::fixture::*;
 use crate::admission::claim::FlowId;
+use crate::admission::held_by_tenant::Parking;
 use crate::admission::idempotency::{IdempotencyKey, KeyFate, Keys};
 use crate::admission::overrides::Overrides;
-use crate::admission::parking::Parking;
 use crate::admission::retry_budget::RetryBudget;
 use crate::admission::scarcity::{Impact, Scarcity};
 use crate::admission::usage_estimates::UsageEstimates;

@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use crate::health::Stage::*;
-use crate::health::ladder::Ladder;
+use crate::health::slowdown::Ladder;
 use crate::policy::PoolTerms;
 use crate::testing::{SLOWDOWN, START, at, pool_terms};
 use crate::{Duration, Stage};

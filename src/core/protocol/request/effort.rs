@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::json::{Place, Splice};
-use super::word::Word;
+use super::lenient_key::Word;
 
 /// Anthropic rejects a thinking budget below this, or one that is not below the cap.
 pub const MIN_THINKING_BUDGET: u64 = 1024;

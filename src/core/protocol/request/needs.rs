@@ -3,7 +3,7 @@
 //! Nothing here ever clears a need, so a body that can be read in two ways has the needs of both.
 
 use super::json::{each_field, each_inner_field, each_item, is_nothing};
-use super::word::Word;
+use super::lenient_key::Word;
 
 /// How the types of the tools that the caller runs begin. Any other type is taken to run at the provider.
 const CALLERS_TOOLS: [&str; 10] = [

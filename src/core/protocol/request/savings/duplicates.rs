@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::turns::{Conversation, Role, Turn};
-use crate::protocol::request::body_scan::BodyScan;
+use crate::protocol::request::content_scan::BodyScan;
 use crate::protocol::request::json::Splice;
 
 /// Anything smaller that is said twice is conversation, not context.

@@ -5,7 +5,7 @@ use super::turns::Conversation;
 use crate::protocol::request::conversation::ConversationFormat;
 use crate::protocol::request::effort::Effort;
 use crate::protocol::request::json::{Splice, object_in};
-use crate::protocol::request::word::sole_fields;
+use crate::protocol::request::lenient_key::sole_fields;
 
 /// Places in one body. It holds none of the prompt.
 #[derive(Debug, Default)]

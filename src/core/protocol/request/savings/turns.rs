@@ -1,7 +1,7 @@
 //! Reads a conversation's turns, to tell plain context from what must stay as it is.
 
 use crate::protocol::request::json::{each_field, each_inner_field, each_item, is_nothing};
-use crate::protocol::request::word::Word;
+use crate::protocol::request::lenient_key::Word;
 
 /// A conversation with more turns and parts than this is left alone.
 const MAX_ITEMS: usize = 20_000;

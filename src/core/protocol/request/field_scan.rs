@@ -6,7 +6,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::body::{Body, MAX_MODEL_BYTES};
-use super::body_scan::{BodyScan, Walk};
+use super::content_scan::{BodyScan, Walk};
 use super::fields::{Fields, MODEL, STREAM, bad_field};
 use super::format::RequestFormat;
 use super::json::{Key, MAX_DEPTH, is_too_deep, object_in};

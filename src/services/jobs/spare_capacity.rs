@@ -10,7 +10,7 @@ use weirgate_core::{Duration, Id, Money, SECOND, Stage};
 use crate::deferral;
 use crate::pace::Pace;
 use crate::record::JobKind;
-use crate::turns::FlowKey;
+use crate::start_order::FlowKey;
 
 /// A job starts only if this part of its pool stays free, since it cannot be preempted.
 const HEADROOM: f64 = 0.25;

@@ -7,7 +7,7 @@ use weirgate_core::admission::lease::LeaseDemand;
 use weirgate_core::average::fading;
 use weirgate_core::{Duration, MINUTE, SECOND, sorted};
 
-use crate::divide::divide;
+use crate::fair_split::divide;
 
 const ROUNDING: f64 = 1e-9;
 /// Of amounts that are not whole. It is below what a member overlooks.

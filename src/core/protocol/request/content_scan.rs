@@ -6,9 +6,9 @@ use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::json::{Key, each_field, each_item, is_nothing, is_too_deep};
+use super::lenient_key::Word;
 use super::needs::{Needs, Quirks};
 use super::prompt::Prompt;
-use super::word::Word;
 use crate::protocol::tier::Service;
 
 /// Each level is scanned again, so this bounds the work. Parts in a tool result in a turn are three deep.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::access_log::AccessLog;
 use super::config::{module_path, trusted_roots};
-use super::frame::{Frame, policy_text};
+use super::requirements::{Frame, policy_text};
 use super::template::fill;
 use crate::module::Module;
 use crate::policy_file::PolicyFile;

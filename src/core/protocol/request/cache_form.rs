@@ -4,7 +4,7 @@ use memchr::memchr2;
 
 use super::conversation::ConversationFormat;
 use super::json::{each_field, each_item, object_in};
-use super::word::Word;
+use super::lenient_key::Word;
 
 /// No API has nearly so many, and each is sorted.
 const MAX_FIELDS: usize = 256;
