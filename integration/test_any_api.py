@@ -36,7 +36,9 @@ REPORT = play(*document(200, b'{"usage": {"total_tokens": 7}}'))
         Request("/v1/rerank", BODY),
         Request("/api/chat", BODY),
         Request("/v2/new/next-year", BODY),
-        Request("/v1/audio/transcriptions", FORM, {"content-type": "multipart/form-data; boundary=b"}),
+        Request(
+            "/v1/audio/transcriptions", FORM, {"content-type": "multipart/form-data; boundary=b"}
+        ),
     ],
     ids=lambda call: call.path,
 )

@@ -1,7 +1,6 @@
 //! A policy, as the command reads it and as the filter does. One that is accepted must also work.
 
 use weirgate_cli::policy_file::PolicyFile;
-use weirgate_core::policy::Policy;
 use weirgate_core::{Duration, MINUTE, SECOND};
 
 use crate::message::Message;

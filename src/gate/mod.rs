@@ -4,6 +4,8 @@
 //! (`send`). It is then `in_flight` while its `response` passes, until its `finish`. Behind a `front_hop`, an attempt
 //! that fails can be followed by another (`retry`), which takes the same path. So does a `subrequest`.
 
+#![allow(clippy::unnecessary_mut_passed, reason = "`context!` is the same whether a service changes it or not")]
+
 mod action;
 mod billing;
 mod cors;

@@ -94,8 +94,8 @@ impl Explain {
     pub fn run(&self, file: &PolicyFile) -> Result<String> {
         let policy = file.policy();
         let (text, json) = match &self.request {
-            Some(request) => request::describe(&policy, &ask(file.policy(), &request.question()?)?),
-            None => matrix::describe(&policy, file.document())?,
+            Some(request) => request::describe(policy, &ask(file.policy(), &request.question()?)?),
+            None => matrix::describe(policy, file.document())?,
         };
         Ok(if self.json { format!("{json:#}\n") } else { text })
     }

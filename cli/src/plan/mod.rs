@@ -72,34 +72,34 @@ impl Plan {
     ) -> Result<Self> {
         let written = &scenario.written;
         let as_written = file.policy();
-        let model = callers::main_model(&as_written, staging.model.as_deref())?;
+        let model = callers::main_model(as_written, staging.model.as_deref())?;
         let asked_for = written.traffic().iter().filter_map(|flow| flow.model.as_ref()).map(|name| name.0.as_str());
-        let scale = Scale::new(staging, &as_written, asked_for.chain([model.as_str()]), written.length());
+        let scale = Scale::new(staging, as_written, asked_for.chain([model.as_str()]), written.length());
 
         let (mut notes, fleet) = (scale.notes(), file.document()["fleet"].clone());
         let file = file.edit(|document| {
-            sandbox::detach(document, &as_written, &mut notes);
-            sandbox::adapt_caches(document, &as_written, &mut notes);
+            sandbox::detach(document, as_written, &mut notes);
+            sandbox::adapt_caches(document, as_written, &mut notes);
             sandbox::enforce(document, &mut notes);
-            scale.apply(document, &as_written);
+            scale.apply(document, as_written);
         })?;
         let policy = file.policy();
         let (length, pace) = (scale.instant(written.length()), pace(written.provider.as_ref(), &scale));
 
-        let mut traffic = Traffic::new(&policy, &scale, pace, &model);
+        let mut traffic = Traffic::new(policy, &scale, pace, &model);
         traffic.add_all(written)?;
         let calls = match other {
-            Some(other) => recorded::readdressed(&other.calls, &policy)?,
+            Some(other) => recorded::readdressed(&other.calls, policy)?,
             None => schedule_few(&traffic.flows, pace, length, staging.seed)?,
         };
         let Traffic { mut events, culprits, burns, notes: traffic_notes, .. } = traffic;
         notes.extend(traffic_notes);
-        let file = sandbox::drain_budgets(&file, &policy, &burns, &calls, &mut notes)?;
+        let file = sandbox::drain_budgets(&file, policy, &burns, &calls, &mut notes)?;
 
-        let mut providers = faults::healthy(&policy, pace, staging.seed);
+        let mut providers = faults::healthy(policy, pace, staging.seed);
         let main_pool = policy.model_entry(&model).map_or(0, |model| model.pool.into());
         for (at, fault) in written.faults().iter().enumerate() {
-            let event = faults::add(fault, &policy, main_pool, &scale, &mut providers);
+            let event = faults::add(fault, policy, main_pool, &scale, &mut providers);
             events.push(event.with_context(|| format!("faults[{at}]"))?);
         }
         events.iter_mut().for_each(|event| event.during.end = event.during.end.min(length));

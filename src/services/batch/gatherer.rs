@@ -56,7 +56,7 @@ fn may_be_for_inputs(SubrequestResult { reply, summary, .. }: &SubrequestResult)
     // The key, the path and the model are the same for all.
     let is_callers = match summary.as_ref().and_then(Summary::outcome) {
         Some(outcome) => outcome == Outcome::ClientError,
-        None => matches!(Fault::of_status(reply.status.into()), Some(Fault::Request | Fault::Forbidden)),
+        None => matches!(Fault::of_status(reply.status), Some(Fault::Request | Fault::Forbidden)),
     };
     is_callers && !matches!(reply.status, 401 | 404 | 405 | 501)
         || matches!(reply.reason(), Some(Reason::BudgetExhausted | Reason::FallbackUnsupported))

@@ -61,7 +61,7 @@ struct Waiter {
 enum Progress {
     NotBegun,
     Begun(JobId),
-    Ended(Found),
+    Ended(Box<Found>),
 }
 
 type Found = Result<Option<(JobId, Job)>, Refusal>;
@@ -244,7 +244,9 @@ impl JobsApi {
                     self.run(cx, StoreCall { waiter: Some((id, job)), ..call });
                 }
                 Ok(None) => {}
-                Err(refusal) => _ = self.waiters.entry(id).and_modify(|it| it.progress = Progress::Ended(Err(refusal))),
+                Err(refusal) => {
+                    _ = self.waiters.entry(id).and_modify(|it| it.progress = Progress::Ended(Box::new(Err(refusal))))
+                }
             }
         }
         match self.waiters.get(&id).filter(|waiter| cx.now() < waiter.until) {
@@ -255,7 +257,7 @@ impl JobsApi {
         let Some(Waiter { purpose, progress, .. }) = self.stop_waiting(id) else {
             return Break((Purpose::LookUp, Err(silent())));
         };
-        let found = if let Progress::Ended(found) = progress { found } else { Err(silent()) };
+        let found = if let Progress::Ended(found) = progress { *found } else { Err(silent()) };
         if let Ok(Some((_, Job { state, is_changed: true, .. }))) = &found {
             cx.metrics.count_job(
                 cx.policy,
@@ -301,7 +303,7 @@ impl JobsApi {
             return Err(Refusal::new(Reason::QueueFull, message).retry_in(RETRY_WHEN_FULL));
         }
         let (request, body) = match (purpose, &deferral.full, &deferral.job) {
-            (Purpose::Full, FullJob::Wanted(request), _) => (request.clone(), deferral.body.clone()),
+            (Purpose::Full, FullJob::Wanted(request), _) => (*request.clone(), deferral.body.clone()),
             (Purpose::Defer(_), _, Some(Ok(request))) => (request.clone(), deferral.take_body()),
             _ => return Err(silent()),
         };
@@ -324,7 +326,8 @@ impl JobsApi {
                 self.waiters.get_mut(&id).filter(|it| matches!(it.progress, Progress::Begun(own) if own == job))
         {
             call.secret.take_if(|_| result.is_ok());
-            waiter.progress = Progress::Ended(result.map(|found| found.map(|found| (job, found))).or(Err(silent())));
+            waiter.progress =
+                Progress::Ended(result.map(|found| found.map(|found| (job, found))).or(Err(silent())).into());
             cx.effects.push(Effect::Wake(id));
         }
         if let Some(name) = call.secret {

@@ -29,7 +29,7 @@ pub struct Deferral {
 /// The job that answers in full a request that is reduced.
 pub enum FullJob {
     None,
-    Wanted(Request),
+    Wanted(Box<Request>),
     Stored(JobId),
 }
 
@@ -110,7 +110,7 @@ impl Deferral {
             idempotency_key: idempotency_key.map(|key| key.trim_matches('"').to_owned()),
             body: if held.is_some() { source.bytes.into() } else { Vec::new() },
             job,
-            full: full.filter(|_| held.is_some()).map_or(FullJob::None, FullJob::Wanted),
+            full: full.filter(|_| held.is_some()).map_or(FullJob::None, |it| FullJob::Wanted(it.into())),
             held: held.unwrap_or_default(),
         }))
     }

@@ -61,7 +61,7 @@ pub fn retry_after(headers: &Headers, unix_ms: u64) -> Option<Duration> {
 }
 
 pub fn allowances(headers: &Headers, unix_ms: u64) -> Vec<Allowance> {
-    let mut parts: Vec<((Measure, Duration), [Option<&str>; 3])> = Vec::new();
+    let mut parts: Vec<(_, [Option<&str>; 3])> = Vec::new();
     for (name, value) in headers.iter() {
         let Some((limit, part)) = limit_header(name) else { continue };
         if parts.iter().all(|(known, _)| *known != limit) {
