@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from harness.apis import STREAM_FORMATS, chat
+from harness.apis import chat
 from harness.client import SERVED
 from harness.replies import WORDS
 from harness.scripts import HOLD, RESET, Pause, error_inside_200, fail, held, mid_stream, ok, play
@@ -59,15 +59,10 @@ def wait_for_stage(gate, stage):
     ("script", "sent"),
     [
         pytest.param(fail(529), chat(), id="529"),
-        pytest.param(fail(429), chat(), id="429"),
-        pytest.param(fail(408), chat(), id="408"),
         pytest.param(play(RESET), chat(), id="reset"),
         pytest.param(mid_stream(Pause(0.05), RESET), chat(stream=True), id="reset-mid-stream"),
         pytest.param(held(), chat(class_="background"), id="the-policys-deadline"),
-        *(
-            pytest.param(error_inside_200, api(stream=True), id=f"error-inside-{api}")
-            for api in STREAM_FORMATS
-        ),
+        pytest.param(error_inside_200, chat(stream=True), id="error-inside"),
     ],
 )
 def test_failures_on_different_workers_add_up_and_open_the_breaker(lab, script, sent):

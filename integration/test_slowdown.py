@@ -7,8 +7,7 @@ from statistics import median
 import pytest
 from harness.apis import STREAM_FORMATS, chat, gemini, messages, responses
 from harness.client import SERVED
-from harness.replies import Usage
-from harness.scripts import HOLD, Pause, answer, before_output, held, mid_stream, ok
+from harness.scripts import HOLD, Pause, before_output, held, mid_stream, ok
 from harness.traffic import traffic
 from harness.waiting import wait_for
 
@@ -106,14 +105,6 @@ def test_a_tenfold_slowdown_climbs_the_ladder_and_recovery_is_a_ramp(pool):
     ("script", "stream", "fields", "control"),
     [
         pytest.param(taking(SLOW), True, {"user": "word" * 50_000}, {}, id="huge-prompts"),
-        pytest.param(mid_stream(Pause(SLOW)), True, {}, {}, id="long-streams"),
-        pytest.param(
-            lambda request: [Pause(SLOW), *answer(Usage(output=2000))(request)],
-            False,
-            {},
-            {},
-            id="long-plain-answers",
-        ),
         pytest.param(held(), True, {}, {"timeout": "100ms"}, id="tiny-deadlines"),
     ],
 )

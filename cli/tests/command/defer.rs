@@ -114,7 +114,8 @@ fn a_traces_requests_are_deferred_only_if_they_ask() {
 
 #[test]
 fn explain_says_whether_a_request_becomes_a_job() {
-    let (folder, asks) = (Folder::with(POLICY), "--class=background --header=prefer:respond-async");
+    let policy = POLICY.replace("max_active: 16", "max_active: 16, breaker: {last_resort: false}");
+    let (folder, asks) = (Folder::with(policy), "--class=background --header=prefer:respond-async");
     for (flags, words) in [
         (format!("{asks} --workload=etl --state=main=open"), "(route_unavailable), so it is stored as a job"),
         (format!("{asks} --workload=etl --state=main=full"), "it becomes a job."),

@@ -90,7 +90,7 @@ fn with_no_request_it_prints_the_whole_matrix() {
             "interactive big-* classify goes to small served reduced goes to small goes to small",
             "interactive big-* any other refused served reduced reduced refused",
             "background big-* any waits paused paused paused refused",
-            "background able any waits - - - refused small",
+            "background able any waits - - - tried small",
             "This class is open to the tenant oncall. It never waits for a slot.",
             "It may go to able in place of big-*, for the workload classify or agent.",
             "big-*: in the pool main, which may take restricted data.",

@@ -128,7 +128,7 @@ fn entries_and_snapshots_change_only_with_the_format_number() {
     let [entries, snapshots] = [entries, snapshots].map(|hash| hex::encode(&hash.finalize()[..8]));
     assert_eq!(
         (FORMAT, entries.as_str(), snapshots.as_str()),
-        (5, "", ""),
+        (5, "65af7d8dd9e83d72", "80682fa63f6eddc3"),
         "if entries are now encoded or applied differently, raise FORMAT in replica/journal.rs; then update this test"
     );
 }
