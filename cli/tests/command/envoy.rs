@@ -104,7 +104,7 @@ fn a_route_joins_the_path_sets_the_host_and_adds_no_noise() {
             );
         }
 
-        let reply = get(server.port, "/v1/models");
+        let reply = get(server.port, "/v1/files");
         let (head, body) = reply.split_once("\r\n\r\n").unwrap();
         assert!(head.starts_with("HTTP/1.1 404") && head.contains("content-type: application/json"), "{head}");
         let body: Value = serde_json::from_str(body).unwrap();

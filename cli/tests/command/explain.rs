@@ -102,7 +102,7 @@ fn with_no_request_it_prints_the_whole_matrix() {
     assert_eq!(json["classes"][1]["fallbacks"][0]["spill_after_ms"], 1);
 
     let huge = Folder::with(SMALLEST.replace("16", "1000000, credential: {env: UNSET_KEY}"));
-    assert_says(&prose(&mut explain(&huge, "")), &["interactive any model any waits - - - refused"]);
+    assert_says(&prose(&mut explain(&huge, "")), &["interactive any model any waits - - - tried"]);
 }
 
 #[test]
@@ -257,8 +257,8 @@ async fn it_foretells_what_envoy_does() {
             stream = Some(post(server.port, ANYONE, &with("stream", true.into())));
             until(|| shows(r#"weirgate_active{pool="main"}"#, 1)).await;
         } else if state == "open" {
-            for _ in 0..2 {
-                through_envoy(server.port, ANYONE, &bodies[0]);
+            for team in ["x-team: acme", "x-team: acme", "x-team: oncall", "x-team: oncall"] {
+                through_envoy(server.port, [team, ANYONE[1]], &bodies[0]);
             }
             until(|| shows(r#"weirgate_pool_stage{pool="main"}"#, 4)).await;
         }
