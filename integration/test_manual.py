@@ -48,7 +48,7 @@ def pages_with(language):
 
 def run(*command, **options):
     done = subprocess.run(command, check=False, capture_output=True, text=True, **options)
-    # A rehearsal exits with 1 also for a verdict on the policy, which is no error.
+    # A drill or a simulation exits with 1 also for a verdict on the policy, which is no error.
     is_verdict = done.returncode == 1 and done.stdout and "error" not in done.stderr
     assert done.returncode == 0 or is_verdict, f"{command}\n{done.stderr}"
 

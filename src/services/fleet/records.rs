@@ -185,3 +185,16 @@ pub struct SharedOverride {
     /// It is kept until it would have expired, so that an Envoy which was cut off does not bring it back.
     pub is_lifted: bool,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_keeps_the_name_that_format_1_gave_it() {
+        let stored = r#"{"rest":{"pool":"00000000000000aa","for_ms":5,"until_unix_ms":6}}"#;
+        let notice: Notice = serde_json::from_str(stored).unwrap();
+        assert!(matches!(notice, Notice::Pause { for_ms: 5, until_unix_ms: 6, .. }));
+        assert!(encode(&notice).starts_with(br#"{"format":1,"record":{"rest":{"#));
+    }
+}
