@@ -22,10 +22,11 @@ Usage: ./build.sh [COMMAND]
   install-check         Install the last commit with `cargo install --git`, and try the result
   mesh-schemas FILE...  Validate the manifests for meshes against their projects' CRD files
   real-server           Try the filter in front of a real llama.cpp server
+  real-caches           Count the cache hits of conversations at two real llama.cpp servers
   semantic-cache        Count the semantic cache's hits and false hits, with a real embedding model
   tool NAME             Install a program and print its path: envoy, envoy-oldest, python, llama-server,
-                        litellm, etcd, geckodriver, prometheus, promtool, crane, weed, cargo-deny, cargo-machete
-                        or cargo-fuzz
+                        litellm, smg, vllm-router, etcd, geckodriver, prometheus, promtool, crane, weed, cargo-deny,
+                        cargo-machete or cargo-fuzz
 EOF
 }
 
@@ -144,7 +145,8 @@ bench)
     use_envoy
     use_etcd
     [[ ${*:-overhead} != overhead ]] || LITELLM=$(tool litellm)
-    export LITELLM
+    [[ ! ${1:-agents} =~ agents|overhead ]] || { SMG=$(tool smg) && VLLM_ROUTER=$(tool vllm-router); }
+    export LITELLM SMG VLLM_ROUTER
     # Debian keeps haproxy in /usr/sbin, which is not on an ordinary user's PATH.
     PATH=$PATH:/usr/sbin cargo bench --locked -p weirgate-cli --bench envoy -- "$@"
     ;;
@@ -171,7 +173,7 @@ install-check)
     pip_install integration/requirements.txt
     exec "$PYTHON" integration/cargo_install.py
     ;;
-real-server | semantic-cache)
+real-server | real-caches | semantic-cache)
     build
     use_envoy
     pip_install integration/requirements.txt

@@ -351,3 +351,19 @@ def test_large_waiters_of_many_classes_and_pools_do_not_outgrow_a_workers_memory
     assert 202 in statuses
     assert statuses <= {202, 429, 503}
     gate.kill()
+
+
+def test_a_job_runs_at_whichever_pool_of_its_model_comes_free(lab, policy):
+    two = policy()
+    two["pools"]["spare"] = dict(two["pools"]["main"])
+    gate = start(lab, two | {"models": {"big": {"pools": ["main", "spare"]}}})
+    lab.main.next(held()), lab.spare.next(held())
+    gate.send(chat()), gate.send(chat())
+    lab.main.wait_for(1), lab.spare.wait_for(1)
+    url = gate.call(job("job")).json["url"]
+    lab.spare.last.release()
+    assert ended(gate, url)["status"] == "done"
+    assert (lab.spare.last.label, lab.spare.last.headers["authorization"]) == (
+        "job",
+        "Bearer sk-pool",
+    )

@@ -8,6 +8,7 @@ import pytest
 from harness.apis import chat
 from harness.client import SERVED
 from harness.config import as_json_string
+from harness.conversations import turn
 from harness.discovery import Ecds
 from harness.etcd import start_cluster
 from harness.fleet import briefly, in_fleet, pressure, start_fleet, wait_until_filled
@@ -20,7 +21,7 @@ from harness.waiting import wait_for
 POLICY = with_operators("""
 identity: {tenant: {header: x-weirgate-tenant}}
 pools: {main: {max_active: 12}, spare: {max_active: 12}}
-models: {big: {pool: main}, small: {pool: spare}}
+models: {big: {pool: main}, small: {pool: spare}, both: {pools: [main, spare]}}
 classes:
   critical: {max_wait: 20s, reserve: 0%}
   interactive: {max_wait: 20s, reserve: 0%}
@@ -74,6 +75,29 @@ def test_three_envoys_fill_one_limit_and_never_pass_it(fleet, provider, callers)
         provider.wait_for(120)
         wait_until_filled(provider, 12)
     assert (provider.peak, set(outcomes)) == (12, {SERVED})
+
+
+def test_a_model_in_two_pools_fills_both_and_passes_neither(three, fleet, provider):
+    spare = three[0].spare
+    spare.forget()
+    provider.script = spare.script = held()
+    with pressure([(gate, chat(model="both"), 12) for gate in fleet]) as outcomes:
+        provider.wait_for(12), spare.wait_for(12)
+        provider.release_all(briefly), spare.release_all(briefly)
+        spare.wait_for(60)
+    assert (provider.peak, spare.peak, set(outcomes)) == (12, 12, {SERVED})
+
+
+def test_the_envoys_agree_on_a_conversations_pool(three, fleet, provider):
+    spare = three[0].spare
+    spare.forget()
+    for number in range(3):
+        for task in range(12):
+            fleet[(task + number) % 3].call(turn(chat, f"task{task}", number, model="both"))
+    homes = [set(provider.labels), set(spare.labels)]
+    assert all(homes)
+    # An Envoy that has no slot of a pool yet may move a turn.
+    assert len(set.intersection(*homes)) <= 2
 
 
 def test_the_whole_limit_follows_demand_from_one_envoy_to_another(fleet, provider):

@@ -13,6 +13,7 @@ import pytest
 import yaml
 from harness.apis import chat, embeddings
 from harness.client import Request
+from harness.conversations import turn
 from harness.embedder import embed
 from harness.installed import running
 from harness.lab import Lab
@@ -68,7 +69,7 @@ class Scraped:
 
 
 def observe(folder, admin_port, server):
-    """A drill observes no class and embeds nothing, so those need a gate that follows it."""
+    """The drill observes no class, embeds nothing and has one pool, so a gate follows it."""
 
     def on_that_port(config):
         config["admin"]["address"]["socket_address"]["port_value"] = admin_port
@@ -76,13 +77,16 @@ def observe(folder, admin_port, server):
     with Lab(folder) as lab:
         policy = yaml.safe_load(POLICY)
         policy["classes"]["critical"]["batch"] = {"max_wait": "15s", "max_inputs": 2}
+        policy["pools"]["spare"] = {"max_active": 8}
+        policy["models"]["*"]["pools"] = ["main", "spare"]
         gate = lab.start(yaml.safe_dump(policy), edit=on_that_port, new_process=True)
         end = time.time() + PATIENCE
         while not server.api("query", query="rate(weirgate_observed_total[15s])")["result"]:
             assert time.time() < end, "Prometheus never saw an observed request"
             gate.call(Request(chat().path, chat().body, {"x-weirgate-class": "background"}))
+            gate.call(turn(chat, "task", 0))
             time.sleep(0.2)
-        lab.main.script = embed
+        lab.main.script = lab.spare.script = embed
         gate.call_all([embeddings(tenant="oncall")] * 2)
         # The span's last step must come after that.
         time.sleep(1)

@@ -102,10 +102,10 @@ debian_promtool() {
     echo "$dir/usr/bin/promtool"
 }
 
-# pinned_litellm: prints the path of LiteLLM's proxy. It has an environment of its own, since it pins the SDKs too.
-pinned_litellm() {
-    local VENV=$TOOLS/litellm PYTHON=$TOOLS/litellm/bin/python
-    pip_install scripts/pins/litellm.txt && echo "$VENV/bin/litellm"
+# pinned_gateway NAME: prints the path of another gateway. Each has an environment of its own, since their pins clash.
+pinned_gateway() {
+    local VENV=$TOOLS/$1 PYTHON=$TOOLS/$1/bin/python
+    pip_install "scripts/pins/$1.txt" && echo "$VENV/bin/$1"
 }
 
 # cargo_tool CRATE VERSION: builds a program from crates.io, and prints its path.
@@ -138,7 +138,7 @@ tool() {
         prefix=$(conda_package cargo-machete 0.9.1) && echo "$prefix/bin/cargo-machete"
         ;;
     cargo-fuzz) command -v cargo-fuzz || cargo_tool cargo-fuzz 0.13.2 ;;
-    litellm) command -v litellm || pinned_litellm ;;
+    litellm | smg | vllm-router) command -v "$1" || pinned_gateway "$1" ;;
     llama-server)
         command -v llama-server && return
         prefix=$(conda_package llama.cpp 9222 'cpu*') && echo "$prefix/bin/llama-server"

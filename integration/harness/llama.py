@@ -29,13 +29,13 @@ _HOME = ROOT / ".tools/small-model"
 
 
 @contextmanager
-def llama_server(slots: int, log: Path, model: Model = CHAT) -> Iterator[str]:
-    """Yields the server's URL."""
+def llama_server(slots: int, log: Path, model: Model = CHAT, context: int = 1024) -> Iterator[str]:
+    """Yields the server's URL. `context` is the tokens of each slot."""
     program = subprocess.check_output([ROOT / "build.sh", "tool", "llama-server"], text=True)
     command = [program.strip(), "--model", str(_weights(model)), "--alias", model.name]
     command += ["--threads", "1", *model.flags]
     command += ["--host", "127.0.0.1", "--port", "0", "--parallel", str(slots)]
-    command += ["--ctx-size", str(1024 * slots)]
+    command += ["--ctx-size", str(context * slots)]
 
     with log.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
 

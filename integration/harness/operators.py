@@ -20,7 +20,7 @@ def _operator(token: str, *may: str) -> Config:
 
 
 _OPERATORS = {
-    "oncall": _operator(ONCALL, "pause", "promote", "limit", "budget", "approve"),
+    "oncall": _operator(ONCALL, "pause", "drain", "promote", "limit", "budget", "approve"),
     "intern": _operator(INTERN, "pause"),
 }
 

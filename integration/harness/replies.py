@@ -127,9 +127,9 @@ def error_event(protocol: Protocol) -> bytes:
     match protocol:
         case "responses":
             error = {"code": "server_error", "message": "Try again."}
-            return _named("response.failed", response={"status": "failed", "error": error})
+            return named("response.failed", response={"status": "failed", "error": error})
         case "messages":
-            return _named("error", error={"type": "overloaded_error", "message": "Try again."})
+            return named("error", error={"type": "overloaded_error", "message": "Try again."})
         case "gemini":
             status = {"code": 503, "message": "Try again.", "status": "UNAVAILABLE"}
             return _data({"error": status}, "\r\n")
@@ -155,9 +155,9 @@ def _chat_stream(usage: Usage, include_usage: bool) -> Stream:
 def _responses_stream(usage: Usage) -> Stream:
     created: Json = {"id": "r1", "status": "in_progress", "output": [], "usage": None}
     return Stream(
-        [_named("response.created", response=created)],
-        [_named("response.output_text.delta", item_id="m1", delta=word) for word in WORDS],
-        [_named("response.completed", response=whole("responses", usage))],
+        [named("response.created", response=created)],
+        [named("response.output_text.delta", item_id="m1", delta=word) for word in WORDS],
+        [named("response.completed", response=whole("responses", usage))],
     )
 
 
@@ -166,22 +166,22 @@ def _messages_stream(usage: Usage) -> Stream:
     started: Json = dict(whole("messages", usage), content=[], stop_reason=None, usage=so_far)
     return Stream(
         [
-            _named("message_start", message=started),
-            _named("ping"),
-            _named("content_block_start", index=0, content_block={"type": "text", "text": ""}),
+            named("message_start", message=started),
+            named("ping"),
+            named("content_block_start", index=0, content_block={"type": "text", "text": ""}),
         ],
         [
-            _named("content_block_delta", index=0, delta={"type": "text_delta", "text": word})
+            named("content_block_delta", index=0, delta={"type": "text_delta", "text": word})
             for word in WORDS
         ],
         [
-            _named("content_block_stop", index=0),
-            _named(
+            named("content_block_stop", index=0),
+            named(
                 "message_delta",
                 delta={"stop_reason": "end_turn"},
                 usage={"output_tokens": usage.output},
             ),
-            _named("message_stop"),
+            named("message_stop"),
         ],
     )
 
@@ -199,5 +199,5 @@ def _data(payload: Json, newline: str = "\n") -> bytes:
     return f"data: {json.dumps(payload)}{newline}{newline}".encode()
 
 
-def _named(name: str, **fields: Any) -> bytes:
+def named(name: str, **fields: Any) -> bytes:
     return f"event: {name}\n".encode() + _data({"type": name, **fields})

@@ -35,7 +35,7 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
 fn pools(policy: &Policy, found: &mut Vec<String>) {
     for (at, pool) in policy.pools.iter_enumerated() {
         let is_default = policy.default_pool.is_some_and(|default| default.pool == at);
-        if !is_default && policy.models.iter().all(|model| model.pool != at) {
+        if !is_default && policy.models.iter().all(|model| model.at(at).is_none()) {
             found.push(format!("pools.{}: no model uses it; add one under `models`", pool.name));
         }
         let is_hosted = pool.url.as_ref().is_some_and(|url| url.scheme_str() == Some("https"));
@@ -48,6 +48,14 @@ fn pools(policy: &Policy, found: &mut Vec<String>) {
                 "pools.{}: it has no `credential`, and the keys in `api_keys` stop at the gate; \
                  add one, or write `credential: caller` to pass them on",
                 pool.name
+            ));
+        }
+        let homes = policy.models.iter().filter(|model| model.at(at).is_some()).map(|it| &policy.pools[it.home().pool]);
+        if let Some(home) = { homes }.find(|home| pool.credential.is_none() && !pool.takes_keys_for(home)) {
+            found.push(format!(
+                "pools.{}: it has no `credential`, and callers' keys for `{}` are not sent to another provider; \
+                 add one, or write `credential: caller` to pass them on",
+                pool.name, home.name
             ));
         }
         if is_default && pool.credential.is_some() && policy.other_requests.is_none() {
@@ -88,8 +96,10 @@ fn classes(policy: &Policy, found: &mut Vec<String>) {
             found.push(format!("classes.{name}.reduce: no pool has `slowdown`, so nothing is ever reduced; add it"));
         }
         for (at, fallback) in class.fallbacks.iter().enumerate() {
-            let pool = policy.models[fallback.to].pool;
-            if policy.model(fallback.from.as_str()).is_some_and(|from| policy.models[from].pool == pool) {
+            let to = &policy.models[fallback.to];
+            let pool = to.home().pool;
+            if policy.model_entry(fallback.from.as_str()).is_some_and(|from| to.pools().all(|it| from.at(it).is_some()))
+            {
                 found.push(format!(
                     "classes.{name}.fallback[{at}]: both models are in pool `{}`, so they fail together; \
                      give `{}` a pool of its own",

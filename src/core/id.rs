@@ -26,6 +26,10 @@ impl Id {
         self.0
     }
 
+    pub fn from_number(number: u64) -> Id {
+        Id(number)
+    }
+
     pub fn of(name: &str) -> Id {
         Id(SipHasher24::new().hash(name.as_bytes()))
     }

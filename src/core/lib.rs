@@ -4,6 +4,7 @@
 pub mod admission;
 pub mod average;
 
+pub mod conversation;
 pub mod headers;
 pub mod health;
 pub mod host;
@@ -14,6 +15,7 @@ pub mod policy;
 pub mod printable;
 pub mod protocol;
 pub mod refusal;
+mod regression;
 pub mod replica;
 pub mod request;
 pub mod routing;

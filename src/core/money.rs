@@ -120,7 +120,7 @@ impl Usage {
 }
 
 /// Each amount is for a million tokens.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Price {
     pub input: Money,
     pub cache_read: Money,

@@ -3,13 +3,14 @@
 use crate::protocol::Tier;
 use crate::protocol::reply::Extras;
 use crate::protocol::request::Body;
+use crate::protocol::tier::Service;
 use crate::{Money, Price, Usage};
 
 /// A request with hosted tools holds the price of this many searches.
 const SEARCHES_AT_WORST: u64 = 10;
 
 /// Amounts are for a million tokens. One that is missing is that of the plain tokens which it is among.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tariff {
     pub base: Price,
     /// For the whole of a call whose prompt has more than so many tokens.
@@ -67,14 +68,14 @@ impl Tariff {
         (price.of(&plain) + special).scaled(self.multiple(extras.service.tier())) + self.search.times(extras.searches)
     }
 
-    /// Whatever the provider's cache does with the input.
-    pub fn at_worst(&self, body: &Body) -> WorstCase {
-        let (tokens, needs) = (body.prompt.tokens_at_worst(), body.needs);
+    /// For a prompt of at most `tokens`, whatever the provider's cache does with it.
+    pub fn at_worst(&self, body: &Body, tokens: u64, service: Service) -> WorstCase {
+        let needs = body.needs;
         let (price, for_an_hour) = self.for_prompt(tokens);
         let dearest = |usual: Money, others: [(bool, Option<Money>); 2]| {
             let amount =
                 others.into_iter().filter_map(|(applies, own)| own.filter(|_| applies)).fold(usual, Money::max);
-            amount.scaled(self.multiple(body.service.at_worst().tier()).max(1.0))
+            amount.scaled(self.multiple(service.at_worst().tier()).max(1.0))
         };
         let input = price.input.max(price.cache_write).max(price.cache_read);
         let input = dearest(input, [(body.caches_for_an_hour, Some(for_an_hour)), (needs.audio, self.audio_input)]);

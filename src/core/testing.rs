@@ -1,7 +1,7 @@
 //! Terms and checks that the unit tests share.
 
 use crate::policy::{BreakerTerms, PoolTerms, Rate, SlowdownTerms};
-use crate::{Duration, Instant, Money, SECOND};
+use crate::{Duration, Id, Instant, Money, SECOND};
 
 /// Far from zero, so that no instant can pass for a span.
 pub const START: Instant = Instant::from_micros(1_000_000_000);
@@ -19,6 +19,9 @@ pub const BREAKER: BreakerTerms = BreakerTerms {
 
 pub fn pool_terms(max_active: u32) -> PoolTerms {
     PoolTerms {
+        group: Id::NONE,
+        is_hosted: false,
+        drained_until: Instant::ZERO,
         max_active,
         min_active: None,
         requests: None,

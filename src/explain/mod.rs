@@ -11,7 +11,7 @@ use weirgate_core::protocol::{BYTES_PER_TOKEN, Endpoint, openai};
 
 pub use self::state::State;
 use crate::gate::preview::flags;
-pub use crate::gate::preview::{Batching, Candidate, Explanation, Fate, Reading, USES};
+pub use crate::gate::preview::{Batching, Candidate, Explanation, Fate, PoolCandidate, Reading, USES};
 use crate::gate::{Gate, Settings};
 use crate::sim::MemoryHost;
 

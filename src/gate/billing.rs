@@ -37,10 +37,11 @@ pub fn charge(policy: &Policy, flight: &InFlight, claim: Option<&Claim>, outcome
     }
     let reported = seen.map(Seen::extras).unwrap_or_default();
     let extras = Extras {
-        service: reported.service.or(body.service.at_worst()),
+        service: reported.service.or(flight.attempt.route.service(policy, body).at_worst()),
         cache_write_1h: reported.cache_write_1h.or(body.caches_for_an_hour.then_some(usage.cache_write)),
         ..reported
     };
-    let cost = flight.attempt.route.model(policy).price.as_ref().map_or(Money::ZERO, |price| price.of(&usage, &extras));
+    let cost =
+        flight.attempt.route.deployment(policy).price.as_ref().map_or(Money::ZERO, |price| price.of(&usage, &extras));
     Charge { usage, cost, is_estimate }
 }

@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use weirgate_batch::Batcher;
 use weirgate_cache::Cache;
 use weirgate_control::{Escalations, OperatorApi, Overrides, PoolMonitor};
+use weirgate_core::conversation::ConversationMemory;
 use weirgate_core::host::{Clock, FetchId, Fetched, Host, HttpClient, SharedData};
 use weirgate_core::policy::{CLUSTER_PREFIX, Policy, PolicyError};
 use weirgate_core::replica::{Corrupt, Replica, TICK, journal};
@@ -69,6 +70,7 @@ pub struct Gate {
     pub(super) front: Option<Front>,
     pub(super) uploads: LargeUploads,
     pub(super) cors: Cors,
+    pub(super) conversations: ConversationMemory,
     /// The request that awaits each call of a fan-out.
     pub(super) fan_out_calls: HashMap<FetchId, RequestId>,
     /// Requests with a piece of their reply held.
@@ -125,6 +127,7 @@ impl Gate {
             audit: AuditLog { host, clock: clock.clone(), policy: name },
             overrides: Overrides::new(policy.clone()),
             cors: Cors::new(shared.clone()),
+            conversations: ConversationMemory::new(&shared, seed),
             policy,
             clock,
             shared,

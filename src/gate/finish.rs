@@ -12,7 +12,7 @@ use weirgate_core::{Duration, Reason, Refusal, RequestId, SECOND};
 use super::billing;
 use super::driver::{Gate, context};
 use super::in_flight::{InFlight, Retry, Stop, Upstream};
-use super::table::State;
+use super::table::{Asker, State};
 
 /// How long after its backoff a retry's `Idempotency-Key` is kept for it.
 const KEY_GRACE: Duration = SECOND;
@@ -42,7 +42,12 @@ impl Gate {
                 self.conclude_head(&head, Decision::refused(Reason::TooLarge), None)
             }
             State::Reading(head, _) | State::AwaitingRoster(head) => self.conclude_head(&head, abandoned, None),
-            State::FanningOut(fan_out) => self.conclude_head(&fan_out.head, abandoned, None),
+            State::FanningOut(fan_out) => match fan_out.asker {
+                Asker::Preflight(head) | Asker::Listing(head) | Asker::Response(head) => {
+                    self.conclude_head(&head, abandoned, None)
+                }
+                Asker::Call(call, _) => self.conclude(id, &call, Summary::unsent(&call, abandoned, self.now())),
+            },
             State::AwaitingJob(head) => Some(record::of_head(&self.policy, &head, abandoned, None)),
             State::Parked(call, _) | State::BackingOff(call) | State::Queued(call, _) => {
                 self.replica.release(id, Settlement::UNSENT);
@@ -66,6 +71,9 @@ impl Gate {
         if flight.held_headers().is_some() && ended_by().is_broken_connection() {
             flight.upstream = Upstream::Stopped(Stop::Broken);
             self.answer_failure(id, &mut flight, Refusal::broken());
+        }
+        if flight.has_news(true) {
+            self.remember_reply(id, &mut flight, true);
         }
         let outcome = flight.outcome(&self.policy, ended_by);
         let charge = self.settle(id, &flight, outcome);
@@ -94,10 +102,14 @@ impl Gate {
             outcome,
             first_output,
             input: narrow(usage.total() - usage.output),
+            cached: match self.replica.claim(id).filter(|_| is_estimate && usage.cache_read == 0) {
+                Some(claim) => claim.tokens.cached,
+                None => narrow(usage.cache_read),
+            },
             output: narrow(usage.output),
             cost,
             sample: (is_success && !is_estimate)
-                .then(|| (narrow(call.prompt_tokens(attempt)), narrow(call.body.choices))),
+                .then(|| (narrow(call.prompt_tokens(attempt) + call.stored_tokens()), narrow(call.body.choices))),
             pause: flight
                 .blame(&self.policy)
                 .and_then(|it| it.pause)
@@ -113,6 +125,7 @@ impl Gate {
         let cx = context!(self);
         let subject = cx.subject(call, &attempt.route);
         cx.metrics.count_attempt(attempt.route.pool(cx.policy), outcome);
+        cx.metrics.count_placement(attempt.route.pool(cx.policy), attempt.pool_reason);
         cx.metrics.count_usage(subject, usage, is_estimate, cost);
         let timings = [
             (Timing::QueueWait, Some(flight.sent - call.ready)),
@@ -142,7 +155,7 @@ impl Gate {
         if !summary.is_reduced() || !has_answer {
             self.cancel_full_job(id);
         }
-        let stage = self.replica.ledger().stage(call.primary.pool(&self.policy).id, self.now());
+        let stage = self.replica.ledger().stage(summary.own_route(call).pool(&self.policy).id, self.now());
         Some(record::of_call(&self.policy, call, &summary, stage, self.now()))
     }
 

@@ -83,6 +83,9 @@ pub struct Owed {
     pub timing: Option<Option<Instant>>,
     /// Any pause that follows from its error.
     pub pause: bool,
+    /// These two are owed to the table of conversations: the id of its response, and all that its end shows.
+    pub response: bool,
+    pub conversation: bool,
 }
 
 pub enum Retry {
@@ -163,7 +166,14 @@ impl InFlight {
             Some(Stop::Cut(_) | Stop::Intercepted) | None => actions.into(),
         };
         let (route, first_output) = (route.clone(), self.reply.first_output);
-        let sent = SentAttempt { route, reduction: *reduction, at: self.sent, first_output, outcome };
+        let sent = SentAttempt {
+            route,
+            pool_reason: self.attempt.pool_reason,
+            reduction: *reduction,
+            at: self.sent,
+            first_output,
+            outcome,
+        };
         Summary { would: self.would, ..Summary::sent(&self.call, decision, sent) }
     }
 }

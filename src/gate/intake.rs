@@ -7,7 +7,7 @@ use weirgate_core::policy::OtherRequests;
 use weirgate_core::protocol::request::Body;
 use weirgate_core::protocol::{Endpoint, Purpose, generic, validation};
 use weirgate_core::request::{Call, Decision, Deferrable, Head, HeaderRewrite, History, Reply, Sender, Unpacked};
-use weirgate_core::routing::{Caller, Profile, Route, classify, reduce, route};
+use weirgate_core::routing::{Caller, Profile, Route, RoutedRequest, classify, reduce, route};
 use weirgate_core::{Headers, Reason, Refusal, RequestId};
 use weirgate_jobs::Source;
 
@@ -131,9 +131,10 @@ impl Gate {
             return self.start_listing(head);
         }
         if head.endpoint.api.is_none() || is_upload(&head, self.policy.max_body_bytes) {
-            return checked
-                .and_then(|()| self.pass_other(&head))
-                .unwrap_or_else(|it| self.refuse_head(&head, None, it));
+            return match checked {
+                Ok(()) => self.pass_unnamed(head),
+                Err(refusal) => self.refuse_head(&head, None, refusal),
+            };
         }
         match checked.and_then(|()| self.check_head(&mut head)) {
             Ok(()) => {}
@@ -209,8 +210,10 @@ impl Gate {
         };
         let (bytes, model) = (unpacked.as_ref().map_or(bytes, |it| &it.bytes), body.model.as_deref());
         if head.endpoint.api == Some(&generic::ANY) && model.is_none() {
-            let passed = objection.map_or_else(|| self.pass_other(&head), Err);
-            return Break(passed.unwrap_or_else(|it| self.refuse_head(&head, None, it)));
+            return Break(match objection {
+                None => self.pass_unnamed(head.into()),
+                Some(refusal) => self.refuse_head(&head, None, refusal),
+            });
         }
         let routed = objection.map_or_else(|| self.route(&head, &body), Err).and_then(|(mut profile, primary)| {
             let source = Source { head: &head, primary: &primary, has_hosted_tools: body.needs.hosted_tools, bytes };
@@ -232,7 +235,19 @@ impl Gate {
         if is_no_call {
             self.leave_services(id);
             head.profile = Some(profile.clone());
-            let passed = self.pass_to_model(&head, &profile, &primary, &body, unpacked.as_deref());
+            let (policy, Head { caller, endpoint, .. }) = (&*self.policy, &head);
+            let ask = RoutedRequest {
+                policy,
+                caller,
+                profile: &profile,
+                endpoint,
+                body: &body,
+                conversation: None,
+                route: &primary,
+            };
+            let passed = self
+                .route_without_slot(ask)
+                .and_then(|route| self.pass_to_model(&head, &profile, &route, &body, unpacked.as_deref()));
             return Break(passed.unwrap_or_else(|it| self.refuse_head(&head, Some(&primary.name), it)));
         }
         let rewrite = HeaderRewrite::of(&self.policy, &head, self.policy.classes[profile.class].terms.is_observed);
@@ -245,6 +260,9 @@ impl Gate {
             caller,
             profile,
             primary,
+            binding: None,
+            lookup_headers: None,
+            conversation: None,
             body,
             unpacked: None,
             savings,
@@ -255,6 +273,12 @@ impl Gate {
             ready,
             has_queued,
         });
+        if call.history.is_subrequest() {
+            call.primary.key_pool = self.subrequests.key_pool(id);
+        }
+        if let Err(refusal) = self.recognise(&mut call, &headers) {
+            return Break(self.refuse_call(id, &call, refusal));
+        }
         if !call.history.is_subrequest() {
             self.cache.prepare(context!(self), id, &call, &headers, bytes);
             self.batcher.prepare(context!(self), id, &call, &headers, bytes);

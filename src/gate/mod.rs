@@ -8,6 +8,7 @@
 
 mod action;
 mod billing;
+mod conversations;
 mod cors;
 mod driver;
 mod finish;

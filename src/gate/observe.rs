@@ -1,7 +1,8 @@
 //! Observe mode. A request is sent at once and as it came, while its ticket lives the life that it would have had.
 
-use weirgate_core::admission::{Dismissal, Settlement, TicketState};
+use weirgate_core::admission::{Dismissal, PoolReason, Settlement, TicketState};
 use weirgate_core::request::{Actions, Attempt, Call, Decision, Head, HeaderRewrite};
+use weirgate_core::routing::state::Binding;
 use weirgate_core::{Instant, Refusal, RequestId};
 
 use super::action::Action;
@@ -14,7 +15,7 @@ impl Gate {
     /// It does not get the pool's credential, which the policy would not have lent it.
     pub(super) fn pass_refused(&mut self, head: &Head, model: Option<&str>, refusal: &Refusal) -> Step {
         let (policy, rewrite) = (&self.policy, HeaderRewrite::of(&self.policy, head, true));
-        let by_model = model.and_then(|name| policy.model(name)).map(|model| policy.models[model].pool);
+        let by_model = model.and_then(|name| policy.model(name)).map(|model| policy.models[model].home().pool);
         let by_default = policy.default_pool.filter(|default| !default.is_guess).map(|default| default.pool);
         let rule = KeyRule { lends_pools: false, drops_callers: false };
         let headers = match by_model.or(by_default) {
@@ -27,10 +28,27 @@ impl Gate {
 
     /// What would have been cached takes no ticket.
     pub(super) fn observe(&mut self, id: RequestId, mut call: Box<Call>) -> Step {
+        let pool_reason = self.pin_observed(&mut call);
         let is_cached = self.cache.would_answer(context!(self), id, &call);
         let would = if is_cached { Actions::CACHED.into() } else { self.take_shadow_ticket(id, &mut call) };
-        let attempt = Attempt::plain(call.primary.clone());
+        let mut attempt =
+            Attempt::plain(Some(call.first_route()).filter(|it| !it.is_fallback).unwrap_or(&call.primary).clone());
+        attempt.pool_reason = pool_reason;
         self.send(id, call, attempt, Some(would))
+    }
+
+    /// It does not wait for a pool, so it takes the one that is best now. Its ticket then stays with that one.
+    fn pin_observed(&mut self, call: &mut Call) -> PoolReason {
+        if call.first_route().has_one_pool(&self.policy) || self.replica.catch_up().is_err() {
+            return PoolReason::Only;
+        }
+        let (ledger, now) = (self.replica.ledger(), self.replica.moment());
+        let Ok((claim, attempt)) = call.draft_for(&call.primary, &call.choice(&self.policy, ledger, now)) else {
+            return PoolReason::Only;
+        };
+        let chosen = attempt.at(&self.policy, ledger.likely_pool(&claim, now.at));
+        call.binding = Some(Binding { route: chosen.route.pinned(), is_guess: false });
+        chosen.pool_reason
     }
 
     fn take_shadow_ticket(&mut self, id: RequestId, call: &mut Call) -> Decision {

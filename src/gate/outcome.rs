@@ -25,6 +25,7 @@ impl InFlight {
             is_listed_model: !route.api.is_general()
                 && (route.model(policy).name.is_exact() || route.upstream_name(policy).is_some()),
             is_about_own_cap: self.cap_rule().is_some(),
+            is_pool_a_guess: self.call.binding.as_ref().is_some_and(|binding| binding.is_guess),
             retry_after: self.reply.retry_after.max(seen.retry_delay()),
         };
         Some(Blame::of(fault, circumstances))

@@ -19,6 +19,9 @@ impl Gate {
             let ready = call.ready;
             return Step::wait(State::BackingOff(call), ready);
         }
+        if let Some(headers) = call.lookup_headers.take() {
+            return self.look_up_for_call(call, headers);
+        }
         if let Some(until) = self.jobs.as_mut().and_then(|jobs| jobs.api.store_full_job(context!(self), id, &call)) {
             return self.park(id, call, Service::Jobs, until);
         }
@@ -54,11 +57,11 @@ impl Gate {
         Step::wait(State::Queued(call, attempt), due)
     }
 
-    /// Whether it would now be sent to another pool, and start there at once.
+    /// Whether it would now be sent to another model, and start there at once.
     fn has_better_route(&self, call: &Call, attempt: &Attempt) -> bool {
         let (ledger, now) = (self.replica.ledger(), self.replica.moment());
-        call.draft(&call.choice(&self.policy, ledger, now)).is_ok_and(|(claim, _)| {
-            claim.pool != attempt.route.pool(&self.policy).id && ledger.expected_wait(&claim, now).is_zero()
+        call.draft(&call.choice(&self.policy, ledger, now)).is_ok_and(|(claim, other)| {
+            other.route.pool != attempt.route.pool && ledger.expected_wait(&claim, now).is_zero()
         })
     }
 

@@ -182,7 +182,11 @@ impl Gate {
 
         let mut passing = ReplyPiece { replacement, is_held: reply.holds_pieces, start: None };
         let changes_timer = owed.timing.is_some() || class.stall_timeout.is_some() || !call.streams() && !is_last;
-        if matches!(upstream, Upstream::HeadersHeld(_)) || owed.proof || is_first_output && changes_timer {
+        let needs_look = matches!(upstream, Upstream::HeadersHeld(_)) || owed.proof || is_first_output && changes_timer;
+        if flight.has_news(is_last) {
+            self.with_flight(id, |gate, flight| gate.remember_reply(id, flight, is_last));
+        }
+        if needs_look {
             let is_still_held = self.with_flight(id, |gate, flight| {
                 gate.report_progress(id, flight);
                 if is_last || may_release(flight, gate.now()) {
@@ -256,6 +260,11 @@ impl Gate {
         let call = &flight.call;
         let has_fallback = || route::fallbacks(&self.policy, &call.profile, &call.primary).next().is_some();
         match blame.filter(|_| is_rejection) {
+            // However long this pool asks to be left alone, the next attempt goes to another.
+            Some(_) if self.has_other_pool(flight) => {
+                headers.set_should_retry(true);
+                headers.set_retry_after(jittered(Duration::ZERO, &mut self.random));
+            }
             // SDKs would take its status as final.
             Some(blame)
                 if blame.party == Party::Gate

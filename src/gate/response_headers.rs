@@ -14,7 +14,7 @@ impl Gate {
         let mut headers = HeaderEdit { remove: Vec::new(), set: Vec::with_capacity(8) };
         headers.set("x-weirgate-queue-ms", summary.waited.as_millis());
         headers.set("x-weirgate-attempts", summary.attempts);
-        let stage = ledger.stage(call.primary.pool(policy).id, self.now());
+        let stage = ledger.stage(summary.own_route(call).pool(policy).id, self.now());
         if stage != Stage::Normal {
             headers.set("x-weirgate-stage", stage.name());
         }

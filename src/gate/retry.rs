@@ -105,11 +105,20 @@ impl Gate {
         Reply::refusing(flight.call.endpoint.vendor, refusal, headers, retry, &mut self.random)
     }
 
-    pub(super) fn pause_after_failure(&self, InFlight { call, attempt, .. }: &InFlight) -> Duration {
+    /// Whether the attempt's model has another pool that is sound.
+    pub(super) fn has_other_pool(&self, InFlight { call, attempt, .. }: &InFlight) -> bool {
+        let choice = call.choice(&self.policy, self.replica.ledger(), self.replica.moment());
+        attempt.route.pools(&self.policy, &call.profile).any(|it| it.pool != attempt.route.pool && choice.is_sound(&it))
+    }
+
+    pub(super) fn pause_after_failure(&self, flight @ InFlight { call, attempt, .. }: &InFlight) -> Duration {
+        if self.has_other_pool(flight) {
+            return Duration::ZERO;
+        }
         let (now, applicant) = (self.now(), call.applicant(&self.policy, &attempt.route));
         match self.replica.ledger().availability(attempt.route.pool(&self.policy).id, applicant, now) {
             Availability::Paused { until } | Availability::Shut { until, .. } => until - now,
-            Availability::Usable | Availability::Rationed | Availability::LastResort => RETRY_AFTER_FAILURE,
+            _ => RETRY_AFTER_FAILURE,
         }
     }
 
@@ -127,9 +136,10 @@ impl Gate {
             failed_pool
         });
         let (failures, start_by) = (&history.failures[..], call.deadline());
-        let (claim, _) =
+        let (mut claim, _) =
             call.draft(&Choice { failures, start_by, waited: None, ..call.choice(&self.policy, ledger, now) }).ok()?;
 
+        claim.settle_on(ledger.likely_pool(&claim, now.at));
         if claim.pool == failed_pool && blame.is_some_and(|blame| blame.is_lasting()) {
             return None;
         }

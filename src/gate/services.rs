@@ -70,7 +70,7 @@ impl Gate {
         }
     }
 
-    fn refuse_call(&mut self, id: RequestId, call: &Call, refusal: Refusal) -> Step {
+    pub(super) fn refuse_call(&mut self, id: RequestId, call: &Call, refusal: Refusal) -> Step {
         let summary = Summary::unsent(call, Decision::refused(refusal.reason), self.now());
         let (headers, retry) = (self.response_headers(id, call, &summary), CallerRetry::after(call.history.attempts()));
         let reply = Reply::refusing(call.endpoint.vendor, refusal, headers, retry, &mut self.random);

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use weirgate_core::host::{Fetched, PendingFetch};
 use weirgate_core::policy::PoolIndex;
 use weirgate_core::request::{Attempt, Call, Head, HeaderEdit};
-use weirgate_core::{Instant, RequestId};
+use weirgate_core::{Headers, Instant, RequestId};
 
 use super::action::Action;
 use super::in_flight::InFlight;
@@ -39,11 +39,23 @@ pub enum Service {
 
 /// A request with no body that is put to several pools at once.
 pub struct FanOut {
-    pub head: Box<Head>,
+    pub asker: Asker,
     /// Each pool, with the changes that the request needs there. Calls can start only in a poll.
     pub unsent: Vec<(PoolIndex, HeaderEdit)>,
     pub pending: Vec<(PoolIndex, PendingFetch)>,
     pub replies: Vec<(PoolIndex, Fetched)>,
+    /// No call starts after this.
+    pub gives_up_at: Instant,
+}
+
+/// The request that the pools are asked for.
+pub enum Asker {
+    Preflight(Box<Head>),
+    Listing(Box<Head>),
+    /// It is about a stored response.
+    Response(Box<Head>),
+    /// It goes on from one.
+    Call(Box<Call>, Box<Headers>),
 }
 
 /// What one step did to a request.

@@ -22,6 +22,8 @@ const SUSPICION: u64 = 2 * SECOND;
 struct Plan {
     main: usize,
     spare: usize,
+    /// The slots of the model's second pool, or zero if it has none.
+    second: usize,
     /// With none of the following, a free slot and a waiter may never exist together.
     is_plain: bool,
     tenant_slots: usize,
@@ -58,18 +60,27 @@ fn plan(random: &mut Rng) -> Plan {
         ),
     };
     let (price, queue) = ("price: {input: 1000000, output: 1000000}", random.u32(0..40));
+    let (second, overflow) = (random.usize(..8).saturating_sub(3), random.u8(..3) == 0);
+    let (second_pool, pools) = match second {
+        0 => (String::new(), "pool: main".into()),
+        _ => (
+            format!("second: {{max_active: {second}, breaker: {{min_samples: 4, cooldown: 1s, ramp: 2s}}}}"),
+            format!("pools: [main, {{pool: second, overflow: {overflow}}}]"),
+        ),
+    };
     let policy = format!(
         "pools:
   main: {{{pool} {slowdown} {rate} max_active: {main}, trusted_for: [secret], breaker: {{min_samples: 4, cooldown: 1s, ramp: 2s}}}}
   spare: {{max_active: {spare}, credential: {{env: SPARE}}}}
-models: {{big: {{pool: main, {price}}}, small: {{pool: spare, {price}}}}}
+  {second_pool}
+models: {{big: {{{pools},  {price}}}, small: {{pool: spare, {price}}}}}
 classes:
   critical: {{{reserve} {stress} deadline: 6s, max_wait: 2s, max_queue: {queue}}}
   interactive: {{{reserve} {stress} {reduce} deadline: 6s, max_wait: 500ms, max_queue: {queue}, fallback: [{{{spill} from: big, to: small, workloads: [chat]}}]}}
-  background: {{{share} {preemptible} deadline: 6s, max_wait: 5s, max_queue: {queue}, max_queued_bytes: 5000}}
+  background: {{{share} {preemptible} deadline: 6s, max_wait: 5s, max_queue: {queue}, max_queued_bytes: 8000}}
 tenants: {{limited: {{{limited} weight: 1}}, heavy: {{weight: 3}}}}"
     );
-    Plan { main, spare, is_plain, tenant_slots, per_minute, burst, budget, policy }
+    Plan { main, spare, second, is_plain, tenant_slots, per_minute, burst, budget, policy }
 }
 
 fn random_call(random: &mut Rng) -> Call {
@@ -108,8 +119,11 @@ fn simulate(seed: u64, planted: Chaos) {
     world.set_chaos(Chaos { interleavings: random.f64() * 0.5, lost_swaps: random.f64() * 0.3, ..planted });
     let (mut dice, outage) = (random.fork(), random.u64(..10 * SECOND));
     let fails = if plan.is_plain { 0..0 } else { outage..outage + 3 * SECOND };
+    let spares_second = random.bool();
     world.set_provider(move |visit| match dice.u8(..14) {
-        _ if visit.pool == "spare" || !fails.contains(&visit.now) => Answer { first_output: 0, ..Answer::ok() },
+        _ if visit.pool == "spare" || spares_second && visit.pool == "second" || !fails.contains(&visit.now) => {
+            Answer { first_output: 0, ..Answer::ok() }
+        }
         0 => Answer::error(429).with("retry-after", 1),
         1 => Answer { ending: Ending::Reset, ..Answer::ok() },
         2 => Answer { ending: Ending::Error(r#"{"type":"overloaded_error"}"#), ..Answer::ok() },
@@ -121,6 +135,13 @@ fn simulate(seed: u64, planted: Chaos) {
         _ => Answer::error(503),
     });
     world.send_all((0..random.usize(20..200)).map(|_| random_call(&mut random)).collect::<Vec<_>>());
+    // A turn may rightly wait beside a free slot, so a plain run has none.
+    for task in 0..if plan.is_plain || plan.second == 0 { 0 } else { random.usize(..12) } {
+        let first = random_call(&mut random);
+        let (gap, sends) = (random.u64(1..20) * 100 * MS, first.headers.iter().all(|it| it.0 != "idempotency-key"));
+        let turn = |turn: u64| Call { worker: None, ..first.clone().at(first.at / 2 + turn * gap).turn(task, turn) };
+        world.send_all((0..4).filter(|_| sends).map(turn));
+    }
 
     let (mut mishaps, mut idle_since) = (Mishaps::default(), None);
     for tenth in 1..=200 {
@@ -150,7 +171,9 @@ fn check_step(world: &World, plan: &Plan, mishaps: &Mishaps, idle_since: &mut Op
     let records = world.records();
     if mishaps.longest_stall < SUSPICION {
         assert!(
-            world.in_flight("main") <= plan.main && world.in_flight("spare") <= plan.spare,
+            [("main", plan.main), ("second", plan.second), ("spare", plan.spare)]
+                .iter()
+                .all(|(pool, limit)| world.in_flight(pool) <= *limit),
             "a pool is over its limit"
         );
         let is_running = |it: &&Record| it.is_at_pool && it.call.tenant == "limited";
@@ -160,7 +183,11 @@ fn check_step(world: &World, plan: &Plan, mishaps: &Mishaps, idle_since: &mut Op
         );
     }
     let is_waiting = |it: &Record| it.call.at < world.now() && it.sent.is_none() && it.ended.is_none();
-    let is_wasteful = plan.is_plain && world.in_flight("main") < plan.main && records.iter().any(is_waiting);
+    let has_slot = |it: &Record| {
+        let is_secret = it.call.headers.iter().any(|(name, _)| *name == "x-weirgate-sensitivity");
+        world.in_flight("main") < plan.main || !is_secret && world.in_flight("second") < plan.second
+    };
+    let is_wasteful = plan.is_plain && records.iter().any(|it| is_waiting(it) && has_slot(it));
     if let Some(since) = *idle_since {
         assert!(world.now() - since < SLACK + MAX_WAKE_DELAY, "a waiter was not woken for a free slot");
     }
@@ -183,6 +210,8 @@ fn check_outcome(world: &World, plan: &Plan, mishaps: &Mishaps) {
         let is_approved =
             it.call.class == "interactive" && sent("x-weirgate-workload") && !sent("x-weirgate-sensitivity");
         assert!(is_approved || !it.pools().contains(&"spare"), "it went to a model that is not approved: {it:?}");
+        let is_secret = sent("x-weirgate-sensitivity");
+        assert!(!(is_secret && it.pools().contains(&"second")), "it went to a pool that is not trusted: {it:?}");
         assert_eq!(find(&it.sent_headers, "authorization").is_some(), is_rerouted, "the wrong key travelled: {it:?}");
         if it.status == 200 {
             let action = it.header("x-weirgate-action").unwrap();

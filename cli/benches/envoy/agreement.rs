@@ -66,7 +66,7 @@ fn simulate(run: Run, shape: Shape) -> Result<Score> {
     let script = Script { calls: &calls, providers: &[Behaviour::healthy(slots, Pace::TYPICAL)], end: length(shape) };
     let policy = gate::sized_policy(slots)?;
     Ok(run.score(&match run.gate {
-        Gate::OneQueue => play_first_come(script, policy.policy(), gate::long_queue(slots)),
+        Gate::OneQueue => play_first_come(script, gate::long_queue(slots)),
         _ => play_policy(script, policy.policy(), USUAL_START, run.seed)?,
     }))
 }

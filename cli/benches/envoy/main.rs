@@ -1,6 +1,8 @@
 //! Weirgate beside other gates, in real Envoy. docs/benchmarks.md gives the method.
 
 mod adaptive;
+mod agent_incident;
+mod agents;
 mod agreement;
 mod bursts;
 mod cost;
@@ -11,11 +13,13 @@ mod gate;
 mod incident;
 mod incidents;
 mod names;
+mod pools;
 mod process;
 mod replay;
 mod report;
 mod rig;
 mod rivals;
+mod routers;
 mod traces;
 mod wait;
 
@@ -37,6 +41,10 @@ enum Benchmark {
     Crowd,
     /// Who is served when capacity is scarce
     Incidents(incidents::Options),
+    /// What agents get done on several replicas or accounts, beside other routers
+    Agents(agents::Options),
+    /// Envoy's CPU for a turn with 64 pools, and with 100,000 conversations
+    Pools,
     /// How backlogged tenants share a pool
     Fairness,
     /// How the limit follows a provider that shrinks and grows
@@ -76,7 +84,7 @@ async fn main() -> Result<()> {
         let (incidents, agreement) = (Parser::parse_from(["incidents"]), Parser::parse_from(["agreement"]));
         let costs = [Overhead, Start, Stream, Bodies].map(|benchmark| benchmark(Parser::parse_from(["cost"])));
         let others = [Crowd, Incidents(incidents), Fairness, Adaptive, Wait, Names, Fleet, Agreement(agreement)];
-        costs.into_iter().chain(others).collect()
+        costs.into_iter().chain(others).chain([Agents(Parser::parse_from(["agents"])), Pools]).collect()
     };
     for benchmark in options.benchmark.map_or_else(all, |one| vec![one]) {
         match benchmark {
@@ -86,6 +94,8 @@ async fn main() -> Result<()> {
             Benchmark::Bodies(options) => cost::bodies(&options).await?,
             Benchmark::Crowd => crowd::run().await?,
             Benchmark::Incidents(options) => incidents::run(&options).await?,
+            Benchmark::Agents(options) => agents::run(&options).await?,
+            Benchmark::Pools => pools::run().await?,
             Benchmark::Fairness => fairness::run().await?,
             Benchmark::Adaptive => adaptive::run().await?,
             Benchmark::Wait => wait::run().await?,

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use http::Response;
 use hyper::service::service_fn;
 use serde_json::json;
+use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -65,19 +66,29 @@ async fn litellm(mut command: Command, provider: &Provider) -> Result<Running> {
     let config = json!({"model_list": [{"model_name": "big", "litellm_params": model}], "general_settings": settings});
     fs::write(folder.path().join("config.yaml"), config.to_string())?;
 
-    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+    let address = free_address()?;
     command.args(["--config", "config.yaml", "--host", "127.0.0.1", "--port", &address.port().to_string()]);
     // It would otherwise fetch its price list, and log each request.
     command.envs([("LITELLM_LOCAL_MODEL_COST_MAP", "True"), ("LITELLM_LOG", "ERROR"), ("LITELLM_MODE", "PRODUCTION")]);
-    let mut process =
-        child::spawn(command.current_dir(&folder).stdout(Stdio::null())).context("cannot run $LITELLM")?;
+    start_server(command, address, "health/liveliness", folder).await
+}
+
+pub fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
+}
+
+/// Runs `command` in `folder`, and waits until its page `ready` answers.
+pub async fn start_server(mut command: Command, address: SocketAddr, ready: &str, folder: TempDir) -> Result<Running> {
+    let name = command.as_std().get_program().display().to_string();
+    let mut process = child::spawn(command.current_dir(&folder).stdout(Stdio::null()))
+        .with_context(|| format!("cannot run {name}"))?;
     let until_ready = async {
-        while admin_page(address, "health/liveliness").await.is_err() {
-            ensure!(process.try_wait()?.is_none(), "LiteLLM has exited");
+        while admin_page(address, ready).await.is_err() {
+            ensure!(process.try_wait()?.is_none(), "{name} has exited");
             sleep(Duration::from_millis(200)).await;
         }
         Ok(())
     };
-    timeout(START_LIMIT, until_ready).await.context("LiteLLM did not start")??;
+    timeout(START_LIMIT, until_ready).await.with_context(|| format!("{name} did not start"))??;
     Ok(Running::Other { process, address, _folder: folder })
 }

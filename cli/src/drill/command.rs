@@ -122,8 +122,8 @@ async fn play(plans: &[Plan], gateway: &Gateway, output: &Output) -> Result<bool
         eprintln!("\n{}", plan.title());
         let envoys = gateway.envoys.map_or("Envoy".into(), |count| format!("a fleet of {count} Envoys"));
         let rig = format!(
-            "{} calls in {}, through {envoys} with {} workers, to simulated providers.",
-            plan.calls.len(),
+            "{} in {}, through {envoys} with {} workers, to simulated providers.",
+            plan.traffic(),
             time(plan.length),
             gateway.workers
         );

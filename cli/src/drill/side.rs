@@ -14,8 +14,8 @@ use super::store::Store;
 use crate::envoy::{self, Envoy, Ports};
 use crate::etcd::{self, Etcd};
 use crate::module::Module;
-use crate::plan::{DUMMY_KEY, POOL_HEADER, Plan};
-use crate::traffic::{Driver, Provider, Record};
+use crate::plan::{DUMMY_KEY, Plan};
+use crate::traffic::{Driver, POOL_HEADER, Provider, Record};
 
 /// Each takes about 100 MB.
 pub const MOST_ENVOYS: i64 = 16;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::plan::{Entitlement, Plan, Who};
+use crate::plan::{Entitlement, Plan, Who, cost};
 use crate::traffic::{Attempt, Call, Caller, Ending, Outcome, Record};
 
 pub struct Evidence<'a> {
@@ -36,10 +36,11 @@ pub struct Case<'a> {
 pub fn bill(plan: &Plan, record: &mut Record) {
     let policy = plan.policy();
     for attempt in &mut record.attempts {
-        let renamed = policy.models.iter().filter(|model| model.upstream_name.as_ref() == Some(&attempt.model));
-        let mut models = renamed.chain(policy.model_entry(&attempt.model));
-        if let Some(model) = models.find(|model| model.pool == attempt.pool.into()) {
-            attempt.cost = crate::plan::cost(model, attempt.input_tokens, attempt.output_tokens);
+        let all = policy.models.iter().flat_map(|model| &model.deployments);
+        let renamed = all.filter(|it| it.upstream_name.as_ref() == Some(&attempt.model));
+        let named = policy.model_entry(&attempt.model).into_iter().flat_map(|model| &model.deployments);
+        if let Some(deployment) = renamed.chain(named).find(|it| it.pool == attempt.pool.into()) {
+            attempt.cost = cost(deployment, attempt.input_tokens, attempt.cached_tokens, attempt.output_tokens);
         }
     }
 }
@@ -52,7 +53,9 @@ impl<'a> Evidence<'a> {
             let attempts = attempts.remove(&call.id).unwrap_or_default();
             cases.entry(&call.caller.name).or_default().push(Case { call, seen, attempts });
         }
-        let party = |cases: Vec<Case<'a>>| {
+        let party = |mut cases: Vec<Case<'a>>| {
+            // Agents' calls are not numbered in order of arrival.
+            cases.sort_by_key(|case| case.call.at);
             let caller = &*cases[0].call.caller;
             let is_culprit = plan.culprits.contains(&caller.name);
             let escalated =
@@ -76,7 +79,10 @@ impl<'a> Evidence<'a> {
             _ if party.is_culprit => false,
             Who::Highest => Some(party.entitlement.class.terms.priority) == highest,
             Who::Foreground => !party.entitlement.is_low,
-            Who::WithFallback => !party.entitlement.is_low && !party.entitlement.fallbacks.is_empty(),
+            Who::WithFallback => {
+                let Entitlement { is_low, fallbacks, primary, .. } = &party.entitlement;
+                (!is_low || party.caller.agent.is_some()) && (!fallbacks.is_empty() || primary.deployments.len() > 1)
+            }
         };
         self.parties.iter().filter(|party| whom.iter().any(|who| is(party, who))).collect()
     }

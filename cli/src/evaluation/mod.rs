@@ -35,7 +35,7 @@ pub struct Evaluation {
     pub engine: Engine,
     pub seed: u64,
     pub passed: bool,
-    /// One for each of the seven questions, in order; then on the cache and on jobs, if the traffic has any use for them.
+    /// One for each of the seven questions, in order; then on the cache, jobs and agents, if the traffic has them.
     pub verdicts: Vec<Verdict>,
     /// How what was played differs from what was written.
     pub notes: Vec<String>,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use weirgate::explain::{Question, State};
 use weirgate::gate::preview::Fate;
 use weirgate_core::policy::{
-    Abilities, Class, ClassIndex, Fallback, Feature, Model, Policy, PoolIndex, Reduce, Workloads,
+    Abilities, Class, ClassIndex, Deployment, Fallback, Feature, Model, Policy, PoolIndex, Reduce, Workloads,
 };
 
 use super::words::{self, list, section, word};
@@ -43,7 +43,7 @@ pub fn describe(policy: &Policy, document: &Value) -> Result<(String, Value)> {
 
     let header = [&["Class", "Asks for", "Workload"], &COLUMNS.map(|(_, heading)| heading)[..]].concat();
     let table = word_table(&header, rows.iter().map(|row| cells(policy, &rows, row)));
-    let mut text = format!("What happens to a request when its model's pool is in trouble\n\n{table}\n\n");
+    let mut text = format!("What happens to a request when all its model's pools are in trouble\n\n{table}\n\n");
     text += &(paragraph(LEGEND, "") + "\n\n");
     text += &section("Calls that the table does not hold for", policy.models.iter().filter_map(|it| lacks(policy, it)));
     let observed: Vec<_> = policy.classes.iter().filter(|it| it.terms.is_observed).map(|it| it.name.as_str()).collect();
@@ -67,10 +67,14 @@ pub fn describe(policy: &Policy, document: &Value) -> Result<(String, Value)> {
         json!({"name": class.name, "limits": limits, "reduce": class.reduce, "fallbacks": approved})
     });
     let models = policy.models.iter().map(
-        |Model { name, pool, abilities: Abilities { context, supports, protocols }, .. }| {
-            let pool = &policy.pools[*pool];
+        |model @ Model { name, abilities: Abilities { context, supports, protocols }, .. }| {
+            let pool = &policy.pools[model.home().pool];
+            let pools = model.deployments.iter().map(|Deployment { pool, is_overflow, .. }| {
+                let pool = &policy.pools[*pool];
+                json!({"pool": pool.name, "trusted_for": pool.trusted_for, "overflow": is_overflow})
+            });
             json!({
-                "name": name, "pool": pool.name, "trusted_for": pool.trusted_for,
+                "name": name, "pool": pool.name, "trusted_for": pool.trusted_for, "pools": pools.collect::<Value>(),
                 "context": context, "supports": supports, "protocols": protocols,
             })
         },
@@ -98,16 +102,16 @@ fn rows(policy: &Policy, open: &Policy, class: &Class) -> Result<Vec<Row>> {
     for name in names.map(|name| name.as_str()).collect::<BTreeSet<_>>() {
         let Some(model) = policy.model_entry(name) else { continue };
         let applying: Vec<_> = class.fallbacks.iter().map(|fallback| fallback.from.matches(name)).collect();
-        groups.entry((name == "*", model.pool, applying)).or_default().push(name);
+        groups.entry((name == "*", model.pools().collect::<Vec<_>>(), applying)).or_default().push(name);
     }
 
     let mut rows: Vec<Row> = Vec::new();
-    for ((_, pool, _), models) in groups {
+    for ((_, pools, _), models) in groups {
         let named = class.fallbacks.iter().map(|it| &it.workloads).chain(class.reduce.iter().map(|it| &it.workloads));
-        let usual = actions(policy, open, (class, pool, models[0]), None)?;
+        let usual = actions(policy, open, (class, &pools, models[0]), None)?;
         let mut cases = Vec::new();
         for workload in named.flat_map(|it| it.0.iter().flatten()).collect::<BTreeSet<_>>() {
-            let own = actions(policy, open, (class, pool, models[0]), Some(workload))?;
+            let own = actions(policy, open, (class, &pools, models[0]), Some(workload))?;
             cases.extend((own != usual).then(|| (Some(workload.clone()), own)));
         }
         for (workload, actions) in cases.into_iter().chain([(None, usual)]) {
@@ -122,10 +126,11 @@ fn rows(policy: &Policy, open: &Policy, class: &Class) -> Result<Vec<Row>> {
 fn actions(
     policy: &Policy,
     open: &Policy,
-    (class, pool, model): (&Class, PoolIndex, &str),
+    (class, pools, model): (&Class, &[PoolIndex], &str),
     workload: Option<&String>,
 ) -> Result<BTreeMap<&'static str, Option<String>>> {
-    let (pool, turn) = (&policy.pools[pool], json!({"role": "user", "content": "word ".repeat(60)}));
+    let (pools, turn) =
+        (pools.iter().map(|pool| &policy.pools[*pool]), json!({"role": "user", "content": "word ".repeat(60)}));
     let body = json!({"model": model, "messages": [turn, turn, turn], "reasoning_effort": "high"});
     let headers = [("x-weirgate-class", Some(&class.name)), ("x-weirgate-workload", workload)];
     let mut question = Question {
@@ -136,8 +141,9 @@ fn actions(
     };
     let mut actions = BTreeMap::new();
     for state in COLUMNS.into_iter().filter_map(|(name, _)| State::named(name)) {
-        question.states = vec![(pool.name.clone(), state)];
-        let is_reached = pool.terms.slowdown.is_some() || !state.needs_slowdown();
+        let reached = pools.clone().filter(|pool| pool.terms.slowdown.is_some() || !state.needs_slowdown());
+        question.states = reached.map(|pool| (pool.name.clone(), state)).collect();
+        let is_reached = !question.states.is_empty();
         let explanation = is_reached.then(|| ask(open, &question)).transpose()?;
         let in_state =
             |action: String| if state.name() == "open" && action == "served" { "tried".into() } else { action };
@@ -228,14 +234,17 @@ fn lacks(policy: &Policy, model: &Model) -> Option<String> {
 }
 
 fn model(policy: &Policy, model: &Model) -> String {
-    let pool = &policy.pools[model.pool];
-    let data = if pool.trusted_for.is_empty() {
-        "takes no sensitive".into()
-    } else {
-        format!("may take {}", list(&pool.trusted_for))
+    let place = |deployment: &Deployment| {
+        let pool = &policy.pools[deployment.pool];
+        let data = match pool.trusted_for.is_empty() {
+            true => "takes no sensitive".into(),
+            false => format!("may take {}", list(&pool.trusted_for)),
+        };
+        let when = if deployment.is_overflow { "for overflow " } else { "" };
+        format!("{when}in the pool {}, which {data} data", pool.name)
     };
-    let mut text =
-        format!("{}: in the pool {}, which {data} data.", model_name(policy, model.name.as_str()), pool.name);
+    let places: Vec<_> = model.deployments.iter().map(place).collect();
+    let mut text = format!("{}: {}.", model_name(policy, model.name.as_str()), places.join("; "));
     if is_fallback(policy, model) {
         let takes: Vec<_> = ["text".into()].into_iter().chain(model.abilities.supports.iter().map(word)).collect();
         text += &format!(" As a fallback it takes {}", list(&takes));

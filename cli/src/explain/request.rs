@@ -1,16 +1,16 @@
 //! What would happen to one request.
 
 use serde_json::{Value, json};
-use weirgate::gate::preview::{Batching, Candidate, Explanation, Fate, Reading};
+use weirgate::gate::preview::{Batching, Candidate, Explanation, Fate, PoolCandidate, Reading};
 use weirgate_core::policy::Policy;
 
 use super::words::{self, list, section};
 use super::{cache, limits};
 
 pub fn describe(policy: &Policy, explanation: &Explanation) -> (String, Value) {
-    let Explanation { reading, fate, fallbacks } = explanation;
+    let Explanation { reading, fate, pools, fallbacks } = explanation;
     let mut text = section("What would happen", outcome(fate, reading.as_ref()));
-    let mut json = json!({"outcome": fate, "request": reading, "limits": null, "fallbacks": fallbacks});
+    let mut json = json!({"outcome": fate, "request": reading, "limits": null, "pools": pools, "fallbacks": fallbacks});
     if let Some((reading, class)) = reading.as_ref().and_then(|it| Some((it, policy.class(&it.class)?))) {
         let mut class = policy.classes[class].clone();
         (class.deadline, class.terms.max_wait) = (reading.deadline.into(), reading.max_wait.into());
@@ -27,6 +27,7 @@ pub fn describe(policy: &Policy, explanation: &Explanation) -> (String, Value) {
         let cached = class.cache.as_ref().zip(reading.cache.as_ref());
         text += &section("The cache", cached.into_iter().flat_map(|(terms, own)| cache::of_request(terms, own)));
         text += &section("Its limits", limits::of_class(&class).into_iter().chain(shared.into_iter().flatten()));
+        text += &section("Its model's pools", pools.iter().map(candidate));
         text += &section("Its fallbacks, in order", fallbacks.iter().map(fallback).chain(none));
 
         json["limits"] = json!({
@@ -50,12 +51,25 @@ fn outcome(fate: &Fate, reading: Option<&Reading>) -> Vec<String> {
                 "It cannot start ({reason}), so it is stored as a job. Its caller gets 202 and the job's URL."
             )]
         }
-        Fate::Admitted { waits, is_paused, action, model, pool, cap, reduced, may_be_deferred, full_job_class } => {
+        Fate::Admitted {
+            waits,
+            is_paused,
+            action,
+            model,
+            pool,
+            pool_reason,
+            cap,
+            reduced,
+            may_be_deferred,
+            full_job_class,
+        } => {
             let job = may_be_deferred.then(|| "If its turn has not come by then, it becomes a job.".into());
             let full = full_job_class.as_ref().map(|class| {
                 format!("The whole request also becomes a job of the class {class}, and the reply links to it.")
             });
-            let (place, wait) = (format!("{} in the pool {pool}", words::model(model)), reading.map(|it| it.max_wait));
+            let why = pool_reason.map(|reason| format!(" (chosen as `{reason}`)")).unwrap_or_default();
+            let place = format!("{} in the pool {pool}{why}", words::model(model));
+            let wait = reading.map(|it| it.max_wait);
             let wait = humantime::format_duration(wait.unwrap_or_default());
             let start = match (waits, is_paused) {
                 (false, _) => format!("It goes at once to {place}."),
@@ -96,6 +110,10 @@ fn request(reading: &Reading) -> Vec<String> {
         Some(format!("Its prompt is about {prompt_tokens} tokens, and it uses {uses}.")),
     ];
     sentences.into_iter().flatten().collect()
+}
+
+fn candidate(PoolCandidate { pool, stage, why, .. }: &PoolCandidate) -> String {
+    format!("The pool {pool} ({stage}) {why}.")
 }
 
 fn fallback(Candidate { model, pool, stage, allowed, why }: &Candidate) -> String {

@@ -1,4 +1,4 @@
-//! The five overrides, as arguments and as the body of a request. The gate judges the names and the amounts.
+//! The overrides, as arguments and as the body of a request. The gate judges the names and the amounts.
 
 use std::time::Duration;
 
@@ -22,6 +22,12 @@ pub enum Action {
     /// Start no more requests of a class
     Pause {
         class: String,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// Start no more requests at a pool; its models' other pools take them
+    Drain {
+        pool: String,
         #[command(flatten)]
         terms: Terms,
     },
@@ -97,6 +103,7 @@ impl Action {
     pub fn body(&self) -> Value {
         let (key, mut action, terms) = match self {
             Self::Pause { class, terms } => ("pause", json!(class), terms),
+            Self::Drain { pool, terms } => ("drain", json!(pool), terms),
             Self::Promote { tenant, workload, to, terms } => {
                 ("promote", json!({"tenant": tenant, "workload": workload, "to": to}), terms)
             }

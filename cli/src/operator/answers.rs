@@ -74,7 +74,20 @@ pub struct Pool {
     #[serde(default)]
     pub lowered_by: Vec<String>,
     pub scarce_since: Option<Timestamp>,
+    #[serde(default)]
+    pub drained: bool,
+    /// Its starts so far, by the reason for which it was chosen.
+    #[serde(default)]
+    pub chosen: BTreeMap<String, u64>,
+    pub conversations: Option<Conversations>,
     pub classes: Vec<Class>,
+}
+
+#[derive(Deserialize)]
+pub struct Conversations {
+    pub under_way: u64,
+    /// As far as it has been learned.
+    pub cache_tokens: Option<u64>,
 }
 
 #[derive(Deserialize)]

@@ -11,9 +11,10 @@ use super::answers::{Budget, Class, Fleet, Granted, Member, Pool, Scarcity, Stat
 use super::printable;
 use crate::humanize::time;
 
-const ACTIONS: [&str; 5] = ["pause", "promote", "limit", "budget", "approve"];
+const ACTIONS: [&str; 6] = ["pause", "drain", "promote", "limit", "budget", "approve"];
 /// The columns that hold figures.
-const FIGURES: [&str; 7] = ["active", "queued", "oldest", "remaining", "amount", "share", "wanted"];
+const FIGURES: [&str; 9] =
+    ["conversations", "cache tokens", "active", "queued", "oldest", "remaining", "amount", "share", "wanted"];
 
 pub fn status(status: &Status, now: Timestamp) -> String {
     let Status { policy, workers, .. } = status;
@@ -22,6 +23,7 @@ pub fn status(status: &Status, now: Timestamp) -> String {
     let sections = [
         Some(printable::line(&title)),
         table(["pool", "active", "queued", "oldest", "state"], status.pools.iter().flat_map(|it| pool(it, now))),
+        table(["pool", "conversations", "cache tokens", "chosen as"], status.pools.iter().filter_map(placements)),
         status.fleet.as_ref().map(fleet),
         Some(overrides(&status.overrides, now)),
         table(["budget", "remaining", "amount", "per"], status.budgets.iter().map(budget)),
@@ -53,12 +55,13 @@ fn pool(pool: &Pool, now: Timestamp) -> impl Iterator<Item = [String; 5]> {
     let oldest = |millis: Option<u64>| millis.filter(|ms| *ms > 0).map(|ms| time(Duration::from_millis(ms)));
     let scarce = pool.scarce_since.map(|since| format!(", scarce for {}", span(since, now)));
     let fault = pool.fault.as_ref().map(|fault| format!(" ({fault})")).unwrap_or_default();
+    let drained = if pool.drained { ", drained" } else { "" };
     let total = [
         pool.name.clone(),
         pool.limit.map_or(pool.active.to_string(), |limit| format!("{} of {limit}", pool.active)),
         pool.classes.iter().map(|class| u128::from(class.queued)).sum::<u128>().to_string(),
         String::new(),
-        format!("{}{fault}{}{}", pool.stage, scarce.unwrap_or_default(), lowering(pool).unwrap_or_default()),
+        format!("{}{fault}{drained}{}{}", pool.stage, scarce.unwrap_or_default(), lowering(pool).unwrap_or_default()),
     ];
     let class = move |class: &Class| {
         let marks = [class.paused.then_some("paused"), (class.mode == "observe").then_some("observed")];
@@ -71,6 +74,14 @@ fn pool(pool: &Pool, now: Timestamp) -> impl Iterator<Item = [String; 5]> {
         ]
     };
     [total].into_iter().chain(pool.classes.iter().map(class))
+}
+
+/// `None` if it has no conversation, and has never been chosen among several.
+fn placements(pool: &Pool) -> Option<[String; 4]> {
+    let (under_way, cache) = pool.conversations.as_ref().map_or((0, None), |it| (it.under_way, it.cache_tokens));
+    let chosen: Vec<_> = pool.chosen.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+    let cache = cache.map(|tokens| tokens.to_string()).unwrap_or_default();
+    (under_way > 0 || !chosen.is_empty()).then(|| [pool.name.clone(), under_way.to_string(), cache, chosen.join(", ")])
 }
 
 fn lowering(pool: &Pool) -> Option<String> {

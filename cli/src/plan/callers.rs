@@ -3,13 +3,10 @@
 use std::cmp::Reverse;
 
 use anyhow::{Context, Result};
-use weirgate_core::policy::{ClassIndex, Identity, Pattern, Policy};
+use weirgate_core::policy::{ClassIndex, Identity, Model, Pattern, Policy, PoolIndex};
 
 use super::entitlement::{Entitlement, unknown};
 use crate::traffic::Caller;
-
-/// Tells a gateway that does not read bodies which pool a call is for.
-pub const POOL_HEADER: &str = "x-simulated-pool";
 
 /// A name that the pattern matches.
 fn example(pattern: &Pattern) -> String {
@@ -24,11 +21,11 @@ pub fn main_model(policy: &Policy, chosen: Option<&str>) -> Result<String> {
     }
     let fallbacks = || policy.classes.iter().flat_map(|class| &class.fallbacks);
     let patterns = policy.models.iter().map(|model| &model.name).chain(fallbacks().map(|entry| &entry.from));
-    let candidates = patterns.map(example).filter_map(|name| Some((policy.model_entry(&name)?.pool, name)));
-    let best = candidates.min_by_key(|(pool, name)| {
+    let candidates = patterns.map(example).filter_map(|name| Some((slots(policy, policy.model_entry(&name)?), name)));
+    let best = candidates.min_by_key(|(slots, name)| {
         let is_spare = fallbacks().any(|entry| entry.to_name == *name);
         let covered = fallbacks().filter(|entry| entry.from.matches(name)).count();
-        (is_spare, Reverse(covered), Reverse(policy.pools[*pool].terms.max_active))
+        (is_spare, Reverse(covered), Reverse(*slots))
     });
     best.map(|(_, name)| name).context("the policy has no model")
 }
@@ -47,16 +44,24 @@ pub fn admitted(policy: &Policy, wanted: &Caller) -> Option<Caller> {
     candidates.find(|caller| Entitlement::of(policy, caller).is_ok_and(|it| it.may_use_class && it.is_trusted))
 }
 
-/// Adds the headers that name its tenant to this policy, and its pool to the twin.
+/// Those that are not for overflow.
+pub fn usual_pools(model: &Model) -> impl Iterator<Item = PoolIndex> {
+    model.deployments.iter().filter(|it| !it.is_overflow).map(|it| it.pool)
+}
+
+pub fn slots(policy: &Policy, model: &Model) -> u32 {
+    usual_pools(model).fold(0, |sum, pool| sum.saturating_add(policy.pools[pool].terms.max_active))
+}
+
+/// Adds the header that names its tenant to this policy, and its pools for the twin.
 pub fn addressed(policy: &Policy, mut caller: Caller) -> Caller {
     if let Identity::Header(name) = &policy.identity
         && caller.all_headers().all(|header| header.0 != name)
     {
         caller.headers.push((name.clone(), caller.tenant.clone()));
     }
-    caller.headers.extend(
-        policy.model_entry(&caller.model).map(|model| (POOL_HEADER.to_owned(), usize::from(model.pool).to_string())),
-    );
+    let pools = policy.model_entry(&caller.model).into_iter().flat_map(usual_pools);
+    caller.pools = pools.map(|pool| (pool.into(), policy.pools[pool].terms.max_active)).collect();
     caller
 }
 

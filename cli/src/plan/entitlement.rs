@@ -1,8 +1,9 @@
 //! What a policy grants one caller. It is worked out apart from the filter, since it is used to judge the filter.
 
 use anyhow::{Context, Result};
-use weirgate_core::policy::{Cache, Class, ClassIndex, Identity, Model, Pattern, Policy, Rule};
+use weirgate_core::policy::{Cache, Class, ClassIndex, Deployment, Identity, Model, Pattern, Policy, Pool, Rule};
 use weirgate_core::protocol::Protocol;
+use weirgate_core::tariff::Tariff;
 
 use crate::traffic::{Attempt, Call, Caller};
 
@@ -15,7 +16,7 @@ pub struct Entitlement<'a> {
     /// Its class is meant to give way: it ranks below the default class.
     pub is_low: bool,
     pub primary: Destination<'a>,
-    /// The pool of the model that it asks for may have its data.
+    /// A pool of the model that it asks for may have its data.
     pub is_trusted: bool,
     /// Those that are approved for it.
     pub fallbacks: Vec<Destination<'a>>,
@@ -26,19 +27,22 @@ pub struct Entitlement<'a> {
 #[derive(Debug)]
 pub struct Destination<'a> {
     pub model: &'a Model,
-    /// As the provider is told it.
     pub name: String,
+    /// Those that may have the caller's data.
+    pub deployments: Vec<&'a Deployment>,
 }
 
 impl<'a> Destination<'a> {
-    pub fn of(policy: &'a Policy, name: &str) -> Option<Self> {
-        policy
-            .model_entry(name)
-            .map(|model| Self { model, name: model.upstream_name.as_deref().unwrap_or(name).into() })
+    fn of(policy: &'a Policy, name: &str, is_trusted: impl Fn(&Pool) -> bool) -> Option<Self> {
+        let model = policy.model_entry(name)?;
+        let deployments = model.deployments.iter().filter(|it| is_trusted(&policy.pools[it.pool])).collect();
+        Some(Self { model, name: name.into(), deployments })
     }
 
     pub fn took(&self, attempt: &Attempt) -> bool {
-        attempt.pool == usize::from(self.model.pool) && attempt.model == self.name
+        self.deployments.iter().any(|it| {
+            attempt.pool == usize::from(it.pool) && attempt.model == *it.upstream_name.as_ref().unwrap_or(&self.name)
+        })
     }
 
     pub fn has_room_for(&self, call: &Call) -> bool {
@@ -51,8 +55,6 @@ impl<'a> Entitlement<'a> {
         let class_at = policy
             .class(&caller.class)
             .with_context(|| unknown("class", &caller.class, policy.classes.iter().map(|class| class.name.as_str())))?;
-        let primary = Destination::of(policy, &caller.model)
-            .with_context(|| unknown("model", &caller.model, policy.models.iter().map(|model| model.name.as_str())))?;
         let tenant = if policy.identity == Identity::OneTenant { "default" } else { &caller.tenant };
         let rules: Vec<_> = policy.rules.iter().filter(|rule| matches(rule, caller, tenant)).collect();
 
@@ -61,9 +63,9 @@ impl<'a> Entitlement<'a> {
         let stated = lower_case("x-weirgate-sensitivity").unwrap_or_default();
         let stated = stated.split([',', ';', ' ']).filter(|label| !label.is_empty());
         let labels = stated.chain(rules.iter().flat_map(|rule| &rule.adds_sensitivity).map(String::as_str));
-        let is_trusted = |to: &Destination| {
-            labels.clone().all(|label| policy.pools[to.model.pool].trusted_for.iter().any(|own| own == label))
-        };
+        let is_trusted = |pool: &Pool| labels.clone().all(|label| pool.trusted_for.iter().any(|own| own == label));
+        let primary = Destination::of(policy, &caller.model, is_trusted)
+            .with_context(|| unknown("model", &caller.model, policy.models.iter().map(|model| model.name.as_str())))?;
 
         let (class, terms) = (&policy.classes[class_at], policy.tenant(tenant));
         let may_be_cached = labels.clone().next().is_none()
@@ -73,7 +75,7 @@ impl<'a> Entitlement<'a> {
             .fallbacks
             .iter()
             .filter(|fallback| fallback.from.matches(&caller.model) && fallback.workloads.include(workload.as_deref()));
-        let approved = approved.filter_map(|entry| Destination::of(policy, &entry.to_name));
+        let approved = approved.filter_map(|entry| Destination::of(policy, &entry.to_name, is_trusted));
         let protocol = if caller.embeds { Protocol::Embeddings } else { Protocol::Chat };
         let by_rule = rules.first().and_then(|rule| rule.sets_class).filter(|_| !terms.is_confined);
         Ok(Self {
@@ -81,8 +83,10 @@ impl<'a> Entitlement<'a> {
             class,
             may_use_class: terms.classes.contains(&class_at) || by_rule == Some(class_at),
             is_low: is_low(policy, class),
-            is_trusted: is_trusted(&primary),
-            fallbacks: approved.filter(|to| is_trusted(to) && to.model.abilities.speaks(protocol)).collect(),
+            is_trusted: !primary.deployments.is_empty(),
+            fallbacks: approved
+                .filter(|to| !to.deployments.is_empty() && to.model.abilities.speaks(protocol))
+                .collect(),
             cache: class.cache.as_ref().filter(|it| may_be_cached && it.workloads.include(workload.as_deref())),
             primary,
         })
@@ -105,9 +109,12 @@ pub fn unnamed_class(policy: &Policy, caller: &Caller) -> ClassIndex {
 }
 
 /// Zero if the model has no price.
-pub fn cost(model: &Model, input_tokens: u32, output_tokens: u32) -> f64 {
-    let (input, output) = (f64::from(input_tokens), f64::from(output_tokens));
-    model.price.map_or(0.0, |price| (input * price.base.input.units() + output * price.base.output.units()) / 1e6)
+pub fn cost(deployment: &Deployment, input_tokens: u32, cached_tokens: u32, output_tokens: u32) -> f64 {
+    deployment.price.map_or(0.0, |Tariff { base, .. }| {
+        let (uncached, output) = (input_tokens - cached_tokens, output_tokens);
+        let parts = [(uncached, base.input), (cached_tokens, base.cache_read), (output, base.output)];
+        parts.iter().map(|(tokens, price)| f64::from(*tokens) * price.units()).sum::<f64>() / 1e6
+    })
 }
 
 pub fn is_low(policy: &Policy, class: &Class) -> bool {

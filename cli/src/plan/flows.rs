@@ -8,11 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use http::HeaderName;
 use serde::Serialize;
 use weirgate_config::values::{Span, Text};
-use weirgate_core::policy::{Class, ClassIndex, Policy, TenantLimits};
+use weirgate_core::policy::{Class, ClassIndex, Model, Policy, TenantLimits};
 
-use super::callers;
 use super::entitlement::{Entitlement, is_low};
 use super::scale::Scale;
+use super::{agents, callers};
 use crate::scenario::{self, Document};
 use crate::seconds;
 use crate::traffic::{Caller, Flow, Pace};
@@ -109,8 +109,7 @@ impl<'a> Traffic<'a> {
                 // It stays well inside its tenant's own limits, as that tenant's real traffic would.
                 let own =
                     self.capacity(policy.tenant(&entitlement.tenant).limits.unwrap_or_default(), &flow) * load / 2.0;
-                flow.slots =
-                    own.min(share * self.capacity(policy.pools[entitlement.primary.model.pool].terms.limits(), &flow));
+                flow.slots = own.min(share * self.capacity_of(entitlement.primary.model, &flow));
                 self.flows.push(flow);
             }
         }
@@ -128,7 +127,13 @@ impl<'a> Traffic<'a> {
         flow.input_tokens = written.input_tokens.as_ref().map_or(flow.input_tokens, |count| count.0);
         flow.questions = written.questions.as_ref().map(|count| count.0);
         flow.during = self.scale.during(written.from.as_ref(), written.until.as_ref())?;
-        flow.slots = load * self.capacity(self.policy.pools[entitlement.primary.model.pool].terms.limits(), &flow);
+        if let Some(agents) = &written.agents {
+            let agent = agents::agent(written, agents, tokens, self.scale).context("agents")?;
+            (flow.input_tokens, flow.caller.on_time) =
+                (agent.mean_input() as u32, written.on_time.as_ref().and(flow.caller.on_time));
+            flow.caller.agent = Some(agent);
+        }
+        flow.slots = load * self.capacity_of(entitlement.primary.model, &flow);
 
         let name = &flow.caller.name;
         if written.from.is_some() || written.until.is_some() {
@@ -172,7 +177,7 @@ impl<'a> Traffic<'a> {
         let workload = text(&written.workload).or_else(|| cache?.workloads.0.as_ref()?.first().cloned());
         let mut sensitivity = text(&written.sensitivity);
         if sensitivity.as_deref() == Some("$trusted") {
-            let pool = Entitlement::of(self.policy, &caller)?.primary.model.pool;
+            let pool = Entitlement::of(self.policy, &caller)?.primary.model.home().pool;
             sensitivity = self.policy.pools[pool].trusted_for.first().cloned();
             if sensitivity.is_none() {
                 self.notes.push(format!("`{}` is left out, since its pool is `trusted_for` nothing.", caller.name));
@@ -227,6 +232,10 @@ impl<'a> Traffic<'a> {
                 let is_cached = |class: &Class| class.cache.is_some() && is_usable(class);
                 classes.position(is_cached).or(Some(self.policy.default_class))
             }
+            "$agents" => {
+                let is_theirs = |class: &Class| agents::is_for_agents(&class.name) && is_usable(class);
+                classes.position(is_theirs).or(Some(self.policy.default_class))
+            }
             "$lowest" => classes.rposition(is_usable),
             "$deferring" => {
                 let defers = |class: &Class| class.defer.is_some() && is_usable(class);
@@ -238,6 +247,7 @@ impl<'a> Traffic<'a> {
             "$highest",
             "$default",
             "$lowest",
+            "$agents",
             "$cached",
             "$deferring",
         ]);
@@ -262,6 +272,10 @@ impl<'a> Traffic<'a> {
         // Answers vary in length, and few should meet the class's cap.
         let under_cap = class.max_output_tokens.map_or(f64::INFINITY, |cap| cap as f64 / 6.0);
         f64::from(in_time).min(under_cap).max(1.0)
+    }
+
+    fn capacity_of(&self, model: &Model, flow: &Flow) -> f64 {
+        callers::usual_pools(model).map(|pool| self.capacity(self.policy.pools[pool].terms.limits(), flow)).sum()
     }
 
     /// How many slots calls like these can keep busy under the tightest of `limits`.

@@ -1,5 +1,6 @@
 //! A scenario made definite for one policy: every call, each provider's behaviour, and what is expected.
 
+mod agents;
 mod callers;
 mod entitlement;
 mod expectations;
@@ -17,7 +18,7 @@ use anyhow::{Context, Result, ensure};
 use weirgate_core::Instant;
 use weirgate_core::policy::Policy;
 
-pub use self::callers::POOL_HEADER;
+pub use self::agents::is_for_agents;
 pub use self::entitlement::{Destination, Entitlement, cost, unknown};
 pub use self::expectations::{Expectations, Who};
 pub use self::flows::Event;
@@ -28,7 +29,7 @@ use self::scale::Scale;
 pub use self::scale::Staging;
 use crate::policy_file::PolicyFile;
 use crate::scenario::{self, Question, Scenario};
-use crate::traffic::{Behaviour, Call, Flow, Pace, schedule};
+use crate::traffic::{Behaviour, Call, Flow, Pace, Server, schedule};
 
 const MAX_CALLS: f64 = 1e6;
 
@@ -97,7 +98,10 @@ impl Plan {
         let file = sandbox::drain_budgets(&file, policy, &burns, &calls, &mut notes)?;
 
         let mut providers = faults::healthy(policy, pace, staging.seed);
-        let main_pool = policy.model_entry(&model).map_or(0, |model| model.pool.into());
+        for provider in &mut providers {
+            provider.server = server(written, provider.slots, &scale)?;
+        }
+        let main_pool = policy.model_entry(&model).map_or(0, |model| model.home().pool.into());
         for (at, fault) in written.faults().iter().enumerate() {
             let event = faults::add(fault, policy, main_pool, &scale, &mut providers);
             events.push(event.with_context(|| format!("faults[{at}]"))?);
@@ -126,6 +130,18 @@ impl Plan {
         self.file.policy()
     }
 
+    pub fn has_agents(&self) -> bool {
+        self.calls.iter().any(|call| call.caller.agent.is_some())
+    }
+
+    /// Such as `120 calls`, or `120 calls and 16 agents`.
+    pub fn traffic(&self) -> String {
+        match self.calls.iter().filter(|call| call.caller.agent.is_some()).count() {
+            0 => format!("{} calls", self.calls.len()),
+            agents => format!("{} calls and {agents} agents", self.calls.len() - agents),
+        }
+    }
+
     pub fn title(&self) -> String {
         if self.description.is_empty() { self.name.clone() } else { format!("{}: {}", self.name, self.description) }
     }
@@ -145,6 +161,10 @@ impl Plan {
         ensure!(
             !self.expect.exercised.contains(&Question::Cache) || self.calls.iter().any(|call| call.question.is_some()),
             "expect.exercised: no call repeats another, so nothing can be cached; give some traffic `questions`"
+        );
+        ensure!(
+            !self.expect.exercised.contains(&Question::Agents) || self.has_agents(),
+            "expect.exercised: there are no agents; give some traffic `agents`"
         );
         let callers = self.calls.iter().flat_map(|call| [&call.caller.name, &call.caller.class, &call.caller.tenant]);
         let known: BTreeSet<_> = callers.map(String::as_str).collect();
@@ -189,6 +209,23 @@ fn schedule_few(flows: &[Flow], pace: Pace, length: Duration, seed: u64) -> Resu
         "the traffic comes to more than {MAX_CALLS} calls; lower `length` or `load`"
     );
     schedule(flows, pace, length, seed)
+}
+
+/// `None` if nothing in the scenario depends on a prompt cache.
+fn server(scenario: &scenario::Document, slots: usize, scale: &Scale) -> Result<Option<Server>> {
+    let has_agents = scenario.traffic().iter().any(|flow| flow.agents.is_some());
+    let Some(written) = scenario.provider.as_ref() else { return Ok(has_agents.then_some(Server::AMPLE)) };
+    let (speed, cache) = (written.reads_per_slot.as_ref(), written.cache_per_slot.as_ref());
+    let is_replica = written.replica.unwrap_or(false);
+    ensure!(speed.is_some() || !is_replica, "provider: a `replica` needs `reads_per_slot`, such as 2500");
+    let server = Server {
+        cache_tokens: cache.map_or(Server::AMPLE.cache_tokens, |tokens| u64::from(tokens.0) * slots as u64),
+        reading_speed: speed
+            .map_or(f64::INFINITY, |it| scale.speed(it.0) * if is_replica { slots as f64 } else { 1.0 }),
+        is_replica,
+        reports_cache: written.reports_cache.unwrap_or(true),
+    };
+    Ok((has_agents || server != Server::AMPLE).then_some(server))
 }
 
 fn pace(written: Option<&scenario::Provider>, scale: &Scale) -> Pace {

@@ -8,12 +8,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use weirgate_core::policy::{ClassIndex, Policy};
 
 use super::Plan;
-use super::callers::{self, POOL_HEADER};
+use super::callers;
 use super::entitlement::{Entitlement, unknown, unnamed_class};
 use super::flows::Traffic;
 use super::scale::{Scale, Staging};
 use crate::trace::{Row, Sender, Trace};
-use crate::traffic::{Call, Caller, Pace, in_order};
+use crate::traffic::{Call, Caller, Pace, Server, in_order};
 
 const MAX_CALLERS: usize = 20_000;
 /// The SDKs' own default. A plain reply is silent until it is whole.
@@ -70,10 +70,14 @@ impl Plan {
             at,
             input_tokens: row.input_tokens,
             question: row.question,
+            turn: row.turn.clone().filter(|_| !callers[caller].embeds),
             pace: recorded_pace(row, pace),
             ..Call::new(callers[caller].clone(), if callers[caller].embeds { 0 } else { row.output_tokens.max(1) })
         });
         self.calls = in_order(self.calls.drain(..).chain(calls).collect());
+        if self.calls.iter().any(|call| call.turn.is_some()) {
+            self.providers.iter_mut().for_each(|provider| _ = provider.server.get_or_insert(Server::AMPLE));
+        }
         Ok(())
     }
 
@@ -181,13 +185,12 @@ fn recorded_pace(row: &Row, usual: Pace) -> Option<Pace> {
     Some(Pace { chunk_interval: rest / (pace.chunks(tokens) - 1), ..pace })
 }
 
-/// Calls that were planned for another policy, with this one's pools in their headers.
+/// Calls that were planned for another policy, with this one's pools.
 pub(super) fn readdressed(calls: &[Call], policy: &Policy) -> Result<Vec<Call>> {
     let (mut calls, mut callers) = (calls.to_vec(), HashMap::new());
     for call in &mut calls {
         if !callers.contains_key(&call.caller.name) {
-            let mut caller = Caller::clone(&call.caller);
-            caller.headers.retain(|(name, _)| name != POOL_HEADER);
+            let caller = Caller::clone(&call.caller);
             Entitlement::of(policy, &caller)?;
             callers.insert(caller.name.clone(), Arc::new(callers::addressed(policy, caller)));
         }

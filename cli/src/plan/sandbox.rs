@@ -7,7 +7,7 @@ use weirgate_core::policy::{Identity, Policy};
 use super::entitlement::{Entitlement, cost};
 use super::flows::Burn;
 use crate::policy_file::PolicyFile;
-use crate::traffic::{CALL_ID_HEADER, Call, OUTPUT_TOKENS_HEADER};
+use crate::traffic::{CALL_ID_HEADER, Call, OUTPUT_TOKENS_HEADER, POOL_HEADER};
 
 /// The variable that stands for every key that deferred jobs need. What it holds does not matter.
 pub const DUMMY_KEY: &str = "WEIRGATE_SIMULATED_KEY";
@@ -19,6 +19,8 @@ pub fn detach(document: &mut Value, policy: &Policy, notes: &mut Vec<String>) {
         if let Some(written) = document["pools"][&pool.name].as_object_mut() {
             let keeps_credential = defers && written.get("credential").is_some_and(Value::is_object);
             written.retain(|key, _| !["url", "cluster", "credential"].contains(&key.as_str()));
+            // The URL may be all that says how the provider counts tokens.
+            written.extend(pool.provider.map(|provider| ("provider".into(), json!(provider))));
             written.extend(keeps_credential.then(|| ("credential".into(), json!({"env": DUMMY_KEY}))));
         }
     }
@@ -52,7 +54,8 @@ fn detach_store(document: &mut Value, policy: &Policy, notes: &mut Vec<String>) 
 pub fn adapt_caches(document: &mut Value, policy: &Policy, notes: &mut Vec<String>) {
     for (name, cache) in policy.classes.iter().filter_map(|class| Some((&class.name, class.cache.as_ref()?))) {
         let Some(written) = document["classes"][name]["cache"].as_object_mut() else { continue };
-        let ignored = cache.ignored_headers.iter().map(String::as_str).chain([CALL_ID_HEADER, OUTPUT_TOKENS_HEADER]);
+        let ignored = cache.ignored_headers.iter().map(String::as_str);
+        let ignored = ignored.chain([CALL_ID_HEADER, OUTPUT_TOKENS_HEADER, POOL_HEADER]);
         written.insert("ignored_headers".into(), ignored.collect());
         if written.remove("semantic").is_some() {
             notes.push(format!("The cache of `{name}` matches only exact repeats here, and calls no embedder."));
@@ -96,7 +99,7 @@ pub fn drain_budgets(
                 };
             let own = calls.iter().filter(|call| call.caller.name == caller.name);
             let spent: f64 =
-                own.map(|call| cost(entitlement.primary.model, call.input_tokens, call.output_tokens)).sum();
+                own.map(|call| cost(entitlement.primary.model.home(), call.input_tokens, 0, call.output_tokens)).sum();
             let left = (budget.amount.units().min(spent / times) * 1e6).round() / 1e6;
             if document[section][name].is_null() {
                 document[section][name] = document[section]["*"].clone();

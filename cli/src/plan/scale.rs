@@ -17,7 +17,7 @@ pub struct Staging {
     pub model: Option<String>,
     /// How many times as fast as written.
     pub speed: f64,
-    /// The policy shrinks until no pool that callers ask for is larger.
+    /// The policy shrinks until no model that callers ask for has more slots.
     pub most_slots: Option<u32>,
 }
 
@@ -48,9 +48,14 @@ impl Scale {
         models: impl Iterator<Item = &'a str>,
         length: Duration,
     ) -> Self {
-        let sizes = models.filter_map(|name| Some(policy.pools[policy.model_entry(name)?.pool].terms.max_active));
+        let sizes = models.filter_map(|name| Some(super::callers::slots(policy, policy.model_entry(name)?)));
         let shrink = sizes.max().zip(staging.most_slots).map(|(size, most)| f64::from(size) / f64::from(most));
         Self { speed: staging.speed, shrink: shrink.unwrap_or(1.0).max(1.0), length }
+    }
+
+    /// For tokens a second.
+    pub fn speed(&self, written: u32) -> f64 {
+        f64::from(written) * self.speed
     }
 
     /// For a point on the scenario's timeline, or a stretch of it.

@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::bins::Bins;
 use super::series::Legend;
 use crate::evaluation::Case;
-use crate::plan::POOL_HEADER;
 use crate::traffic::{Attempt, Ending, Record};
 
 /// For sums and means.
@@ -107,9 +106,10 @@ impl<'a> Measures<'a> {
 
     /// The stage that most replies about a pool named. A bin with no reply keeps the one before.
     pub fn stages(&self, pool: usize) -> Vec<&'a str> {
-        let (pool, mut named) = (pool.to_string(), vec![Vec::new(); FINE_BINS]);
-        for &(_, Case { call, seen, .. }) in &self.cases {
-            if call.caller.all_headers().any(|header| header == (POOL_HEADER, &pool)) {
+        let mut named = vec![Vec::new(); FINE_BINS];
+        for (_, Case { call, seen, attempts }) in &self.cases {
+            let last = attempts.last().map(|attempt| attempt.pool).filter(|_| call.caller.pools.len() > 1);
+            if last.or(call.caller.pools.first().map(|(first, _)| *first)) == Some(pool) {
                 for tried in seen.tries.iter().filter(|tried| tried.status.is_some()) {
                     let told_at = tried.first_output.unwrap_or(tried.ended);
                     if told_at <= self.fine.length {

@@ -5,7 +5,7 @@ macro_rules! files {
 }
 
 /// Each one's name and text.
-pub const BUILT_IN: [(&str, &str); 12] = files![
+pub const BUILT_IN: [(&str, &str); 14] = files![
     "throttling",
     "slowdown",
     "outage",
@@ -17,5 +17,7 @@ pub const BUILT_IN: [(&str, &str); 12] = files![
     "budget-burn",
     "cache-eligibility",
     "recovery",
-    "deferred-recovery"
+    "deferred-recovery",
+    "agent-surge",
+    "lost-deployment"
 ];

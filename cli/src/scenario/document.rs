@@ -45,6 +45,21 @@ impl Document {
 pub struct Provider {
     pub first_output: Option<Wait>,
     pub tokens_per_second: Option<Positive>,
+    pub cache_per_slot: Option<Positive>,
+    pub reads_per_slot: Option<Positive>,
+    pub replica: Option<bool>,
+    pub reports_cache: Option<bool>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map such as {turns: 10, signed_thinking: true}")]
+pub struct Agents {
+    pub turns: Option<Positive>,
+    pub system_tokens: Option<Positive>,
+    pub turn_tokens: Option<Positive>,
+    pub pause: Option<Wait>,
+    pub tools: Option<bool>,
+    pub signed_thinking: Option<bool>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -72,6 +87,7 @@ pub struct Flow {
     pub overspends: Option<Weight>,
     pub questions: Option<Positive>,
     pub hosted_tools: Option<bool>,
+    pub agents: Option<Agents>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use weirgate_core::policy::PolicyError;
 
 pub use self::built_in::BUILT_IN;
-pub use self::document::{Document, Expect, Fault, FaultKind, Flow, Provider};
+pub use self::document::{Agents, Document, Expect, Fault, FaultKind, Flow, Provider};
 pub use self::question::Question;
 use crate::yaml;
 

@@ -14,12 +14,13 @@ pub enum Question {
     Cost,
     Cache,
     Jobs,
+    Agents,
 }
 
 impl Question {
-    pub const ALL: [Self; 9] = {
+    pub const ALL: [Self; 10] = {
         use Question::*;
-        [Protection, Delay, Retries, Fallback, Recovery, Signals, Cost, Cache, Jobs]
+        [Protection, Delay, Retries, Fallback, Recovery, Signals, Cost, Cache, Jobs, Agents]
     };
 
     pub fn text(self) -> &'static str {
@@ -33,6 +34,7 @@ impl Question {
             Self::Cost => "Did cost stay within its guardrails?",
             Self::Cache => "Was the cache used only where allowed?",
             Self::Jobs => "Did deferred work recover?",
+            Self::Agents => "Did agents finish their tasks?",
         }
     }
 }

@@ -62,7 +62,7 @@ fn choose(plan: &Plan, name: Option<&str>) -> Result<usize> {
     plan.calls
         .iter()
         .filter_map(|call| plan.policy().model_entry(&call.caller.model))
-        .for_each(|model| calls[usize::from(model.pool)] += 1);
+        .for_each(|model| calls[usize::from(model.home().pool)] += 1);
     Ok((0..names.len()).max_by_key(|pool| calls[*pool]).unwrap_or(0))
 }
 

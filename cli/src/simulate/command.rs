@@ -84,7 +84,7 @@ impl Simulate {
 
 fn announce(plan: &Plan) {
     eprintln!("\n{}", plan.title());
-    let rig = format!("{} calls in {}, on a fake clock.", plan.calls.len(), time(plan.length));
+    let rig = format!("{} in {}, on a fake clock.", plan.traffic(), time(plan.length));
     [&rig].into_iter().chain(&plan.notes).for_each(|note| eprintln!("{}", paragraph(note, "  ")));
     for event in &plan.events {
         eprintln!("  From {} to {}, {}.", time(event.during.start), time(event.during.end), event.label);

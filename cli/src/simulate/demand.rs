@@ -17,7 +17,7 @@ use crate::plan::{Plan, Replay, Staging, Who};
 use crate::policy_file::PolicyFile;
 use crate::scenario::Scenario;
 use crate::trace::Trace;
-use crate::traffic::{Call, Caller, in_order};
+use crate::traffic::{Call, Caller, Turn, hash, in_order};
 
 const MAX_CALLS: usize = 2_000_000;
 /// A copy of a call comes before the next call, and at most this much later than its original.
@@ -192,12 +192,16 @@ fn untroubled(traces: &[Trace]) -> Result<Scenario> {
 fn multiplied(calls: &[Call], load: f64, length: Duration, seed: u64) -> Vec<Call> {
     let (mut random, mut all) = (StdRng::seed_from_u64(seed), Vec::new());
     for (call, next) in calls.iter().zip(calls.iter().skip(1).map(|next| next.at).chain([length])) {
-        let (copies, room) = (load as usize + usize::from(random.random_bool(load.fract())), next - call.at);
+        // A conversation is kept or dropped whole.
+        let of_turn = call.turn.as_ref().map(|turn| (hash(turn.conversation) as f64) < load.fract() * u64::MAX as f64);
+        let has_extra = of_turn.unwrap_or_else(|| random.random_bool(load.fract()));
+        let (copies, room) = (load as usize + usize::from(has_extra), next - call.at);
         for copy in 0..copies {
             let delay = if copy == 0 { Duration::ZERO } else { room.min(MAX_SPREAD).mul_f64(random.random()) };
             // More traffic asks more questions, or the load would raise the share of repeats.
             let question = call.question.map(|question| question.wrapping_add((copy as u64) << 32));
-            all.push(Call { at: call.at + delay, question, ..call.clone() });
+            let turn = call.turn.clone().map(|turn| Turn { conversation: hash((turn.conversation, copy)), ..turn });
+            all.push(Call { at: call.at + delay, question, turn, ..call.clone() });
         }
     }
     in_order(all)

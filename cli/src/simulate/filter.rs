@@ -1,5 +1,6 @@
 //! The filter's own gate as a gateway.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -31,7 +32,7 @@ pub fn play(script: Script, policy: &Policy, started: Timestamp, seed: u64) -> R
     let variable = |name: &str| (name == DUMMY_KEY).then(|| "simulated".into());
     let settings = Settings { name: "simulate".into(), seed, ..Settings::default() };
     let proxy = Proxy::new(host.clone(), policy.clone(), settings, &variable)?;
-    let (attempts, subrequests) = (vec![0; script.calls.len()], Subrequests::default());
+    let (attempts, subrequests) = (HashMap::new(), Subrequests::default());
     Ok(world::play(script, &mut Filter { proxy, host, policy, attempts, subrequests, last_poll: Duration::ZERO }))
 }
 
@@ -40,7 +41,7 @@ struct Filter<'a> {
     host: Rc<MemoryHost>,
     policy: &'a Policy,
     /// For each call, the one that was last forwarded.
-    attempts: Vec<RequestId>,
+    attempts: HashMap<usize, RequestId>,
     subrequests: Subrequests,
     last_poll: Duration,
 }
@@ -65,11 +66,12 @@ impl Gateway for Filter<'_> {
         let sent = world.call(call);
         let line = [(":method", "POST".to_owned()), (":path", sent.caller.path().to_owned())];
         let headers = line.into_iter().chain(sent.headers(world.earlier_tries(call))).collect();
-        self.with_proxy(world, |proxy, wires| proxy.on_request(wires, call, headers, sent.bare_body(call).into()));
+        let body = sent.bare_body(call).into();
+        self.with_proxy(world, |proxy, wires| proxy.on_request(wires, call, headers, body));
     }
 
     fn on_reply(&mut self, world: &mut World, call: usize, part: Part) {
-        let id = self.attempts[call];
+        let id = self.attempts[&call];
         self.with_proxy(world, |proxy, wires| match part {
             Part::Head(head) => proxy.on_head(wires, id, head),
             Part::Piece(text) => proxy.on_piece(wires, id, text.as_bytes(), false),
@@ -140,7 +142,7 @@ impl Gateway for Filter<'_> {
 struct Wires<'a, 'w> {
     world: &'a mut World<'w>,
     policy: &'a Policy,
-    attempts: &'a mut [RequestId],
+    attempts: &'a mut HashMap<usize, RequestId>,
 }
 
 /// What a provider reads of a body, apart from the prompt.
@@ -158,7 +160,7 @@ impl Network for Wires<'_, '_> {
         let chat: Chat = serde_json::from_slice(&request.body).expect("the filter keeps a body valid");
         let pool = request.cluster().and_then(|name| pool_of(self.policy, name)).expect("every call names a model");
         let wants_usage = chat.stream_options["include_usage"] == true;
-        self.attempts[call] = id;
+        self.attempts.insert(call, id);
         self.world.connect(call, pool, &chat.model, chat.max_completion_tokens, wants_usage);
     }
 

@@ -43,7 +43,7 @@ fn play_ours(plan: &Plan, started: Timestamp) -> Result<Record> {
 }
 
 fn play_twin(plan: &Plan) -> Record {
-    twin::play(script(plan), plan.policy(), plan.twin_queue())
+    twin::play(script(plan), plan.twin_queue())
 }
 
 fn script(plan: &Plan) -> Script<'_> {

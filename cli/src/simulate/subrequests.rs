@@ -52,11 +52,13 @@ impl Subrequests {
         let sent: Sent = serde_json::from_slice(&fetch.body).expect("the filter keeps a body valid");
         let job = fetch.headers.iter().find(|(name, _)| name == CALL_ID_HEADER).and_then(|(_, id)| id.parse().ok());
         let places = sent.input.0.iter().map(|text| Call::place_in(text)).chain(job);
-        let calls: Vec<_> = places.map(|place| world.call(place)).collect();
+        let calls: Vec<_> = places.map(|place| world.call(place).clone()).collect();
         let ask = Ask {
             call_id: calls[0].id,
             model: &sent.model,
             input_tokens: calls.iter().map(|call| call.input_tokens).sum(),
+            prompt: &job.map(|_| calls[0].parts()).unwrap_or_default(),
+            signs_thinking: false,
             output_tokens: calls[0].output_tokens,
             max_tokens: sent.max_completion_tokens,
             pace: calls.iter().filter_map(|call| call.pace).max_by_key(|pace| pace.first_output),

@@ -3,24 +3,19 @@
 use std::collections::{BTreeMap, HashMap};
 
 use weirgate::sim::Head;
-use weirgate_core::policy::Policy;
 
 use super::reply_stream::Part;
 use super::world::{self, Gateway, Script, World};
 use crate::traffic::{Record, Stop};
 
-/// Each pool's queue has this many `places`. `policy` says which pool has a call's model.
-pub fn play(script: Script, policy: &Policy, places: usize) -> Record {
+/// Each pool's queue has this many `places`.
+pub fn play(script: Script, places: usize) -> Record {
     let pool_queues =
         script.providers.iter().map(|provider| PoolQueue { free: provider.slots, queue: BTreeMap::new() });
-    world::play(
-        script,
-        &mut Twin { policy, places, pool_queues: pool_queues.collect(), open: HashMap::new(), serial: 0 },
-    )
+    world::play(script, &mut Twin { places, pool_queues: pool_queues.collect(), open: HashMap::new(), serial: 0 })
 }
 
-struct Twin<'a> {
-    policy: &'a Policy,
+struct Twin {
     places: usize,
     /// One for each pool.
     pool_queues: Vec<PoolQueue>,
@@ -40,9 +35,9 @@ struct Request {
     has_head: bool,
 }
 
-impl Gateway for Twin<'_> {
+impl Gateway for Twin {
     fn on_request(&mut self, world: &mut World, call: usize) {
-        let pool = self.policy.model_entry(&world.call(call).caller.model).map_or(0, |model| model.pool.into());
+        let pool = world.call(call).blind_pool(world.earlier_tries(call));
         let pool_queue = &mut self.pool_queues[pool];
         if pool_queue.free == 0 && pool_queue.queue.len() >= self.places {
             world.pass_head(call, &Head::unavailable());
@@ -80,7 +75,7 @@ impl Gateway for Twin<'_> {
     }
 }
 
-impl Twin<'_> {
+impl Twin {
     fn leave(&mut self, world: &mut World, call: usize) {
         let Some(Request { pool, serial, .. }) = self.open.remove(&call) else { return };
         let pool_queue = &mut self.pool_queues[pool];
@@ -94,7 +89,7 @@ impl Twin<'_> {
             && let Some((_, call)) = pool_queue.queue.pop_first()
         {
             pool_queue.free -= 1;
-            let caller = &world.call(call).caller;
+            let caller = world.call(call).caller.clone();
             world.connect(call, pool, &caller.model, caller.max_tokens, false);
         }
     }

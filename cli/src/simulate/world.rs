@@ -55,7 +55,7 @@ pub struct Script<'a> {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
-    Retry,
+    Try,
     /// For the try that has this many before it.
     Patience(usize),
     /// For the link with this serial number.
@@ -75,7 +75,10 @@ pub struct World<'a> {
     /// Each with its time, a serial number that breaks ties, and its call.
     events: BinaryHeap<Reverse<(Duration, u64, usize, Event)>>,
     serial: u64,
-    /// Of the calls that have arrived.
+    /// How many of the script's calls have arrived.
+    arrived: usize,
+    /// Agents' later calls, which are numbered on from the script's.
+    later_calls: Vec<Call>,
     progress: Vec<Progress>,
     open_calls: usize,
     backends: Vec<Backend>,
@@ -88,7 +91,9 @@ pub fn play(script: Script, gateway: &mut impl Gateway) -> Record {
         now: Duration::ZERO,
         events: BinaryHeap::new(),
         serial: 0,
-        progress: Vec::with_capacity(script.calls.len()),
+        arrived: 0,
+        later_calls: Vec::new(),
+        progress: script.calls.iter().map(|_| Progress::default()).collect(),
         open_calls: 0,
         backends: script.providers.iter().cloned().map(Backend::new).collect(),
         stride: gateway.shortest_stall().map_or(STRIDE, |stall| STRIDE.min(stall / 2)),
@@ -101,13 +106,13 @@ pub fn play(script: Script, gateway: &mut impl Gateway) -> Record {
     record
 }
 
-impl<'a> World<'a> {
+impl World<'_> {
     pub fn now(&self) -> Duration {
         self.now
     }
 
-    pub fn call(&self, call: usize) -> &'a Call {
-        &self.script.calls[call]
+    pub fn call(&self, call: usize) -> &Call {
+        self.script.calls.get(call).unwrap_or_else(|| &self.later_calls[call - self.script.calls.len()])
     }
 
     pub fn earlier_tries(&self, call: usize) -> usize {
@@ -116,8 +121,9 @@ impl<'a> World<'a> {
 
     /// Sends a call to a provider, with the model and the cap that its body now has.
     pub fn connect(&mut self, call: usize, pool: usize, model: &str, max_tokens: Option<u32>, wants_usage: bool) {
-        let &Call { id, input_tokens, output_tokens, pace, ref caller, .. } = self.call(call);
-        let ask = Ask { call_id: id, model, input_tokens, output_tokens, max_tokens, pace };
+        let sent @ &Call { id, input_tokens, output_tokens, pace, .. } = self.call(call);
+        let (caller, prompt, signs_thinking) = (sent.caller.clone(), &sent.parts(), sent.signs_thinking());
+        let ask = Ask { call_id: id, model, input_tokens, prompt, signs_thinking, output_tokens, max_tokens, pace };
         let answer = self.ask(pool, ask);
         let stride = caller.patience.map_or(self.stride, |patience| self.stride.min(patience / 2));
         self.serial += 1;
@@ -161,15 +167,23 @@ impl<'a> World<'a> {
         let Some(reading) = reading.take() else { return };
         tries.reserve_exact(1);
         tries.push(reading.stop(self.now, stop));
-        match self.script.calls[call].retry_in(tries) {
-            Some(wait) => self.schedule(self.now + wait, call, Event::Retry),
+        let (tries, sent) = (&self.progress[call].tries, self.call(call));
+        if let Some(wait) = sent.retry_in(tries) {
+            return self.schedule(self.now + wait, call, Event::Try);
+        }
+        match tries.last().and_then(|last| sent.next(last)) {
+            Some(next) => {
+                self.schedule(next.at, self.progress.len(), Event::Try);
+                self.later_calls.push(Call { id: self.progress.len() as u64, ..next });
+                self.progress.push(Progress::default());
+            }
             None => self.open_calls -= 1,
         }
     }
 
     /// Returns false once nothing is left to play.
     fn step(&mut self, gateway: &mut impl Gateway) -> bool {
-        let arrival = self.script.calls.get(self.progress.len()).map(|call| call.at);
+        let arrival = self.script.calls.get(self.arrived).map(|call| call.at);
         let (poll, event) = (gateway.next_poll(), self.events.peek().map(|next| next.0.0));
         let next = [poll, event, arrival].into_iter().flatten().min().filter(|next| *next < self.script.end);
         let Some(now) = next.filter(|_| arrival.is_some() || self.open_calls > 0 || gateway.has_jobs()) else {
@@ -179,12 +193,11 @@ impl<'a> World<'a> {
         if next == poll {
             gateway.poll(self);
         } else if next != event {
-            self.progress.push(Progress::default());
-            self.open_calls += 1;
-            self.begin_try(gateway, self.progress.len() - 1);
+            (self.arrived, self.open_calls) = (self.arrived + 1, self.open_calls + 1);
+            self.begin_try(gateway, self.arrived - 1);
         } else if let Some(Reverse((_, _, call, event))) = self.events.pop() {
             match event {
-                Event::Retry => self.begin_try(gateway, call),
+                Event::Try => self.begin_try(gateway, call),
                 Event::Patience(tries) if tries == self.earlier_tries(call) => self.check_patience(gateway, call),
                 Event::Patience(_) => {}
                 Event::Provider(serial) => self.hear(gateway, call, serial),
@@ -238,6 +251,7 @@ impl<'a> World<'a> {
         let outcomes = self.progress.into_iter().map(|it| Outcome { tries: it.tries, job: None, expected_wait: None });
         let providers = self.script.providers.iter().zip(self.backends);
         let providers = providers.map(|(behaviour, backend)| (behaviour.slots, backend.attempts().to_vec()));
-        Record::new(self.script.calls.iter().cloned().zip(outcomes).collect(), providers)
+        let calls = self.script.calls.iter().cloned().chain(self.later_calls).zip(outcomes);
+        Record::new(calls.filter(|(_, seen)| !seen.tries.is_empty()).collect(), providers)
     }
 }

@@ -5,6 +5,7 @@
 
 mod cells;
 mod column;
+mod conversations;
 mod json_lines;
 mod layout;
 mod number;
@@ -25,6 +26,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use self::conversations::Conversations;
 pub use self::row::{DAY, MAX_PERIOD, MAX_ROWS, MAX_TOKENS, Row, Sender};
 use self::rows::ParsedRow;
 pub use self::source::Source;
@@ -87,7 +89,9 @@ impl Trace {
             ));
         }
         let usual = UsualOutput::of(&entries)?;
-        let row = |entry: &ParsedRow| Row {
+        let mut conversations = Conversations::default();
+        let mut row = |entry: &ParsedRow| Row {
+            turn: conversations.place(&entry.sender, &entry.clues, entry.input_tokens, entry.output_tokens),
             line: entry.line,
             at: Duration::from_nanos((entry.at_ns - first) as u64),
             output_tokens: entry.output_tokens.unwrap_or_else(|| usual.of_class(&entry.sender.class)),

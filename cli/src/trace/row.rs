@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::traffic::Turn;
+
 pub const MAX_ROWS: usize = 5_000_000;
 pub const MAX_TOKENS: u32 = 4_000_000;
 pub const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -19,6 +21,8 @@ pub struct Row {
     pub output_tokens: u32,
     /// The same for rows that have the same `prompt_hash`.
     pub question: Option<u64>,
+    /// Set if the trace shows its place in a conversation.
+    pub turn: Option<Turn>,
     pub first_output: Option<Duration>,
     pub duration: Option<Duration>,
     /// It was refused or failed when it was recorded, so its output is a guess.

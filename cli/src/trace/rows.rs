@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,12 +10,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::cells::{BadLine, Cells, flag, name, quoted};
 use super::column::{Column, Role, Unit};
+use super::conversations::{self, Clues};
 use super::layout::Layout;
 use super::number::Mark;
 use super::row::{DAY, MAX_PERIOD, MAX_ROWS, MAX_TOKENS, Sender};
 use super::source::Source;
 use super::time::Spelling;
 use super::totals::Total;
+use crate::traffic::hash;
 
 const MINUTE_NS: i128 = 60_000_000_000;
 
@@ -29,6 +30,7 @@ pub struct ParsedRow {
     /// `None` if it got no answer.
     pub output_tokens: Option<u32>,
     pub question: Option<u64>,
+    pub clues: Clues,
     pub first_output: Option<Duration>,
     pub duration: Option<Duration>,
     pub was_unanswered: bool,
@@ -46,6 +48,7 @@ impl ParsedRow {
             self.first_output,
             self.duration,
             self.question,
+            &self.clues,
             self.total,
         )
     }
@@ -284,7 +287,12 @@ impl Reading<'_> {
             sender,
             input_tokens: (input_tokens / calls) as u32,
             output_tokens: output_tokens.map(|all| (all / calls) as u32),
-            question: cells.text(Role::Question).map(|text| BuildHasherDefault::<DefaultHasher>::new().hash_one(text)),
+            question: cells.text(Role::Question).map(hash),
+            clues: Clues {
+                conversation: cells.text(Role::Conversation).map(hash),
+                blocks: cells.text(Role::Blocks).map(conversations::blocks).unwrap_or_default(),
+                cached: tokens(Role::CacheRead)?.or(tokens(Role::Cached)?).map(|all| (all / calls) as u32),
+            },
             first_output,
             duration,
             was_unanswered,

@@ -32,6 +32,7 @@ fn millis(trace: &Trace) -> Vec<u128> {
 fn a_clean_file_gives_its_requests() {
     let trace = read(CLEAN, "").unwrap();
     let first = Row {
+        turn: None,
         question: None,
         line: 2,
         at: Duration::ZERO,
@@ -286,4 +287,21 @@ gen-2,2026-03-10 12:00:02.000,30,4,0,0,acme/big,false,50,700
         [(0, 900, 120, true, 600, 2400), (1750, 30, 4, false, 700, 750)]
     );
     assert_eq!(rows[0].sender.model.as_deref(), Some("acme/big"));
+}
+
+#[test]
+fn conversations_are_found_by_their_ids_their_blocks_or_their_cached_tokens() {
+    for (column, cells) in [
+        ("Session ID", ["a", "b", "a", "b"]),
+        ("hash_ids", ["[1, 2, 3, 4]", "[1, 5, 6, 7, 8, 9]", "[1, 2, 3, 10, 11]", "[1, 5, 6, 7, 8, 12, 13]"]),
+        ("cached_tokens", ["0", "512", "1920", "3010"]),
+    ] {
+        let lines = [2000, 3000, 2500, 3500].iter().zip(cells).zip(1..);
+        let lines: String = lines.map(|((input, cell), at)| format!("{at},{input},10,\"{cell}\"\n")).collect();
+        let rows = rows(format!("time_s,input_tokens,output_tokens,{column}\n{lines}"), "");
+        let turns: Vec<_> = rows.iter().map(|row| row.turn.as_ref().unwrap()).collect();
+        assert!(rows.iter().zip(&turns).all(|(row, turn)| row.input_tokens == turn.tokens()), "{column}");
+        assert!(turns[2].parts().starts_with(&turns[0].parts()) && turns[3].parts().starts_with(&turns[1].parts()));
+        assert_ne!(turns[0].conversation, turns[1].conversation, "{column}");
+    }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
+use super::conversation::signed_thinking;
 use super::pace::Pace;
 
 const TOKEN: &str = "tok ";
@@ -37,6 +38,8 @@ pub struct Output {
     pub(super) is_capped: bool,
     /// The input and output tokens that it reports.
     pub(super) usage: (u32, u32),
+    pub(super) cached_tokens: Option<u32>,
+    pub(super) signs_thinking: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,7 +61,8 @@ impl Output {
     }
 
     pub fn opener(&self) -> String {
-        self.choice(r#"{"role":"assistant","content":""}"#, "null")
+        let thinking = if self.signs_thinking { format!(",{}", signed_thinking(self.call_id)) } else { String::new() };
+        self.choice(&format!(r#"{{"role":"assistant","content":""{thinking}}}"#), "null")
     }
 
     /// One event with the text of all these chunks.
@@ -90,7 +94,11 @@ impl Output {
 
     pub fn usage(&self) -> Value {
         let (input, output) = self.usage;
-        json!({"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output})
+        let mut usage = json!({"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output});
+        if let Some(cached) = self.cached_tokens {
+            usage["prompt_tokens_details"] = json!({"cached_tokens": cached.min(input)});
+        }
+        usage
     }
 
     fn choice(&self, delta: &str, finish_reason: &str) -> String {

@@ -10,6 +10,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, Gamma, LogNormal};
 
+use super::agent::{Agent, first_calls};
 use super::pace::Pace;
 use super::workload::{Call, Caller, USUAL_INPUT_TOKENS};
 
@@ -18,11 +19,14 @@ const GAP_SHAPE: f64 = 0.5;
 /// Of the log-normal output lengths.
 const LENGTH_SIGMA: f64 = 0.6;
 
+/// Agents start within this time, or within a quarter of theirs.
+const AGENTS_START: Duration = Duration::from_secs(6);
+
 /// One caller's steady, bursty demand.
 #[derive(Clone, Debug)]
 pub struct Flow {
     pub caller: Caller,
-    /// How many slots it would keep busy on average, if every call were served.
+    /// How many slots it would keep busy on average, if every call were served. Of agents, how many there are.
     pub slots: f64,
     pub median_tokens: f64,
     pub input_tokens: u32,
@@ -47,11 +51,18 @@ impl Flow {
     }
 }
 
-/// The calls that `flows` make during `length`, in order. One seed gives one schedule.
+/// The calls that `flows` make during `length`, in order; of an agent, only its first. One seed gives one schedule.
 pub fn schedule(flows: &[Flow], pace: Pace, length: Duration, seed: u64) -> Result<Vec<Call>> {
     let mut rng = StdRng::seed_from_u64(seed);
     let mut calls = Vec::new();
     for flow in flows {
+        if let Some(agent) = &flow.caller.agent {
+            let (from, until) = (flow.during.start, length.min(flow.during.end));
+            let caller = Arc::new(Caller { agent: Some(Agent { until, ..agent.clone() }), ..flow.caller.clone() });
+            let start = from..from + AGENTS_START.min(until.saturating_sub(from) / 4);
+            calls.extend(first_calls(&caller, flow.slots.ceil() as usize, start, &mut rng));
+            continue;
+        }
         let gaps = Gamma::new(GAP_SHAPE, 1.0 / flow.calls_per_second(pace) / GAP_SHAPE)?;
         let lengths = LogNormal::new(flow.median_tokens.ln(), LENGTH_SIGMA)?;
 

@@ -13,16 +13,21 @@ use super::bucket::Bucket;
 use super::fault::{Effect, Fault};
 use super::pace::Pace;
 use super::record::Attempt;
+use super::server::{Reader, Server};
 
 /// Later attempts are answered, but not recorded.
 const MAX_ATTEMPTS: usize = 1 << 22;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Behaviour {
-    /// Beyond them it answers 429.
+    /// Beyond them it answers 429, unless it is a replica.
     pub slots: usize,
     pub pace: Pace,
-    /// A call pays for its prompt and its whole answer when it arrives, and replies tell what is left.
+    /// With none, it has no prompt cache and reads at once.
+    pub server: Option<Server>,
+    /// The share of a minute's tokens that is left at the start.
+    pub tokens_at_start: f64,
+    /// A call pays for its uncached prompt and its whole answer when it arrives, and replies tell what is left.
     pub tokens_per_minute: Option<u32>,
     pub faults: Vec<Fault>,
     /// Decides which calls a fault touches.
@@ -31,7 +36,7 @@ pub struct Behaviour {
 
 impl Behaviour {
     pub fn healthy(slots: usize, pace: Pace) -> Self {
-        Self { slots, pace, tokens_per_minute: None, faults: Vec::new(), seed: 0 }
+        Self { slots, pace, server: None, tokens_at_start: 1.0, tokens_per_minute: None, faults: Vec::new(), seed: 0 }
     }
 }
 
@@ -41,6 +46,9 @@ pub struct Ask<'a> {
     pub call_id: u64,
     pub model: &'a str,
     pub input_tokens: u32,
+    /// Each message, as a hash of its text and its size.
+    pub prompt: &'a [(u64, u32)],
+    pub signs_thinking: bool,
     /// The length of the answer if nothing caps it.
     pub output_tokens: u32,
     pub max_tokens: Option<u32>,
@@ -52,6 +60,7 @@ pub struct Ask<'a> {
 pub struct Backend {
     behaviour: Behaviour,
     bucket: Option<Bucket>,
+    reader: Option<Reader>,
     chance: StdRng,
     active: usize,
     attempts: Vec<Attempt>,
@@ -60,12 +69,17 @@ pub struct Backend {
 impl Backend {
     pub fn new(behaviour: Behaviour) -> Self {
         Self {
-            bucket: behaviour.tokens_per_minute.map(Bucket::full),
+            bucket: behaviour.tokens_per_minute.map(|rate| Bucket::full(rate).filled_to(behaviour.tokens_at_start)),
+            reader: behaviour.server.map(Reader::new),
             chance: StdRng::seed_from_u64(behaviour.seed),
             active: 0,
             attempts: Vec::new(),
             behaviour,
         }
+    }
+
+    pub fn has_cache(&self) -> bool {
+        self.reader.is_some()
     }
 
     /// In order of arrival.
@@ -79,11 +93,18 @@ impl Backend {
             faults.filter(|fault| self.chance.random_bool(fault.share)).map(|fault| fault.effect).collect();
         let mut output = self.output(ask, &effects);
         let mut headers = HeaderMap::new();
-        let status = self.admit(now, ask.input_tokens + output.tokens, &effects, &mut headers);
+        let cached = self.reader.as_ref().map_or(0, |reader| reader.cached(ask.prompt).min(ask.input_tokens));
+        let status = self.admit(now, ask.input_tokens - cached + output.tokens, &effects, &mut headers);
 
         let is_served = status.is_success();
         self.active += usize::from(is_served);
         output.attempt = self.attempts.len();
+        if let Some(reader) = self.reader.as_mut().filter(|_| is_served) {
+            let (uncached, slots) = (ask.input_tokens - cached, self.behaviour.slots);
+            reader.keep(ask.prompt);
+            output.pace.first_output += reader.read(now, output.attempt, uncached, output.duration(), slots);
+            output.cached_tokens = reader.server.reports_cache.then_some(cached);
+        }
         if output.attempt < MAX_ATTEMPTS {
             self.attempts.push(Attempt {
                 call_id: ask.call_id,
@@ -95,6 +116,7 @@ impl Backend {
                 is_broken: is_served && output.end != End::Whole,
                 is_capped: is_served && output.is_capped,
                 input_tokens: if is_served { ask.input_tokens } else { 0 },
+                cached_tokens: if is_served { cached } else { 0 },
                 output_tokens: if is_served { output.tokens } else { 0 },
                 cost: 0.0,
             });
@@ -105,6 +127,7 @@ impl Backend {
     /// Frees the slot, whether the answer has ended or the other side has hung up. Only what was sent is billed.
     pub fn end(&mut self, now: Duration, output: &Output) {
         self.active -= 1;
+        self.reader.iter_mut().for_each(|reader| reader.end(output.attempt));
         if let Some(attempt) = self.attempts.get_mut(output.attempt) {
             attempt.until = Some(now);
             attempt.output_tokens = output.pace.tokens_by(now.saturating_sub(attempt.from), output.tokens);
@@ -133,7 +156,8 @@ impl Backend {
             *headers = bucket.headers(paid.err());
             paid.is_ok()
         };
-        let has_room = self.active < self.behaviour.slots && self.bucket.as_mut().is_none_or(&mut pay);
+        let queues = self.behaviour.server.is_some_and(|server| server.is_replica);
+        let has_room = (queues || self.active < self.behaviour.slots) && self.bucket.as_mut().is_none_or(&mut pay);
         if has_room { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS }
     }
 
@@ -148,6 +172,8 @@ impl Backend {
             model: Value::from(ask.model).to_string(),
             is_capped: tokens < ask.output_tokens,
             usage: (ask.input_tokens, tokens),
+            cached_tokens: None,
+            signs_thinking: ask.signs_thinking,
         };
         for effect in effects {
             match *effect {
@@ -169,7 +195,16 @@ impl Backend {
 mod tests {
     use super::*;
 
-    const ASK: Ask = Ask { call_id: 1, model: "big", input_tokens: 7, output_tokens: 95, max_tokens: None, pace: None };
+    const ASK: Ask = Ask {
+        call_id: 1,
+        model: "big",
+        input_tokens: 7,
+        prompt: &[],
+        signs_thinking: false,
+        output_tokens: 95,
+        max_tokens: None,
+        pace: None,
+    };
     const fn ms(count: u64) -> Duration {
         Duration::from_millis(count)
     }

@@ -18,6 +18,10 @@ impl Bucket {
         Self { per_minute: per_minute.into(), left: per_minute.into(), at: Duration::ZERO }
     }
 
+    pub fn filled_to(self, share: f64) -> Self {
+        Self { left: share * self.per_minute, ..self }
+    }
+
     /// Takes all of `tokens`, or none and says how long they would take to come.
     pub fn take(&mut self, tokens: f64, now: Duration) -> Result<(), Duration> {
         let refill = now.saturating_sub(self.at).as_secs_f64() / 60.0 * self.per_minute;
@@ -36,6 +40,9 @@ impl Bucket {
         headers.insert("x-ratelimit-remaining-tokens", (self.left as u64).into());
         let reset = format!("{:.3}s", self.until_it_holds(self.per_minute).as_secs_f64());
         headers.insert("x-ratelimit-reset-tokens", HeaderValue::try_from(reset).expect("a number is a valid header"));
+        if let Some(wait) = retry_after {
+            headers.insert("retry-after-ms", (wait.as_millis() as u64 + 1).into());
+        }
         headers.extend(retry_after.map(|wait| (RETRY_AFTER, HeaderValue::from(wait.as_secs_f64().ceil() as u64))));
         headers
     }

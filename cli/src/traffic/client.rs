@@ -9,7 +9,7 @@ use sse_core::{SseDecoder, SseEvent};
 use super::answer::ANSWER_ID;
 use super::record::{Ending, Try};
 use super::workload::Call;
-use super::{CALL_ID_HEADER, OUTPUT_TOKENS_HEADER};
+use super::{CALL_ID_HEADER, OUTPUT_TOKENS_HEADER, POOL_HEADER};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
@@ -127,8 +127,10 @@ impl Call {
         // Requests whose headers differ would never be batched.
         let for_provider =
             [(CALL_ID_HEADER, self.id.to_string()), (OUTPUT_TOKENS_HEADER, self.output_tokens.to_string())];
-        let own = own.into_iter().chain(for_provider.into_iter().filter(|_| !self.caller.embeds));
-        self.caller.all_headers().map(|(name, value)| (name, value.to_owned())).chain(own)
+        let pool = (POOL_HEADER, self.blind_pool(earlier_tries).to_string());
+        let own = own.into_iter().chain(for_provider.into_iter().chain([pool]).filter(|_| !self.caller.embeds));
+        let session = self.caller.session_header.zip(self.turn.as_ref().map(|turn| turn.conversation.to_string()));
+        self.caller.all_headers().map(|(name, value)| (name, value.to_owned())).chain(own).chain(session)
     }
 
     /// How long the caller waits before its next try, if it makes one.
@@ -136,6 +138,7 @@ impl Call {
         let last = tries.last().filter(|_| tries.len() <= self.caller.retries as usize)?;
         let is_worth_it = match (&last.ending, last.status) {
             (Ending::Whole | Ending::Deferred | Ending::Unfinished, _) => false,
+            _ if self.caller.insists_after.is_some() => true,
             // A stream is the application's once its headers have come.
             (_, Some(200)) => !self.caller.streams,
             (_, Some(status)) => last.should_retry.unwrap_or(matches!(status, 408 | 409 | 429 | 500..)),
@@ -145,7 +148,8 @@ impl Call {
             let jitter = SmallRng::seed_from_u64(self.id << 8 | tries.len() as u64).random_range(0.75..=1.0);
             FIRST_BACKOFF.saturating_mul(1 << (tries.len() - 1).min(8)).min(LONGEST_BACKOFF).mul_f64(jitter)
         };
-        let wait = is_worth_it.then(|| last.retry_after.filter(|wait| !wait.is_zero()).unwrap_or_else(backoff));
+        let told = last.retry_after.filter(|wait| !wait.is_zero());
+        let wait = is_worth_it.then(|| told.or(self.caller.insists_after).unwrap_or_else(backoff));
         wait.filter(|wait| *wait <= LONGEST_RETRY_AFTER)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -58,22 +59,31 @@ impl Driver {
 
     /// Makes each call at its time, however the others fare. At `end`, those still open hang up.
     pub async fn play(&self, calls: Vec<Call>, end: Instant) -> Vec<(Call, Outcome)> {
-        let mut running = JoinSet::new();
+        let (mut running, ids) = (JoinSet::new(), Arc::new(AtomicU64::new(calls.len() as u64)));
         for call in calls {
             sleep_until(self.start + call.at).await;
-            let driver = self.clone();
-            running.spawn(async move {
-                let outcome = driver.call(&call, end).await;
-                (call, outcome)
-            });
+            running.spawn(self.clone().follow(call, ids.clone(), end));
         }
-        let mut seen = running.join_all().await;
+        let mut seen = running.join_all().await.concat();
         for (call, seen) in &mut seen {
             if let Some(url) = &seen.last().job_url {
                 seen.job = self.await_job(&call.caller, url, end).await;
             }
         }
         seen
+    }
+
+    /// Makes the call, and those that follow from it if its caller is an agent.
+    async fn follow(self, mut call: Call, ids: Arc<AtomicU64>, end: Instant) -> Vec<(Call, Outcome)> {
+        let mut seen = Vec::new();
+        loop {
+            let outcome = self.call(&call, end).await;
+            let next = call.next(outcome.last()).filter(|next| self.start + next.at < end);
+            seen.push((call, outcome));
+            let Some(next) = next else { return seen };
+            sleep_until(self.start + next.at).await;
+            call = Call { id: ids.fetch_add(1, Ordering::Relaxed), ..next };
+        }
     }
 
     /// Its status once it has ended, or at `end`.

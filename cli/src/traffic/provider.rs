@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use hyper::body::{Frame, Incoming};
@@ -24,6 +24,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 use super::answer::{End, Output, error_body};
 use super::backend::{Ask, Backend, Behaviour};
 use super::record::Attempt;
+use super::server::hash;
 use super::{BYTES_PER_TOKEN, CALL_ID_HEADER, OUTPUT_TOKENS_HEADER};
 use crate::http_server;
 
@@ -116,6 +117,7 @@ struct Chat {
     stream: bool,
     #[serde(default)]
     stream_options: Value,
+    reasoning_effort: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -135,12 +137,28 @@ async fn read(request: Request<Incoming>) -> Option<(u64, u32, Chat)> {
 
 /// An error breaks the connection.
 async fn serve(request: Request<Incoming>, state: Shared) -> io::Result<Reply> {
+    // Routers ask for a server's health before they use it.
+    if request.method() == Method::GET && request.uri().path() == "/health" {
+        return Ok(json_reply("{}".into()));
+    }
     let Some((call_id, output_tokens, chat)) = read(request).await else {
         return Ok(error_reply(StatusCode::BAD_REQUEST));
     };
-    let input_tokens = chat.messages.iter().map(|message| (message.content.len() / BYTES_PER_TOKEN) as u32).sum();
-    let max_tokens = chat.max_completion_tokens;
-    let ask = Ask { call_id, model: &chat.model, input_tokens, output_tokens, max_tokens, pace: None };
+    let has_cache = state.lock().backend.has_cache();
+    let part = |Message { content }: &Message| {
+        (if has_cache { hash(content) } else { 0 }, (content.len() / BYTES_PER_TOKEN) as u32)
+    };
+    let prompt: Vec<_> = chat.messages.iter().map(part).collect();
+    let ask = Ask {
+        call_id,
+        model: &chat.model,
+        input_tokens: prompt.iter().map(|(_, tokens)| tokens).sum(),
+        prompt: &prompt,
+        signs_thinking: chat.reasoning_effort.is_some(),
+        output_tokens,
+        max_tokens: chat.max_completion_tokens,
+        pace: None,
+    };
     let answer = state.now(|backend, now| backend.begin(now, ask));
 
     let mut reply = match answer.output.map(|output| Slot { state, output }) {

@@ -65,6 +65,11 @@ impl Outcome {
         self.tries[0].sent
     }
 
+    /// Whether its first output came so soon, and its answer ended whole.
+    pub fn is_whole_within(&self, limit: Duration) -> bool {
+        *self.ending() == Ending::Whole && self.first_output().is_some_and(|after| after <= limit)
+    }
+
     /// From the start of the first try.
     pub fn first_output(&self) -> Option<Duration> {
         self.last().first_output.map(|at| at.saturating_sub(self.started()))
@@ -155,6 +160,8 @@ pub struct Attempt {
     pub is_capped: bool,
     /// What the provider bills.
     pub input_tokens: u32,
+    /// The part of the input that was in its cache.
+    pub cached_tokens: u32,
     pub output_tokens: u32,
     /// At the policy's prices. It is zero until the run is judged.
     pub cost: f64,

@@ -22,7 +22,44 @@ pub struct Score {
     pub thrown_away: f64,
 }
 
+/// What agents got done.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct AgentScore {
+    pub turns: usize,
+    pub finished: usize,
+    /// Tasks that were given up because a turn failed.
+    pub dropped: usize,
+    /// Of their prompt tokens, from 0 to 1.
+    pub cached: f64,
+    /// From a task's first try until it reached a provider, or until the end if it never did.
+    pub longest_first_wait: Duration,
+}
+
 impl Record {
+    /// Counts the turns that end in `window`.
+    pub fn agent_score(&self, window: &Range<Duration>, counts: impl Fn(&Caller) -> bool) -> AgentScore {
+        let (attempts, mut score, mut tokens) = (self.attempts_by_call(), AgentScore::default(), (0.0, 0.0));
+        for (call, seen) in self.calls.iter().filter(|(call, _)| call.caller.agent.is_some() && counts(&call.caller)) {
+            let served = attempts.get(&call.id).and_then(|all| all.iter().rfind(|attempt| attempt.is_served()));
+            if call.turn.as_ref().is_some_and(|turn| turn.number == 0) {
+                let wait = served.map_or(seen.last().ended, |attempt| attempt.from).saturating_sub(seen.started());
+                score.longest_first_wait = score.longest_first_wait.max(wait);
+            }
+            match seen.ending() {
+                _ if !window.contains(&seen.last().ended) => {}
+                Ending::Whole => {
+                    score.turns += 1;
+                    score.finished += usize::from(call.is_last_turn());
+                    tokens.0 += served.map_or(0.0, |attempt| attempt.cached_tokens.into());
+                    tokens.1 += f64::from(call.input_tokens);
+                }
+                Ending::Unfinished => {}
+                _ => score.dropped += 1,
+            }
+        }
+        AgentScore { cached: tokens.0 / f64::max(tokens.1, 1.0), ..score }
+    }
+
     /// Counts the calls that arrive in `window`, and the slot time that lies in it.
     pub fn score(&self, window: &Range<Duration>, is_protected: impl Fn(&Caller) -> bool) -> Score {
         let protected = self.calls.iter().filter(|(call, _)| window.contains(&call.at) && is_protected(&call.caller));
@@ -64,7 +101,7 @@ fn is_background(call: &Call) -> bool {
 }
 
 fn is_on_time(seen: &Outcome) -> bool {
-    *seen.ending() == Ending::Whole && seen.first_output().is_some_and(|after| after <= ON_TIME)
+    seen.is_whole_within(ON_TIME)
 }
 
 #[cfg(test)]

@@ -7,6 +7,8 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::BYTES_PER_TOKEN;
+use super::agent::Agent;
+use super::conversation::{TOOLS, Turn};
 use super::pace::Pace;
 use crate::seconds;
 
@@ -38,6 +40,13 @@ pub struct Caller {
     pub retries: u32,
     /// An answer whose first output comes later than this is of no use to it.
     pub on_time: Option<Duration>,
+    /// Set if it repeats any failure, unlike the SDKs: after this long, unless it is told a time.
+    pub insists_after: Option<Duration>,
+    pub agent: Option<Agent>,
+    /// The header in which it names its conversation.
+    pub session_header: Option<&'static str>,
+    /// Its model's pools, each with its slots.
+    pub pools: Vec<(usize, u32)>,
 }
 
 impl Caller {
@@ -57,6 +66,10 @@ impl Caller {
             patience: None,
             retries: 0,
             on_time: None,
+            insists_after: None,
+            agent: None,
+            session_header: None,
+            pools: Vec::new(),
         }
     }
 
@@ -96,6 +109,8 @@ pub struct Call {
     /// A caller's calls with the same number have the same body, if they are of one size. `None` is like no other.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub question: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<Turn>,
     /// As a trace recorded it. Only the simulator's provider follows it.
     #[serde(skip)]
     pub pace: Option<Pace>,
@@ -116,6 +131,7 @@ impl Call {
             input_tokens,
             output_tokens,
             question: None,
+            turn: None,
             pace: None,
         }
     }
@@ -124,10 +140,39 @@ impl Call {
         f64::from(self.input_tokens) + f64::from(self.output_tokens)
     }
 
+    /// The pool at which a balancer would try it that knows only the pools' sizes.
+    pub fn blind_pool(&self, earlier_tries: usize) -> usize {
+        let slots: u64 = self.caller.pools.iter().map(|(_, slots)| u64::from(*slots)).sum();
+        // Steps of the golden ratio spread neighbours evenly.
+        let mut draw = ((self.id + earlier_tries as u64) as f64 * 0.618_033_988_749_895).fract() * slots as f64;
+        let is_drawn = |(_, slots): &&(usize, u32)| {
+            draw -= f64::from(*slots);
+            draw < 0.0
+        };
+        self.caller.pools.iter().find(is_drawn).map_or(0, |(pool, _)| *pool)
+    }
+
+    /// As `Ask::prompt`.
+    pub fn parts(&self) -> Vec<(u64, u32)> {
+        self.turn.as_ref().map_or_else(|| vec![(self.seed() as u64, self.input_tokens)], Turn::parts)
+    }
+
+    pub fn signs_thinking(&self) -> bool {
+        self.caller.agent.as_ref().is_some_and(|agent| agent.signs_thinking)
+    }
+
+    /// It tells the questions apart.
+    fn seed(&self) -> i128 {
+        self.question.map_or(-1 - i128::from(self.id), i128::from)
+    }
+
     /// What it posts to `CHAT_PATH`.
     pub fn body(&self) -> String {
+        if let Some(turn) = &self.turn {
+            return self.body_of(&turn.to_json(self.caller.agent.as_ref().map(Agent::extras).unwrap_or_default()));
+        }
         let bytes = self.input_tokens as usize * BYTES_PER_TOKEN;
-        let prompt = PROMPT_LINE.repeat(bytes.div_ceil(PROMPT_LINE.len()));
+        let prompt = format!("{} ", self.seed()) + &PROMPT_LINE.repeat(bytes.div_ceil(PROMPT_LINE.len()));
         let quoted = Value::from(&prompt[..bytes]).to_string();
         self.body_around(&quoted[1..quoted.len() - 1])
     }
@@ -136,12 +181,13 @@ impl Call {
     /// An embedding's input starts with `place`, so that it can be found in a merged call.
     pub fn bare_body(&self, place: usize) -> String {
         let bytes = self.input_tokens as usize * BYTES_PER_TOKEN;
-        if !self.caller.embeds {
-            return self.body_around(&"x".repeat(bytes));
+        let start = if self.caller.embeds { format!("{place} ") } else { format!("{} ", self.seed()) };
+        let text = format!("{start}{}", "x".repeat(bytes.saturating_sub(start.len())));
+        match self.turn {
+            _ if self.caller.embeds => json!({"model": self.caller.model, "input": text}).to_string(),
+            Some(_) => self.body(),
+            None => self.body_around(&text[..bytes]),
         }
-        let start = format!("{place} ");
-        let rest = "x".repeat(bytes.saturating_sub(start.len()));
-        json!({"model": self.caller.model, "input": start + &rest}).to_string()
     }
 
     pub fn place_in(input: &str) -> usize {
@@ -149,12 +195,16 @@ impl Call {
     }
 
     fn body_around(&self, escaped_prompt: &str) -> String {
-        let Caller { model, streams, max_tokens, uses_hosted_tools, .. } = &*self.caller;
+        self.body_of(&[r#"{"content":""#, escaped_prompt, r#"","role":"user"}"#].concat())
+    }
+
+    fn body_of(&self, messages: &str) -> String {
+        let Caller { model, streams, max_tokens, uses_hosted_tools, agent, .. } = &*self.caller;
         let cap = max_tokens.map(|cap| format!(r#""max_completion_tokens":{cap},"#)).unwrap_or_default();
         let tools = if *uses_hosted_tools { r#""web_search_options":{},"# } else { "" };
-        // The prompts are all alike, so the seed tells the questions apart.
-        let (model, seed) = (Value::from(model.as_str()), self.question.map_or(-1 - i128::from(self.id), i128::from));
-        let rest = format!(r#"","role":"user"}}],"model":{model},"seed":{seed},"stream":{streams}}}"#);
-        ["{", &cap, tools, r#""messages":[{"content":""#, escaped_prompt, &rest].concat()
+        let own_tools = if agent.as_ref().is_some_and(|agent| agent.uses_tools) { TOOLS } else { "" };
+        let effort = if self.signs_thinking() { r#""reasoning_effort":"medium","# } else { "" };
+        let rest = format!(r#"],"model":{},"seed":{},"stream":{streams}}}"#, Value::from(model.as_str()), self.seed());
+        ["{", &cap, tools, own_tools, effort, r#""messages":["#, messages, &rest].concat()
     }
 }

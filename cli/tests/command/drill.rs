@@ -130,7 +130,7 @@ expect: {never_rerouted: chat, max_delay: 5ms, max_retries: 0%, recovery: 2s, ma
 #[test]
 fn the_built_in_scenarios_can_be_listed_and_copied() {
     let list = stdout_of(weirgate().args(["drill", "--list"]));
-    assert_eq!(list.lines().count(), 12);
+    assert_eq!(list.lines().count(), 14);
     assert!(list.lines().any(|line| line.starts_with("outage ") && line.contains("503")), "{list}");
     assert_eq!(stdout_of(weirgate().args(["drill", "--print", "outage"])), include_str!("../../scenarios/outage.yaml"));
 }

@@ -1,5 +1,8 @@
 //! The command as users run it. These tests need dist/weirgate.wasm, $ENVOY and $ENVOY_OLDEST: use `./build.sh test`.
 
+#[path = "../../benches/envoy/agent_incident.rs"]
+mod agent_incident;
+mod agents;
 mod check;
 mod completions;
 mod defer;

@@ -86,7 +86,7 @@ pub fn budget(written: written::Budget) -> Budget {
 }
 
 pub fn check_prices(models: &TiVec<ModelIndex, Model>, budget: &str) -> Result<()> {
-    match models.iter().find(|model| model.price.is_none()) {
+    match models.iter().find(|model| model.deployments.iter().any(|it| it.price.is_none())) {
         Some(model) => fail(
             format!("models.{}.price", model.name.as_str()),
             format!("`{budget}` cannot be kept without it; add a price such as {{input: 3, output: 15}}"),

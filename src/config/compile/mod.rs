@@ -6,6 +6,7 @@ mod classes;
 mod common;
 mod control;
 mod fleet;
+mod models;
 mod override_text;
 mod overrides;
 mod policy;

@@ -17,6 +17,11 @@ pub fn apply_order(policy: &mut Policy, order: &Order, until: Instant) -> Result
             let paused_until = &mut policy.classes[class].terms.paused_until;
             *paused_until = until.max(*paused_until);
         }
+        Action::Drain(pool) => {
+            let pool = pool_named("drain", &pool.0, &policy.pools)?;
+            let drained_until = &mut policy.pools[pool].terms.drained_until;
+            *drained_until = until.max(*drained_until);
+        }
         Action::Promote(written) => promote(policy, written)?,
         Action::Limit(written) => limit(policy, written)?,
         Action::Budget(written) => set_budget(policy, written)?,

@@ -6,7 +6,8 @@ use weirgate_core::policy::{ClassIndex, Mode, Policy};
 use super::callers::{identity, rule, tenant};
 use super::classes::{built_in_classes, classes};
 use super::common::{MAX_NAME_BYTES, MIB, Result, check_prices, class_named, each, fail};
-use super::pools::{default_pool, models, pool};
+use super::models::{default_pool, group_pools, models, settle_homes};
+use super::pools::pool;
 use super::{control, fleet, store};
 use crate::document::Document;
 
@@ -25,8 +26,9 @@ pub fn compile(document: Document) -> Result<Policy> {
     if !(1..=MAX_POOLS).contains(&document.pools.len()) {
         return fail("pools", format!("give 1 to {MAX_POOLS} pools, such as `main: {{cluster: llm, max_active: 16}}`"));
     }
-    let pools = each("pools", document.pools, pool)?.into();
-    let models = models(document.models.unwrap_or_default(), &pools)?;
+    let mut pools = each("pools", document.pools, pool)?.into();
+    let mut models = models(document.models.unwrap_or_default(), &pools)?;
+    group_pools(&mut pools, &models);
     let mode = document.mode.unwrap_or(Mode::Enforce);
     let classes = classes(document.classes.unwrap_or_else(built_in_classes), &models, mode)?;
     let default_class = match (document.default_class, classes.len()) {
@@ -51,6 +53,8 @@ pub fn compile(document: Document) -> Result<Policy> {
     if name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
         return fail("name", format!("it is too long; use at most {MAX_NAME_BYTES} bytes"));
     }
+    let default_pool = default_pool(document.default_pool, &pools, &models, &classes)?;
+    settle_homes(&mut models, default_pool);
     let policy = Policy {
         fleet: document.fleet.map(|written| fleet::fleet(written, name.as_deref())).transpose()?,
         name,
@@ -65,7 +69,7 @@ pub fn compile(document: Document) -> Result<Policy> {
         other_requests: document.other_requests,
         max_body_bytes,
         identity: identity(document.identity.and_then(|identity| identity.tenant))?,
-        default_pool: default_pool(document.default_pool, &pools, &models, &classes)?,
+        default_pool,
         pools,
         models,
         classes,

@@ -79,6 +79,8 @@ pub enum Action {
     Budget(NewBudget),
     /// Approves a fallback.
     Approve(Approve),
+    /// Sends a pool no new requests.
+    Drain(Text),
 }
 
 #[derive(Deserialize)]

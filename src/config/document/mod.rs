@@ -2,6 +2,7 @@
 
 mod cache;
 mod control;
+mod deployment;
 mod fleet;
 mod price;
 mod redacted;
@@ -15,6 +16,7 @@ use weirgate_core::protocol::{Protocol, Provider};
 
 pub use self::cache::*;
 pub use self::control::{Action, *};
+pub use self::deployment::*;
 pub use self::fleet::*;
 pub use self::price::*;
 pub use self::store::*;
@@ -107,7 +109,7 @@ pub struct Pool {
     pub requests_per_minute: Option<PerMinute>,
     /// Requests that may start at once. Default: one second's worth.
     pub burst: Option<Positive>,
-    /// Input and output together. Default: no limit.
+    /// Counted as its provider counts them. Default: no limit.
     pub tokens_per_minute: Option<PerMinute>,
     /// Default: 12 times `max_active`.
     pub preemptions_per_minute: Option<PerMinute>,
@@ -188,6 +190,8 @@ pub struct Breaker {
 pub struct Model {
     /// The pool that serves it. Default: the only one.
     pub pool: Option<Text>,
+    /// The pools that serve it, if there are several.
+    pub pools: Option<Vec<ModelPool>>,
     /// What the provider calls it. Default: the caller's name.
     pub upstream_name: Option<Text>,
     /// Per million tokens.
@@ -212,9 +216,9 @@ pub struct Class {
     pub deadline: Option<Span>,
     /// The longest time in a queue.
     pub max_wait: Option<Wait>,
-    /// Waiters at each pool.
+    /// Waiters in each queue. Pools that share a model share one.
     pub max_queue: Option<Count>,
-    /// The waiters' bodies at each pool. Default: 256MiB.
+    /// The waiters' bodies in each queue. Default: 256MiB.
     pub max_queued_bytes: Option<Bytes>,
     /// A higher or missing cap is set to this.
     pub max_output_tokens: Option<Positive>,
@@ -351,7 +355,7 @@ pub struct Tenant {
     pub requests_per_minute: Option<PerMinute>,
     /// Requests that may start at once. Default: one second's worth.
     pub burst: Option<Positive>,
-    /// Input and output together. Default: no limit.
+    /// Counted as each provider counts them. Default: no limit.
     pub tokens_per_minute: Option<PerMinute>,
     /// What it may spend.
     pub budget: Option<Budget>,

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::values::*;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "prices per million tokens, such as {input: 3, output: 15}")]
 pub struct Price {
@@ -32,7 +32,7 @@ pub struct Price {
     pub tiers: Option<Tiers>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {above: 200000, input: 6, output: 22.5}")]
 pub struct LongPrice {
@@ -48,7 +48,7 @@ pub struct LongPrice {
     pub cache_write: Option<Amount>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "multiples, such as {priority: 1.8, flex: 0.5}")]
 pub struct Tiers {

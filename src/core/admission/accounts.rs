@@ -129,7 +129,7 @@ impl Account {
 
     pub fn end(&mut self, claim: &Claim, settlement: &Settlement, now: Moment) {
         self.active = self.active.saturating_sub(1);
-        self.buckets.settle(Demand::of(claim.tokens), Demand::settled(claim.tokens, settlement), now.at);
+        self.buckets.settle(Demand::of(claim.tokens), settlement.demand(claim.tokens), now.at);
         self.balance.settle(self.limits.budget, claim.price, settlement.cost, now.hour);
     }
 }

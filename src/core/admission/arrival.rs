@@ -3,10 +3,11 @@
 use super::Ledger;
 use super::accounts::TenantBlock;
 use super::balance::Funds;
-use super::claim::{Claim, Moment, TicketId};
+use super::claim::{Claim, Moment, PoolChoice, TicketId};
 use super::entry::{Dismissal, JournalEntry};
 use super::flows::Bulk;
-use super::pool::Pool;
+use super::group::Group;
+use super::placement::Search;
 use super::queue::Queue;
 use super::schedule::Plan;
 use crate::{Duration, Instant, Reason, Refusal, SECOND};
@@ -18,7 +19,7 @@ const LONG_QUEUE: u32 = 8;
 
 #[derive(Debug)]
 pub enum Admission {
-    Start,
+    Start(PoolChoice),
     Wait,
     /// This must happen first; then ask again.
     After(JournalEntry),
@@ -28,7 +29,7 @@ pub enum Admission {
 impl Ledger {
     pub fn judge(&mut self, claim: &Claim, now: Moment) -> Admission {
         // With the waiters served as far as they can be, a newcomer that fits jumps no one.
-        let mut plan = self.plan_beside(Some((claim.pool, claim.source())), now);
+        let mut plan = self.plan_beside(Some(claim), now);
         if let Some(step) = plan.step.take() {
             return Admission::After(step);
         }
@@ -46,7 +47,9 @@ impl Ledger {
     }
 
     fn verdict(&self, claim: &Claim, plan: &Plan, now: Moment) -> Admission {
-        let Some((pool, queue)) = self.place_of(claim) else { return Admission::Refuse(Refusal::no_shared_state()) };
+        let Some(((group, queue), pool)) = self.place_of(claim).zip(self.groups.pool(claim.pool)) else {
+            return Admission::Refuse(Refusal::no_shared_state());
+        };
         let tenant_block = self.tenant_block(claim, queue, self.next_ticket, now);
         let funds = self.class_funds(queue, claim, now);
         let first_output = pool.first_outputs.quickest(claim, now.at);
@@ -54,8 +57,11 @@ impl Ledger {
             let message = format!("The first output takes about {}; allow more time.", first_output);
             return Admission::Refuse(Refusal::new(Reason::DeadlineUnreachable, message));
         }
-        if tenant_block.is_none() && funds == Funds::Available && self.has_room(pool, queue, claim, plan, now.at) {
-            return Admission::Start;
+        if tenant_block.is_none()
+            && funds == Funds::Available
+            && let Some(choice) = self.free_pool(group, queue, claim, plan, now.at)
+        {
+            return Admission::Start(choice);
         }
         if self
             .lease
@@ -67,7 +73,7 @@ impl Ledger {
             return Admission::Refuse(Refusal::new(Reason::StoreUnavailable, message).retry_in(SECOND));
         }
 
-        let forecast = self.forecast_at(pool, queue, claim, now);
+        let forecast = self.forecast_at(group, queue, claim, now);
         let refuse = |reason, message| Admission::Refuse(Refusal::new(reason, message).retry_in(forecast.wait()));
         let may_wait = claim.start_by - now.at;
         let may_queue = may_wait > Duration::ZERO && queue.terms.max_queue > 0;
@@ -83,7 +89,7 @@ impl Ledger {
         let is_late = forecast.is_measured
             && forecast.for_pause == Duration::ZERO
             && (misses_deadline || misses_wait)
-            && pool.victim_for(queue, now.at).is_none();
+            && group.victim_for(queue, claim, now.at).is_none();
         let is_too_large = u64::from(claim.bytes) > queue.terms.max_queued_bytes;
         let full_of = if is_full {
             Some(Bulk::Requests)
@@ -91,8 +97,12 @@ impl Ledger {
             (queue.waiting_bytes + u64::from(claim.bytes) > queue.terms.max_queued_bytes).then_some(Bulk::Bytes)
         };
         let yields = |id: &TicketId| self.tickets.get(id).is_some_and(|it| pool.aside.yields_to(&it.claim, claim));
-        let aside = || queue.newest_aside().find(yields).filter(|_| pool.withheld(claim, now.at).is_none());
-        match full_of.map(|bulk| queue.flows.crowder(claim, bulk).or_else(aside).filter(|_| !is_too_large)) {
+        let aside = || queue.newest_aside().find(yields).filter(|_| pool.withheld(claim.applicant(), now.at).is_none());
+        let is_new = |id: &TicketId| self.tickets.get(id).is_some_and(|it| it.claim.earlier_turn().is_none());
+        let unbegun = || claim.earlier_turn().and_then(|_| queue.flows.last_behind(claim)).filter(is_new);
+        match full_of
+            .map(|bulk| queue.flows.crowder(claim, bulk).or_else(aside).or_else(unbegun).filter(|_| !is_too_large))
+        {
             Some(None) => refuse(Reason::QueueFull, "The queue for this class is full."),
             _ if !may_queue => {
                 let cause = self.own_obstacle(claim, now).unwrap_or("No slot is free");
@@ -116,13 +126,23 @@ impl Ledger {
         }
     }
 
-    fn has_room(&self, pool: &Pool, queue: &Queue, claim: &Claim, plan: &Plan, now: Instant) -> bool {
-        let is_next = queue.flows.head().is_none() && !queue.flows.has_waiters(claim.tenant);
-        let is_held_back =
-            plan.savings.iter().any(|(id, saving)| *id == claim.pool && saving.holds_back(pool, queue, claim, now));
-        is_next
-            && !is_held_back
-            && pool.health.rest(claim.applicant(), now).is_none()
-            && self.shortage(pool, queue, claim, pool.is_owed(queue, claim, now), now).is_none()
+    fn free_pool(&self, group: &Group, queue: &Queue, claim: &Claim, plan: &Plan, now: Instant) -> Option<PoolChoice> {
+        let is_behind = queue.flows.head_of(claim.lane()).is_some() || queue.flows.is_parked(claim.tenant);
+        if is_behind || plan.unfunded.contains(&claim.class) {
+            return None;
+        }
+        let search = Search {
+            group,
+            allotment: group.allotment(queue, group.is_owed(queue, claim, now), now),
+            claim,
+            lease: self.lease.as_ref(),
+            newcomer: None,
+            is_saved: &|pool| {
+                plan.savings.iter().any(|(id, it)| *id == pool && it.holds_back(group, queue, claim, now))
+            },
+            is_cache_saved: &|pool| plan.saved_caches.contains(&(pool, claim.tenant)),
+            now,
+        };
+        search.run(&mut Default::default())
     }
 }

@@ -3,12 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::cap_rules::CapRule;
+use super::demand::Demand;
 use super::idempotency::{IdempotencyKey, KeyFate};
+use super::tokens::Tokens;
 use crate::health::{Applicant, CallSize, Outcome, Report, Source};
 use crate::policy::TenantLimits;
+use crate::protocol::OutputCounting;
 use crate::{Duration, Id, Instant, Money};
 
-/// One tenant's waiters of one class at one pool.
+/// One tenant's waiters of one class that ask for one pool first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FlowId {
     pub pool: Id,
@@ -38,10 +41,104 @@ pub struct Moment {
     pub hour: u32,
 }
 
-/// What a request asks of one pool.
+/// What a request would ask of one of its model's pools. The fields are as in `Claim`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Placement {
+    pub pool: Id,
+    pub model_name: Id,
+    pub api_key: Id,
+    pub tokens: Tokens,
+    pub price: Money,
+    /// Its place among the pools for overflow, from 1. Zero for any other.
+    pub overflow: u8,
+    /// It has failed this request already.
+    pub has_failed: bool,
+}
+
+/// The pools among which a request may choose.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spread {
+    /// The same for all requests with the same pools.
+    pub id: Id,
+    pub placements: Vec<Placement>,
+    /// Where its prompt may be cached. That is worth no wait.
+    pub favourite: Option<PoolChoice>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PoolChoice {
+    pub pool: Id,
+    pub reason: PoolReason,
+}
+
+/// Why a request went to its pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum PoolReason {
+    #[default]
+    Only,
+    State,
+    Warm,
+    Session,
+    Hash,
+    LeastLoaded,
+    Moved,
+    Failover,
+    Overflow,
+}
+
+impl PoolReason {
+    pub const ALL: [PoolReason; 9] = {
+        use PoolReason::*;
+        [Only, State, Warm, Session, Hash, LeastLoaded, Moved, Failover, Overflow]
+    };
+
+    pub fn name(self) -> &'static str {
+        ["only", "state", "warm", "session", "hash", "least_loaded", "moved", "failover", "overflow"][self as usize]
+    }
+}
+
+/// A request as a turn of a conversation.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Turn {
+    pub id: Id,
+    /// `None` for a conversation's first.
+    pub earlier: Option<EarlierTurn>,
+    /// Its pool still keeps room for it in its cache.
+    pub is_under_way: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct EarlierTurn {
+    pub id: Id,
+    pub pool: Id,
+    /// Of its prompt.
+    pub tokens: u32,
+    /// Since it ended. `None` if another Envoy served it, so that its pool is only a guess.
+    pub pause: Option<Duration>,
+}
+
+/// Waiters that can start in the same places. One that cannot start holds up only its own lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Lane(pub(super) u64);
+
+/// All that a pool's limits judge a request by.
+#[derive(Clone, Copy)]
+pub struct Need {
+    pub applicant: Applicant,
+    pub demand: Demand,
+}
+
+/// What a request asks of a pool.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claim {
+    /// Where it runs. While it waits with a `spread`, the pool that it would like best.
     pub pool: Id,
+    pub pool_reason: PoolReason,
+    /// Set until it starts, if it could go to several pools.
+    pub spread: Option<Box<Spread>>,
+    /// Those pools, other than for overflow, as `Group::reach` gives them.
+    pub reach: u64,
+    pub turn: Option<Box<Turn>>,
     pub class: Id,
     pub tenant: Id,
     /// The policy's mode, which may be a pattern, and the name itself.
@@ -56,7 +153,7 @@ pub struct Claim {
     pub weight: f32,
     /// The account to charge and its limits, if the tenant has any.
     pub account: Option<Box<(Id, TenantLimits)>>,
-    /// The deadline in Unix milliseconds. It only orders a tenant's requests.
+    /// The deadline in Unix milliseconds, or earlier for a begun conversation. It only orders a tenant's requests.
     pub rank: u64,
     pub arrived: Instant,
     pub deadline: Instant,
@@ -81,6 +178,10 @@ impl Claim {
     pub fn bare(pool: Id, class: Id, arrived: Instant, deadline: Instant) -> Claim {
         Claim {
             pool,
+            pool_reason: PoolReason::Only,
+            spread: None,
+            reach: 0,
+            turn: None,
             class,
             tenant: Id::NONE,
             model: Id::NONE,
@@ -113,6 +214,57 @@ impl Claim {
         Applicant { source: self.source(), arrived: self.arrived, random_draw: self.random_draw }
     }
 
+    pub fn placement(&self) -> Placement {
+        let Claim { pool, model_name, api_key, tokens, price, .. } = *self;
+        Placement { pool, model_name, api_key, tokens, price, overflow: 0, has_failed: false }
+    }
+
+    pub fn placements(&self) -> impl Iterator<Item = Placement> + Clone {
+        let own = self.spread.is_none().then(|| self.placement());
+        own.into_iter().chain(self.spread.iter().flat_map(|spread| &spread.placements).copied())
+    }
+
+    pub fn placement_at(&self, pool: Id) -> Option<Placement> {
+        self.placements().find(|placement| placement.pool == pool)
+    }
+
+    pub fn move_to(&mut self, Placement { pool, model_name, api_key, tokens, price, .. }: Placement) {
+        (self.pool, self.model_name, self.api_key, self.tokens, self.price) =
+            (pool, model_name, api_key, tokens, price);
+    }
+
+    /// Leaves it only the chosen pool.
+    pub fn settle_on(&mut self, choice: PoolChoice) {
+        if let Some(placement) = self.placement_at(choice.pool) {
+            self.move_to(placement);
+            (self.spread, self.pool_reason) = (None, choice.reason);
+        }
+    }
+
+    pub(super) fn need(&self) -> Need {
+        self.need_at(&self.placement())
+    }
+
+    pub(super) fn need_at(&self, at: &Placement) -> Need {
+        let source = Source { key: at.api_key, model: at.model_name, tenant: self.tenant };
+        Need { applicant: Applicant { source, ..self.applicant() }, demand: Demand::of(at.tokens) }
+    }
+
+    pub fn earlier_turn(&self) -> Option<EarlierTurn> {
+        self.turn.as_ref()?.earlier
+    }
+
+    /// For the first half of its wait, a request may be kept from a free slot for the sake of a prompt cache.
+    pub fn may_be_held_until(&self) -> Instant {
+        self.arrived + (self.start_by - self.arrived) / 2
+    }
+
+    pub(super) fn lane(&self) -> Lane {
+        let pools = self.spread.as_ref().map_or(self.pool, |spread| spread.id).number();
+        let home = self.earlier_turn().map_or(0, |earlier| earlier.pool.number().rotate_left(1));
+        Lane(pools ^ home ^ self.turn.as_ref().map_or(0, |turn| 1 + u64::from(turn.is_under_way)))
+    }
+
     /// `answer` is the tokens that had to be written before the caller got any.
     pub(super) fn call_size(&self, answer: u32) -> CallSize {
         let Claim { model, class, streams, is_open_ended, .. } = *self;
@@ -129,19 +281,13 @@ pub enum RetryRole {
     Spends,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tokens {
-    pub input: u32,
-    pub output: u32,
-    /// The output that its cap allows; zero if it has none.
-    pub cap: u32,
-}
-
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Settlement {
     pub outcome: Outcome,
     pub first_output: Option<Duration>,
     pub input: u32,
+    /// The part of `input` that was read from the pool's cache.
+    pub cached: u32,
     pub output: u32,
     pub cost: Money,
     /// Set if the provider counted the tokens: what the prompt's bytes had suggested, and the number of choices.
@@ -159,6 +305,7 @@ impl Settlement {
         outcome: Outcome::Unsent,
         first_output: None,
         input: 0,
+        cached: 0,
         output: 0,
         cost: Money::ZERO,
         sample: None,
@@ -167,4 +314,16 @@ impl Settlement {
         cap_rule: None,
         key: KeyFate::Free,
     };
+
+    /// What a request that was expected to take `tokens` really took.
+    pub(super) fn demand(&self, tokens: Tokens) -> Demand {
+        match *self {
+            Settlement { outcome: Outcome::Unsent, .. } => Demand::default(),
+            // A call that was turned away has used none of its cap.
+            Settlement { input: 0, output: 0, .. } if tokens.counting.output == OutputCounting::Cap => {
+                Demand::taken(Tokens::default())
+            }
+            Settlement { input, cached, output, .. } => Demand::taken(Tokens { input, cached, output, ..tokens }),
+        }
+    }
 }

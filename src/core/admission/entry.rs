@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::claim::{Claim, MemberId, Settlement, TicketId};
+use super::claim::{Claim, MemberId, PoolChoice, Settlement, TicketId};
 use super::overrides::Override;
 use super::scarcity::Impact;
 use crate::admission::lease::Change;
@@ -33,7 +33,7 @@ pub enum JournalEntry {
         claim: Box<Claim>,
         mode: ArrivalMode,
     },
-    Started(TicketId),
+    Started(TicketId, PoolChoice),
     Dismissed(TicketId, Dismissal),
     Preempted(TicketId),
     /// What the provider has said of its limits.

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::claim::{Claim, TicketId};
-use crate::{Average, Duration, ENOUGH_SAMPLES, Id, Instant};
+use super::claim::{Claim, Lane, TicketId};
+use crate::{Average, Duration, ENOUGH_SAMPLES, Id, Instant, SortedMap};
 
 /// A forecast looks at this many of the longest flows one by one, and at this many waiters in the caller's own.
 const FORECAST_DEPTH: usize = 16;
@@ -22,6 +22,8 @@ pub type Work = f64;
 struct Flow {
     /// By deadline, then arrival.
     waiters: BTreeSet<(u64, TicketId)>,
+    /// The same waiters.
+    lanes: SortedMap<Lane, BTreeSet<(u64, TicketId)>>,
     bytes: u64,
     active: u32,
     weight: f64,
@@ -40,10 +42,41 @@ impl Flow {
         if self.is_parked { self.waiters.len() as u32 } else { 0 }
     }
 
-    fn turn(&self, tenant: Id) -> Option<(u64, TicketId, Id)> {
+    fn heads(&self, tenant: Id) -> impl Iterator<Item = Head> {
         // The bits of a float that is not negative sort as the float does.
         let served = if self.served > 0.0 { self.served.to_bits() } else { 0 };
-        self.waiters.first().filter(|_| !self.is_parked).map(|(_, head)| (served, *head, tenant))
+        let first = self.waiters.first().filter(|_| !self.is_parked).map(|(_, ticket)| *ticket);
+        self.lanes.iter().filter_map(move |(&lane, waiters)| {
+            let &(rank, ticket) = waiters.first()?;
+            Some(Head { lane, served, first: first?, rank, ticket, tenant })
+        })
+    }
+}
+
+/// One tenant's first waiter in one lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Head {
+    pub lane: Lane,
+    served: u64,
+    /// The tenant's first in any lane. It decides between tenants that are level.
+    first: TicketId,
+    rank: u64,
+    pub ticket: TicketId,
+    pub tenant: Id,
+}
+
+impl Head {
+    fn start_of(lane: Lane) -> Head {
+        Head { lane, served: 0, first: TicketId::default(), rank: 0, ticket: TicketId::default(), tenant: Id::OVERFLOW }
+    }
+
+    pub fn is_first(&self) -> bool {
+        self.first == self.ticket
+    }
+
+    /// The lowest goes first.
+    pub fn order(&self) -> impl Ord + use<> {
+        (self.served, self.first, self.rank, self.ticket)
     }
 }
 
@@ -57,7 +90,9 @@ pub enum Bulk {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Flows {
     flows: BTreeMap<Id, Flow>,
-    turns: BTreeSet<(u64, TicketId, Id)>,
+    heads: BTreeSet<Head>,
+    /// How many wait in each.
+    lanes: SortedMap<Lane, u32>,
     by_length: BTreeSet<(u64, Id)>,
     by_bytes: BTreeSet<(u64, Id)>,
     waiting: u32,
@@ -78,13 +113,30 @@ impl Flows {
         self.waiting.saturating_sub(self.parked)
     }
 
-    /// The waiter whose turn it is.
-    pub fn head(&self) -> Option<TicketId> {
-        self.turns.first().map(|(_, head, _)| *head)
+    /// The waiter whose turn it is in each lane.
+    pub fn heads(&self) -> impl Iterator<Item = Head> {
+        self.lanes.keys().filter_map(|lane| self.head_of(*lane))
+    }
+
+    pub fn head_of(&self, lane: Lane) -> Option<Head> {
+        self.heads.range(Head::start_of(lane)..).next().copied().filter(|head| head.lane == lane)
+    }
+
+    /// The next tenant's in the same lane.
+    pub fn head_after(&self, head: Head) -> Option<Head> {
+        self.heads.range(head..).nth(1).copied().filter(|next| next.lane == head.lane)
+    }
+
+    pub fn waiting_in(&self, lane: Lane) -> u32 {
+        self.lanes.get(&lane).copied().unwrap_or(0)
     }
 
     pub fn has_waiters(&self, tenant: Id) -> bool {
         self.flows.get(&tenant).is_some_and(|flow| !flow.waiters.is_empty())
+    }
+
+    pub fn is_parked(&self, tenant: Id) -> bool {
+        self.flows.get(&tenant).is_some_and(|flow| flow.parked() > 0)
     }
 
     pub fn usual_hold(&self, tenant: Id) -> Option<f64> {
@@ -93,6 +145,7 @@ impl Flows {
 
     pub fn add_waiter(&mut self, claim: &Claim, ticket: TicketId) {
         self.waiting += 1;
+        *self.lanes.get_or_default(claim.lane()) += 1;
         let level = self.level;
         self.edit(claim.tenant, |flow| {
             if flow.waiters.is_empty() {
@@ -100,14 +153,22 @@ impl Flows {
             }
             flow.streak = if flow.waiters.is_empty() { 0 } else { flow.streak };
             flow.waiters.insert((claim.rank, ticket));
+            flow.lanes.get_or_default(claim.lane()).insert((claim.rank, ticket));
             flow.bytes += u64::from(claim.bytes);
         });
     }
 
     pub fn remove_waiter(&mut self, claim: &Claim, ticket: TicketId) {
         self.waiting = self.waiting.saturating_sub(1);
+        match self.lanes.get_mut(&claim.lane()) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = self.lanes.remove(&claim.lane()),
+        }
         self.edit(claim.tenant, |flow| {
             flow.waiters.remove(&(claim.rank, ticket));
+            if flow.lanes.get_mut(&claim.lane()).is_some_and(|it| it.remove(&(claim.rank, ticket)) && it.is_empty()) {
+                flow.lanes.remove(&claim.lane());
+            }
             flow.bytes = flow.bytes.saturating_sub(claim.bytes.into());
         });
     }
@@ -162,6 +223,11 @@ impl Flows {
         self.flows.get(tenant)?.waiters.last().map(|(_, ticket)| *ticket)
     }
 
+    /// The tenant's own last waiter, if `claim` would go before it.
+    pub fn last_behind(&self, claim: &Claim) -> Option<TicketId> {
+        self.flows.get(&claim.tenant)?.waiters.last().filter(|(rank, _)| *rank > claim.rank).map(|(_, ticket)| *ticket)
+    }
+
     /// How many of the tenant's own waiters would start before `claim`, and how many of the others'.
     /// `work` gives the estimate for a request that holds its slot for a given time, or for the class's usual time.
     pub fn ahead_of(&self, claim: &Claim, work: impl Fn(Option<f64>) -> Work) -> (f64, f64) {
@@ -201,7 +267,7 @@ impl Flows {
     fn edit(&mut self, tenant: Id, change: impl FnOnce(&mut Flow)) {
         let flow = self.flows.entry(tenant).or_default();
         if !flow.waiters.is_empty() {
-            flow.turn(tenant).map(|turn| self.turns.remove(&turn));
+            flow.heads(tenant).for_each(|head| _ = self.heads.remove(&head));
             self.by_length.remove(&(flow.waiters.len() as u64, tenant));
             self.by_bytes.remove(&(flow.bytes, tenant));
             self.waiting_weight = (self.waiting_weight - flow.weight).max(0.0);
@@ -210,7 +276,7 @@ impl Flows {
         change(flow);
         self.parked += flow.parked();
         if !flow.waiters.is_empty() {
-            self.turns.extend(flow.turn(tenant));
+            flow.heads(tenant).for_each(|head| _ = self.heads.insert(head));
             self.by_length.insert((flow.waiters.len() as u64, tenant));
             self.by_bytes.insert((flow.bytes, tenant));
             self.waiting_weight += flow.weight;

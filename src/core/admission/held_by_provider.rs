@@ -26,12 +26,12 @@ pub struct Aside {
 }
 
 impl Aside {
-    pub fn add_waiter(&mut self, claim: &Claim) {
-        self.sources.iter_mut().zip(claim.source().parts()).for_each(|(all, id)| *all.get_or_default(id) += 1);
+    pub fn add_waiter(&mut self, source: Source) {
+        self.sources.iter_mut().zip(source.parts()).for_each(|(all, id)| *all.get_or_default(id) += 1);
     }
 
-    pub fn remove_waiter(&mut self, claim: &Claim) {
-        for (all, id) in self.sources.iter_mut().zip(claim.source().parts()) {
+    pub fn remove_waiter(&mut self, source: Source) {
+        for (all, id) in self.sources.iter_mut().zip(source.parts()) {
             match all.get_mut(&id) {
                 Some(count @ 2..) => *count -= 1,
                 _ => _ = all.remove(&id),

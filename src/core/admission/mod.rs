@@ -14,13 +14,18 @@ pub mod entry;
 mod first_outputs;
 mod flows;
 mod forecast;
+mod group;
+mod groups;
 mod held_by_provider;
 mod held_by_tenant;
 pub mod idempotency;
 pub mod lease;
 pub mod overrides;
+mod placement;
 mod pool;
 mod preemption;
+mod prefill;
+mod prompt_cache;
 mod provider_limits;
 mod queue;
 mod retry_budget;
@@ -29,9 +34,11 @@ mod schedule;
 mod shares;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod traffic;
 mod usage_estimates;
 mod view;
+mod working_set;
 
 use std::collections::BTreeMap;
 
@@ -41,9 +48,13 @@ use self::accounts::Accounts;
 pub use self::arrival::Admission;
 use self::balance::BudgetBalance;
 pub use self::cap_rules::CapRule;
-pub use self::claim::{Claim, MemberId, Moment, RetryRole, Settlement, TicketId, Tokens};
+pub use self::claim::{
+    Claim, EarlierTurn, MemberId, Moment, Placement, PoolChoice, PoolReason, RetryRole, Settlement, Spread, TicketId,
+    Turn,
+};
 use self::demand::Demand;
 pub use self::entry::{ArrivalMode, Dismissal, JournalEntry, Label};
+use self::groups::Groups;
 use self::held_by_tenant::Parking;
 use self::idempotency::Keys;
 pub use self::idempotency::{IdempotencyKey, KeyFate};
@@ -51,13 +62,15 @@ use self::lease::Lease;
 use self::overrides::Overrides;
 pub use self::overrides::{Override, Term};
 use self::pool::{Pool, Run};
+pub use self::prompt_cache::SHORTEST_CACHED;
 use self::retry_budget::RetryBudget;
 use self::scarcity::Scarcity;
 pub use self::scarcity::{Episode, Impact};
 pub use self::schedule::Plan;
+pub use self::tokens::Tokens;
 use self::usage_estimates::UsageEstimates;
 pub use self::view::{Funding, TicketState};
-use crate::health::{Outcome, Source};
+use crate::health::Outcome;
 use crate::policy::{ClassTerms, PoolTerms};
 use crate::{Id, Instant, SortedMap};
 
@@ -94,7 +107,7 @@ pub struct Ledger {
     next_ticket: TicketId,
     members: SortedMap<MemberId, Member>,
     tickets: BTreeMap<TicketId, Ticket>,
-    pools: SortedMap<Id, Pool>,
+    groups: Groups,
     accounts: Accounts,
     class_balances: SortedMap<Id, BudgetBalance>,
     retry_budgets: SortedMap<Id, RetryBudget>,
@@ -116,7 +129,7 @@ impl Ledger {
         self.now = now;
         self.accounts.forget_idle(now.at);
         match entry {
-            JournalEntry::Started(ticket) => return self.start(ticket),
+            JournalEntry::Started(ticket, choice) => return self.start(ticket, choice),
             JournalEntry::Dismissed(ticket, why) => return self.dismiss(ticket, why),
             JournalEntry::Preempted(ticket) => return self.preempt(ticket),
             JournalEntry::Configured { loaded_at, pools, classes, tenants, fleet } => {
@@ -135,7 +148,7 @@ impl Ledger {
             JournalEntry::Leased(change) => self.change_lease(*change)?,
             JournalEntry::Imposed(imposed) => self.overrides.add(*imposed, self.lease.is_some()),
             JournalEntry::Lifted(id) => self.overrides.remove(id),
-            JournalEntry::Announced(pool, stage) => self.pools.get_mut(&pool)?.announced_stage = stage,
+            JournalEntry::Announced(pool, stage) => self.groups.pool_mut(pool)?.announced_stage = stage,
             JournalEntry::Strained { pool, impact, unix_ms } => {
                 self.scarcity.note(pool, self.stage(pool, now.at), &impact, unix_ms, now.at);
             }
@@ -147,50 +160,60 @@ impl Ledger {
             JournalEntry::Ended(ticket, settlement) => self.end(ticket, &settlement)?,
             JournalEntry::Labelled(label, name) => _ = self.labels.get_or_default(label).insert(name, ()),
             JournalEntry::Advised { ticket, pause, allowances } => {
-                let (pool, source, run) = self.running(ticket)?;
+                let (pool, claim, run) = self.running(ticket)?;
+                let (source, drawn) = (claim.source(), [Demand::of(claim.tokens), run.mark]);
                 if let Some(report) = pause {
                     pool.health.pauses.report(source, report, run.since, now.at);
                 }
                 for allowance in &allowances {
-                    pool.provider_limits.advise(source, allowance, run.since, run.mark, now.at);
+                    pool.provider_limits.advise(source, allowance, run.since, drawn, now.at);
                 }
             }
             JournalEntry::Timed(ticket, timed) => {
-                let Ticket { claim, state: State::Running(run), .. } = self.tickets.get_mut(&ticket)? else {
-                    return None;
-                };
-                let pool = self.pools.get_mut(&claim.pool)?;
+                let (pool, claim, run) = self.running(ticket)?;
+                pool.cache.prefill.finish(ticket, now.at);
                 pool.health.time(&pool.terms, &claim.call_size(0), timed, now.at);
                 run.is_timed = true;
             }
-            JournalEntry::Staged(pool, stage) => self.pools.get_mut(&pool)?.health.ladder.move_to(stage, now.at),
+            JournalEntry::Staged(pool, stage) => self.groups.pool_mut(pool)?.health.ladder.move_to(stage, now.at),
             JournalEntry::Retried { class, tenant } => {
                 self.retry_budgets.get_or_default(class).add(tenant, -1.0, now.at)
             }
             JournalEntry::Proved(ticket) => {
-                let (pool, source, run) = self.running(ticket)?;
-                pool.health.pass_probe(&pool.terms, source, run.since, std::mem::take(&mut run.is_probe), now.at);
+                let (pool, claim, run) = self.running(ticket)?;
+                pool.health.pass_probe(
+                    &pool.terms,
+                    claim.source(),
+                    run.since,
+                    std::mem::take(&mut run.is_probe),
+                    now.at,
+                );
             }
         }
         None
     }
 
-    fn running(&mut self, ticket: TicketId) -> Option<(&mut Pool, Source, &mut Run)> {
+    fn running(&mut self, ticket: TicketId) -> Option<(&mut Pool, &Claim, &mut Run)> {
         let Ticket { claim, state: State::Running(run), .. } = self.tickets.get_mut(&ticket)? else { return None };
-        Some((self.pools.get_mut(&claim.pool)?, claim.source(), run))
+        Some((self.groups.pool_mut(claim.pool)?, claim, run))
     }
 
     fn configure(&mut self, loaded_at: Instant, pools: &[(Id, PoolTerms)], classes: &[(Id, ClassTerms)]) {
-        for &(id, terms) in pools {
-            self.pools.get_or_insert_with(id, || Pool::new(terms)).configure(terms, classes, loaded_at);
+        let regrouped = self.groups.configure(pools, classes, loaded_at);
+        for (id, Ticket { claim, state, .. }) in
+            self.tickets.iter().filter(|(_, it)| regrouped.contains(&it.claim.pool))
+        {
+            let Some(group) = self.groups.of_mut(claim.pool) else { continue };
+            match (state, group.queue_mut(claim.class)) {
+                (State::Waiting { .. }, _) => _ = group.add_waiter(claim, *id, self.now.at),
+                (State::Running(run), Some(queue)) => {
+                    queue.add_running(claim, *id, run, queue.terms.preemptible && !queue.terms.is_observed)
+                }
+                _ => {}
+            }
         }
-        // What no living policy names, and nothing uses, is dropped.
-        let oldest = self.members.values().map(|member| member.loaded_at).fold(loaded_at, Ord::min);
-        for pool in self.pools.values_mut() {
-            pool.queues.retain(|queue| queue.loaded_at >= oldest || !queue.is_empty());
-        }
-        self.pools.retain(|_, pool| !pool.queues.is_empty());
-        let is_known = |class: &Id| self.pools.values().any(|pool| pool.queue(*class).is_some());
+        self.groups.drop_unused(self.members.values().map(|member| member.loaded_at).fold(loaded_at, Ord::min));
+        let is_known = |class: &Id| self.groups.iter().any(|group| group.queue(*class).is_some());
         self.class_balances.retain(|class, _| is_known(class));
         self.retry_budgets.retain(|class, _| is_known(class));
     }
@@ -209,6 +232,7 @@ impl Ledger {
         let lost = |claim: &Claim| Settlement {
             outcome: Outcome::Abandoned,
             input: claim.tokens.input,
+            cached: claim.tokens.cached,
             output: claim.tokens.output,
             cost: claim.price,
             key: KeyFate::Spent,
@@ -229,13 +253,13 @@ impl Ledger {
             self.retry_budgets.get_or_default(claim.class).add(claim.tenant, retries, now);
         }
 
-        let pool = self.pools.get_mut(&claim.pool)?;
-        let queue = pool.queue_mut(claim.class)?;
-        queue.traffic.arrive(queue.active + queue.waiting() + 1, now);
+        let group = self.groups.of_mut(claim.pool)?;
+        let queue = group.queue_mut(claim.class)?;
+        queue.traffic.arrive(queue.active + queue.waiting() + 1, claim.reach, now);
         let state = if mode == ArrivalMode::Waits {
             let priority = queue.terms.priority;
-            queue.add_waiter(&claim, id, now);
-            pool.aside.add_waiter(&claim);
+            group.note_return(&claim, now);
+            group.add_waiter(&claim, id, now);
             self.accounts.edit(&claim, now, |account| account.add_waiter(&claim, priority, id));
             self.unpark_account_of(&claim);
             self.ask_fleet(&claim);
@@ -252,7 +276,7 @@ impl Ledger {
 
     fn run(&mut self, claim: &Claim, id: TicketId, mode: ArrivalMode) -> Option<State> {
         let now = self.now.at;
-        let run = self.pools.get_mut(&claim.pool)?.start(claim, id, mode, now)?;
+        let run = self.groups.of_mut(claim.pool)?.start(claim, id, mode, now)?;
         self.accounts.edit(claim, now, |account| account.start(claim, mode == ArrivalMode::Resumes, now));
         let balance = self.class_balances.get_or_default(claim.class);
         balance.hold(claim.price);
@@ -265,26 +289,30 @@ impl Ledger {
         Some(State::Running(run))
     }
 
-    fn start(&mut self, id: TicketId) -> Option<(MemberId, TicketId)> {
-        self.leave_queue(id, |ledger, claim| ledger.run(claim, id, ArrivalMode::Waits))
+    fn start(&mut self, id: TicketId, choice: PoolChoice) -> Option<(MemberId, TicketId)> {
+        let mut placed = self.tickets.get(&id)?.claim.clone();
+        placed.settle_on(choice);
+        let told = self.leave_queue(id, |ledger| ledger.run(&placed, id, ArrivalMode::Waits))?;
+        self.tickets.get_mut(&id)?.claim = placed;
+        Some(told)
     }
 
     fn dismiss(&mut self, id: TicketId, why: Dismissal) -> Option<(MemberId, TicketId)> {
-        self.leave_queue(id, |_, _| Some(State::Dismissed(why)))
+        self.leave_queue(id, |_| Some(State::Dismissed(why)))
     }
 
     fn leave_queue(
         &mut self,
         id: TicketId,
-        next_state: impl FnOnce(&mut Ledger, &Claim) -> Option<State>,
+        next_state: impl FnOnce(&mut Ledger) -> Option<State>,
     ) -> Option<(MemberId, TicketId)> {
         let State::Waiting { priority } = self.tickets.get(&id)?.state else { return None };
-        let Ticket { owner, claim, .. } = self.tickets.remove(&id)?;
-        let (state, now) = (next_state(self, &claim)?, self.now.at);
+        let (Ticket { owner, claim, .. }, now) = (self.tickets.remove(&id)?, self.now.at);
+        // Another worker may have started a waiter that this one had set aside.
+        self.groups.of_mut(claim.pool)?.queue_mut(claim.class)?.bring_back(&claim, id);
+        let state = next_state(self)?;
         self.unpark_account_of(&claim);
-        let pool = self.pools.get_mut(&claim.pool)?;
-        pool.queue_mut(claim.class)?.remove_waiter(&claim, id, now);
-        pool.aside.remove_waiter(&claim);
+        self.groups.of_mut(claim.pool)?.remove_waiter(&claim, id, now);
         self.accounts.edit(&claim, now, |account| account.remove_waiter(priority, id));
         self.tickets.insert(id, Ticket { owner, claim, state });
         Some((owner, id))
@@ -292,7 +320,7 @@ impl Ledger {
 
     fn preempt(&mut self, id: TicketId) -> Option<(MemberId, TicketId)> {
         let Ticket { owner, claim, state: State::Running(run) } = self.tickets.get_mut(&id)? else { return None };
-        self.pools.get_mut(&claim.pool)?.preempt(claim, id, run, self.now.at);
+        self.groups.of_mut(claim.pool)?.preempt(claim, id, run, self.now.at);
         Some((*owner, id))
     }
 
@@ -303,13 +331,13 @@ impl Ledger {
             self.keys.settle(key, if matches!(state, State::Running(_)) { settlement.key } else { KeyFate::Free });
         }
         let State::Running(run) = state else { return None };
-        let (now, pool) = (self.now, self.pools.get_mut(&claim.pool)?);
-        pool.end(&claim, id, &run, settlement, now.at)?;
-        let budget = pool.queue(claim.class)?.terms.budget;
+        let (now, group) = (self.now, self.groups.of_mut(claim.pool)?);
+        group.end(&claim, id, &run, settlement, now.at)?;
+        let budget = group.queue(claim.class)?.terms.budget;
         self.class_balances.get_or_default(claim.class).settle(budget, claim.price, settlement.cost, now.hour);
         self.accounts.edit(&claim, now.at, |account| account.end(&claim, settlement, now));
         self.unpark_account_of(&claim);
-        let overrun = Demand::settled(claim.tokens, settlement) - Demand::of(claim.tokens);
+        let overrun = settlement.demand(claim.tokens) - Demand::of(claim.tokens);
         self.count_for_fleet(&claim, overrun, settlement.cost.units());
         self.usage_estimates.learn(&claim, settlement, now.at);
         Some(())
@@ -323,7 +351,7 @@ impl Ledger {
 
     fn unpark(&mut self, account: Id) {
         for flow in self.parking.release(account) {
-            if let Some(queue) = self.pools.get_mut(&flow.pool).and_then(|pool| pool.queue_mut(flow.class)) {
+            if let Some(queue) = self.groups.of_mut(flow.pool).and_then(|group| group.queue_mut(flow.class)) {
                 queue.flows.set_parked(flow.tenant, false);
             }
         }

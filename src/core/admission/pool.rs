@@ -1,39 +1,47 @@
-//! One pool's part of the ledger: what runs, what waits, and what each start and end does to them.
+//! One pool's part of the ledger: its limits and its health, and what each start and end does to them.
 
 use serde::{Deserialize, Serialize};
 
 use super::bucket::{TokenBucket, TokenBuckets};
 use super::cap_rules::CapRules;
-use super::claim::{Claim, Settlement, TicketId};
+use super::claim::{Claim, Need, PoolReason, Settlement, TicketId};
 use super::demand::Demand;
 use super::entry::ArrivalMode;
 use super::first_outputs::FirstOutputs;
 use super::flows::Work;
 use super::held_by_provider::Aside;
+use super::prefill::ReadStart;
+use super::prompt_cache::PromptCache;
 use super::provider_limits::ProviderLimits;
-use super::queue::Queue;
 use crate::admission::lease::LeaseValidity;
-use crate::health::{Applicant, Availability, Health, Outcome, Sample, Source, Timed};
-use crate::policy::{ClassTerms, PoolTerms};
+use crate::health::{Applicant, Availability, Health, Outcome, Phase, Sample, Scope, Source, Timed};
+use crate::policy::PoolTerms;
 use crate::protocol::reply::Measure;
-use crate::{Average, Duration, Id, Instant, SECOND, Stage, sorted};
+use crate::{Duration, Id, Instant, SortedMap, Stage};
 
-/// How long a request is taken to last before any has ended.
-const FIRST_GUESS: Duration = SECOND;
-/// A class may be this many requests ahead of its `min_share`, or behind it, for each slot of that share.
-const CREDIT_REQUESTS: f64 = 2.0;
+/// How often a waiter that is set aside for the probes or the ramp looks for a slot.
+const RATION_REVIEW: Duration = Duration::from_millis(100);
 
 /// What a running request was charged.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Run {
     pub since: Instant,
-    work: Work,
+    pub work: Work,
     /// What had been drawn from the provider's limits at its start.
     pub mark: Demand,
+    /// Set for a turn of a conversation.
+    pub read: Option<ReadStart>,
     pub is_probe: bool,
     pub is_preempted: bool,
     /// The ladder has had its sample.
     pub is_timed: bool,
+}
+
+/// How many of one class's requests run at a pool, and how many of its waiters would like that pool best.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct ClassCount {
+    pub active: u32,
+    pub waiting: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,10 +54,12 @@ pub struct Pool {
     pub aside: Aside,
     pub first_outputs: FirstOutputs,
     pub cap_rules: CapRules,
-    /// From the highest priority to the lowest.
-    pub queues: Vec<Queue>,
+    pub cache: PromptCache,
     pub active: u32,
-    pub holds: Average,
+    pub classes: SortedMap<Id, ClassCount>,
+    pub last_ticket: TicketId,
+    /// The starts so far for each `PoolReason`.
+    pub reasons: [u64; PoolReason::ALL.len()],
     pub preemptions: TokenBucket,
     /// Preempted requests that have not ended yet.
     pub stopping: u32,
@@ -69,9 +79,11 @@ impl Pool {
             aside: Aside::default(),
             first_outputs: FirstOutputs::default(),
             cap_rules: CapRules::default(),
-            queues: Vec::new(),
+            cache: PromptCache::default(),
             active: 0,
-            holds: Average::default(),
+            classes: SortedMap::default(),
+            last_ticket: TicketId::default(),
+            reasons: Default::default(),
             preemptions: TokenBucket::new(Measure::Requests, terms.preemptions),
             stopping: 0,
             announced_stage: Stage::Normal,
@@ -79,31 +91,20 @@ impl Pool {
         }
     }
 
-    pub fn configure(&mut self, terms: PoolTerms, classes: &[(Id, ClassTerms)], loaded_at: Instant) {
+    pub fn configure(&mut self, terms: PoolTerms, loaded_at: Instant) {
         if loaded_at >= self.loaded_at {
             (self.terms, self.loaded_at, self.preemptions.rate) = (terms, loaded_at, terms.preemptions);
             self.buckets.configure(terms.requests, terms.tokens);
         }
-        for &(class, terms) in classes {
-            match self.queue_mut(class) {
-                Some(queue) if loaded_at >= queue.loaded_at => (queue.terms, queue.loaded_at) = (terms, loaded_at),
-                Some(_) => {}
-                None => self.queues.push(Queue::new(class, terms, loaded_at)),
-            }
-        }
-        sorted::sort_by_key(&mut self.queues, |queue| queue.terms.priority);
     }
 
-    pub fn queue(&self, class: Id) -> Option<&Queue> {
-        self.queues.iter().find(|queue| queue.class == class)
+    pub fn class(&self, class: Id) -> ClassCount {
+        self.classes.get(&class).copied().unwrap_or_default()
     }
 
-    pub fn queue_mut(&mut self, class: Id) -> Option<&mut Queue> {
-        self.queues.iter_mut().find(|queue| queue.class == class)
-    }
-
-    pub fn has_waiters(&self) -> bool {
-        self.queues.iter().any(|queue| queue.waiting() > 0)
+    /// Whether its slots are of use to its group.
+    pub fn is_up(&self, now: Instant) -> bool {
+        now >= self.terms.drained_until && matches!(self.health.phase(&self.terms, now), Phase::Normal | Phase::Ramping)
     }
 
     /// The part of `max_active` that the pool's health allows.
@@ -141,72 +142,50 @@ impl Pool {
     }
 
     pub fn availability(&self, applicant: Applicant, now: Instant) -> Availability {
+        if now < self.terms.drained_until {
+            return Availability::Drained { until: self.terms.drained_until };
+        }
         let is_ramp_full = self.active >= self.own_part(self.health.ramped_limit(&self.terms, now), now);
         self.health.availability(&self.terms, applicant, is_ramp_full, now)
     }
 
-    /// The policy's rates, and those of the provider that hold for this claim.
-    pub fn rates(&self, claim: &Claim, now: Instant) -> impl Iterator<Item = &TokenBucket> {
-        self.buckets.iter().chain(self.provider_limits.binding(claim.source(), Demand::of(claim.tokens), now))
+    /// Until when a pause or the breaker keeps the request waiting, and whom else.
+    pub fn withheld(&self, applicant: Applicant, now: Instant) -> Option<(Instant, Scope)> {
+        self.health.rest(applicant, now).or_else(|| {
+            let scope = self.health.rationed(&self.terms, now).filter(|scope| scope.covers(applicant.source))?;
+            (self.free_slots(applicant.source, now) == 0).then_some((now + RATION_REVIEW, scope))
+        })
     }
 
-    pub fn usual_hold(&self, queue: &Queue) -> f64 {
-        queue.traffic.holds.mean().or(self.holds.mean()).unwrap_or(FIRST_GUESS.as_micros_f64()).max(1.0)
+    /// The policy's rates, and those of the provider that hold for this request.
+    pub fn rates(&self, need: Need, now: Instant) -> impl Iterator<Item = &TokenBucket> {
+        self.buckets.iter().chain(self.provider_limits.binding(need.applicant.source, need.demand, now))
     }
 
-    /// The work of a request on the pool's slots, and on its tightest rate limit.
-    pub fn work_by_kind(&self, claim: &Claim, demand: Demand, hold: f64, now: Instant) -> (Work, Work) {
-        let on_rates = self.rates(claim, now).map(|bucket| bucket.span(demand.amount(bucket.measure)));
-        (hold / f64::from(self.limit(now)), on_rates.fold(0.0, f64::max))
+    /// How long its tightest rate takes to refill what the request takes, in microseconds.
+    pub fn refill_time(&self, need: Need, now: Instant) -> f64 {
+        self.rates(need, now).map(|bucket| bucket.span(need.demand.amount(bucket.measure))).fold(0.0, f64::max)
     }
 
-    pub fn work(&self, claim: &Claim, demand: Demand, hold: f64, now: Instant) -> Work {
-        let (on_slots, on_rates) = self.work_by_kind(claim, demand, hold, now);
-        on_slots.max(on_rates)
-    }
-
-    pub fn expected_hold(&self, queue: &Queue, claim: &Claim) -> f64 {
-        queue.flows.usual_hold(claim.tenant).unwrap_or_else(|| self.usual_hold(queue))
-    }
-
-    fn credit_bound(&self, queue: &Queue, work: Work, now: Instant) -> Work {
-        let (limit, slots) = (f64::from(self.limit(now)), self.share_of_slots(queue, now).ceil());
-        CREDIT_REQUESTS * work.max(slots * self.usual_hold(queue) / limit)
-    }
-
-    /// `mode` is `Waits` for a request that is leaving the queue.
-    pub fn start(&mut self, claim: &Claim, ticket: TicketId, mode: ArrivalMode, now: Instant) -> Option<Run> {
-        let (queue, demand) = (self.queue(claim.class)?, Demand::of(claim.tokens));
-        let work = self.work(claim, demand, self.expected_hold(queue, claim), now);
-        let bound = self.credit_bound(queue, work, now);
-        let is_stoppable = queue.terms.preemptible && !queue.terms.is_observed && !self.is_owed(queue, claim, now);
-        let queue = self.queue_mut(claim.class)?;
-        // Another worker may have started a waiter that this one had set aside.
-        queue.bring_back(claim, ticket);
-        queue.active += 1;
-        queue.flows.start(claim, work);
-        queue.traffic.start(demand, mode == ArrivalMode::Waits, now);
-        queue.spend_credit(work, bound, now);
-        if is_stoppable && !claim.is_subrequest {
-            queue.stoppable.insert((now, ticket));
-        }
+    pub fn start(&mut self, claim: &Claim, ticket: TicketId, priority: u32, mode: ArrivalMode, now: Instant) -> Run {
+        let demand = Demand::of(claim.tokens);
         self.health.ladder.note_start(&self.terms, self.active, now);
-        self.active += 1;
-        let (drawn, is_probe) = if mode == ArrivalMode::Resumes {
+        (self.active, self.last_ticket) = (self.active + 1, self.last_ticket.max(ticket));
+        self.classes.get_or_default(claim.class).active += 1;
+        let (drawn, is_probe, read) = if mode == ArrivalMode::Resumes {
             self.buckets.resume(demand);
-            (Demand::default(), false)
+            (Demand::default(), false, None)
         } else {
             self.buckets.draw(demand, now);
-            (demand, self.health.start(&self.terms, claim.source(), now))
+            self.reasons[claim.pool_reason as usize] += 1;
+            (
+                demand,
+                self.health.start(&self.terms, claim.source(), now),
+                self.cache.start(claim, ticket, priority, now),
+            )
         };
         let mark = self.provider_limits.draw(claim.source(), drawn, now);
-        Some(Run { since: now, work, mark, is_probe, is_preempted: false, is_timed: false })
-    }
-
-    pub fn preempt(&mut self, claim: &Claim, ticket: TicketId, run: &mut Run, now: Instant) {
-        self.queue_mut(claim.class).map(|queue| queue.stoppable.remove(&(run.since, ticket)));
-        self.preemptions.take(1.0, now);
-        self.stopping += u32::from(!std::mem::replace(&mut run.is_preempted, true));
+        Run { since: now, work: 0.0, mark, read, is_probe, is_preempted: false, is_timed: false }
     }
 
     pub fn end(
@@ -214,36 +193,26 @@ impl Pool {
         claim: &Claim,
         ticket: TicketId,
         run: &Run,
-        settlement: &Settlement,
+        end: &Settlement,
+        has_waiters: bool,
         now: Instant,
-    ) -> Option<()> {
-        let (estimate, actual) = (Demand::of(claim.tokens), Demand::settled(claim.tokens, settlement));
+    ) {
         let held = now - run.since;
-        let work = self.work(claim, actual, held.as_micros_f64(), now);
-        let bound = self.credit_bound(self.queue(claim.class)?, work.max(run.work), now);
-        // A refusal comes at once, and says nothing of how long real work takes.
-        let did_work =
-            matches!(settlement.outcome, Outcome::Success | Outcome::OutOfTime | Outcome::Silent | Outcome::Abandoned);
-        let queue = self.queue_mut(claim.class)?;
-        queue.active = queue.active.saturating_sub(1);
-        queue.stoppable.remove(&(run.since, ticket));
-        queue.flows.end(claim, run.work, work, did_work.then_some(held), now);
-        queue.traffic.end(did_work.then_some(held), claim.tokens.output > 0, now);
-        // Work that was thrown away is no part of the class's `min_share`.
-        let kept = if settlement.outcome == Outcome::Preempted { 0.0 } else { work };
-        queue.spend_credit(kept - run.work, bound, now);
-        if did_work {
-            self.holds.add(held.as_micros_f64(), now);
-        }
         self.active = self.active.saturating_sub(1);
+        self.classes.get_mut(&claim.class).into_iter().for_each(|it| it.active = it.active.saturating_sub(1));
         self.stopping = self.stopping.saturating_sub(run.is_preempted.into());
-        self.buckets.settle(estimate, actual, now);
-        let outcome = self.health.excused(settlement.outcome, run.since);
-        if let Some((answer, timed)) = last_timing(claim, outcome, settlement.output, held).filter(|_| !run.is_timed) {
+        self.buckets.settle(Demand::of(claim.tokens), end.demand(claim.tokens), now);
+        if let Some(read) = run.read {
+            self.cache.end(claim, ticket, (run.since, read), end, now);
+            self.cache.prefill.reads_in_turn &= !self.terms.is_hosted;
+        }
+
+        let outcome = self.health.excused(end.outcome, run.since);
+        if let Some((answer, timed)) = last_timing(claim, outcome, end.output, held).filter(|_| !run.is_timed) {
             self.health.time(&self.terms, &claim.call_size(answer), timed, now);
         }
-        let is_overdue = settlement.is_unanswered && held >= self.first_outputs.overdue_after(claim);
-        if let Some(took) = settlement.first_output {
+        let is_overdue = end.is_unanswered && held >= self.first_outputs.overdue_after(claim);
+        if let Some(took) = end.first_output {
             self.first_outputs.add(claim, took, now);
         }
         let sample = Sample {
@@ -251,21 +220,20 @@ impl Pool {
             outcome,
             started: run.since,
             is_probe: run.is_probe,
-            first_output: settlement.first_output.filter(|_| claim.streams).map(|took| (took, claim.tokens.input)),
+            first_output: end.first_output.filter(|_| claim.streams).map(|took| (took, claim.tokens.uncached())),
             // The rest of a fleet is taken to be as busy.
             others: self.shared_slots(now).map_or(self.active, |share| {
                 (u64::from(self.active) * u64::from(self.terms.max_active) / u64::from(share.max(1))) as u32
             }),
-            has_waiters: self.has_waiters(),
+            has_waiters,
         };
         self.health.end(&self.terms, &sample, is_overdue, now);
-        if let Some(report) = settlement.pause {
+        if let Some(report) = end.pause {
             self.health.pauses.report(sample.source, report, run.since, now);
         }
-        if let Some(shown) = settlement.cap_rule {
+        if let Some(shown) = end.cap_rule {
             self.cap_rules.learn(sample.source, shown);
         }
-        Some(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! One class at one pool: its waiters, its running requests and its share.
+//! One class in one group of pools: its waiters, its running requests and its share.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::claim::{Claim, TicketId};
 use super::demand::Demand;
 use super::flows::{Flows, Work};
+use super::pool::Run;
 use super::traffic::Traffic;
 use crate::policy::ClassTerms;
 use crate::{Duration, Id, Instant};
@@ -30,8 +31,8 @@ pub struct Queue {
     pub waiting_demand: Demand,
     pub by_expiry: BTreeSet<(Instant, TicketId)>,
     pub by_arrival: BTreeSet<(Instant, TicketId)>,
-    /// Requests that may be preempted, by their start.
-    pub stoppable: BTreeSet<(Instant, TicketId)>,
+    /// Requests that may be preempted, by their start, each with its pool.
+    pub stoppable: BTreeSet<(Instant, TicketId, Id)>,
     /// Work that `min_share` has earned it by waiting, as of `credit_at`.
     credit: Work,
     credit_at: Instant,
@@ -55,6 +56,25 @@ impl Queue {
             stoppable: BTreeSet::new(),
             credit: 0.0,
             credit_at: Instant::ZERO,
+        }
+    }
+
+    /// Its class with its terms, and when those were loaded.
+    pub fn definition(&self) -> ((Id, ClassTerms), Instant) {
+        ((self.class, self.terms), self.loaded_at)
+    }
+
+    /// Forgets its requests, and keeps what it has learned of their traffic.
+    pub fn clear(&mut self) {
+        *self =
+            Queue { traffic: std::mem::take(&mut self.traffic), ..Queue::new(self.class, self.terms, self.loaded_at) };
+    }
+
+    pub fn add_running(&mut self, claim: &Claim, ticket: TicketId, run: &Run, is_stoppable: bool) {
+        self.active += 1;
+        self.flows.start(claim, run.work);
+        if is_stoppable && !claim.is_subrequest && !run.is_preempted {
+            self.stoppable.insert((run.since, ticket, claim.pool));
         }
     }
 
@@ -104,6 +124,11 @@ impl Queue {
         (self.credit, self.credit_at) = ((self.credit(now) - work).min(bound).max(-bound), now);
     }
 
+    /// A newcomer might find no place in it.
+    pub fn is_nearly_full(&self) -> bool {
+        self.waiting() >= self.terms.max_queue || self.waiting_bytes > self.terms.max_queued_bytes / 8 * 7
+    }
+
     fn advance(&mut self, now: Instant) {
         self.spend_credit(0.0, Work::INFINITY, now);
         self.traffic.advance(self.waiting() > 0, now);
@@ -120,7 +145,6 @@ impl Queue {
 
     pub fn remove_waiter(&mut self, claim: &Claim, ticket: TicketId, now: Instant) {
         self.advance(now);
-        self.bring_back(claim, ticket);
         self.flows.remove_waiter(claim, ticket);
         self.by_expiry.remove(&(claim.start_by, ticket));
         self.by_arrival.remove(&(claim.arrived, ticket));

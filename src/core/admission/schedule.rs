@@ -3,15 +3,14 @@
 use super::accounts::TenantBlock;
 use super::balance::Funds;
 use super::claim::{Claim, FlowId, Moment, TicketId};
-use super::demand::Demand;
 use super::entry::{Dismissal, JournalEntry};
-use super::lease::resource;
-use super::pool::Pool;
+use super::flows::Head;
+use super::group::Group;
+use super::placement::{Obstacles, Search};
 use super::preemption::Preemption;
 use super::queue::Queue;
-use super::shares::Shortage;
-use super::{Ledger, bucket, held_by_provider};
-use crate::health::{Availability, Scope, Source};
+use super::{Ledger, held_by_provider};
+use crate::health::Scope;
 use crate::policy::Payer;
 use crate::{Duration, Id, Instant, MINUTE, sorted};
 
@@ -19,6 +18,10 @@ use crate::{Duration, Id, Instant, MINUTE, sorted};
 const RECHECK: Duration = MINUTE;
 /// A request is never hopeless while this part of its time is left: it may simply be a short one.
 const STILL_FRESH: f64 = 0.9;
+/// A waiter that is set aside at one pool misses its turn at the others, so it comes back this soon.
+const BRIEFLY: Duration = Duration::from_millis(100);
+/// One decision passes by at most so many tenants that lack room in the caches.
+const MAX_PASSED: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -27,16 +30,20 @@ pub struct Plan {
     pub look_again: Option<Instant>,
     /// Pools whose rates are being saved up for a waiter.
     pub(super) savings: Vec<(Id, Saving)>,
+    /// Pools, each with a tenant whose begun conversation waits for room in its cache.
+    pub(super) saved_caches: Vec<(Id, Id)>,
+    /// Classes with a waiter that needs refunds to their budget.
+    pub(super) unfunded: Vec<Id>,
 }
 
-/// What one pool needs next.
+/// What one group needs next.
 enum Move {
     Write(JournalEntry),
-    /// With the scope whose rates are saved up meanwhile, if that is what it waits for.
+    /// With the pool and the scope whose rates are saved up meanwhile, if that is what it waits for.
     SetAside {
         ticket: TicketId,
         until: Instant,
-        saving: Option<Scope>,
+        saving: Option<(Id, Scope)>,
     },
 }
 
@@ -48,8 +55,8 @@ pub(super) struct Saving {
 }
 
 impl Saving {
-    pub(super) fn holds_back(&self, pool: &Pool, queue: &Queue, claim: &Claim, now: Instant) -> bool {
-        queue.terms.priority >= self.priority || (self.is_owed && !pool.is_within_reserve(queue, claim, now))
+    pub(super) fn holds_back(&self, group: &Group, queue: &Queue, claim: &Claim, now: Instant) -> bool {
+        queue.terms.priority >= self.priority || (self.is_owed && !group.is_within_reserve(queue, claim, now))
     }
 }
 
@@ -59,23 +66,30 @@ impl Plan {
     }
 }
 
-/// The waiter whose turn it is in one class.
-struct Head<'a> {
+/// One class's claim to go next.
+struct Contender<'a> {
     queue: &'a Queue,
-    ticket: TicketId,
+    /// The waiter whose turn it is in each lane, from the last to the first.
+    heads: Vec<Head>,
+    /// That of the first.
     claim: &'a Claim,
     is_owed: bool,
 }
 
 impl Ledger {
-    /// It changes only who is parked or set aside, which every worker works out for itself.
+    /// It changes only who is parked, set aside or no longer under way, which every worker works out for itself.
     pub fn plan(&mut self, now: Moment) -> Plan {
         self.plan_beside(None, now)
     }
 
-    /// Also clears the way for a `newcomer` to this pool.
-    pub(super) fn plan_beside(&mut self, newcomer: Option<(Id, Source)>, now: Moment) -> Plan {
-        if !self.pools.values().any(Pool::has_waiters) {
+    /// Also clears the way for a `newcomer`.
+    pub(super) fn plan_beside(&mut self, newcomer: Option<&Claim>, now: Moment) -> Plan {
+        let is_asked =
+            |group: &Group| newcomer.is_some_and(|it| it.turn.is_some() && group.pools.contains_key(&it.pool));
+        for group in self.groups.iter_mut().filter(|group| group.has_waiters() || is_asked(group)) {
+            group.pools.values_mut().for_each(|pool| pool.cache.working_set.expire(now.at));
+        }
+        if !self.groups.iter().any(Group::has_waiters) {
             return Plan::default();
         }
         while let Some((_, account)) = self.parking.first_due().filter(|(due, _)| *due <= now.at) {
@@ -88,35 +102,34 @@ impl Ledger {
                 break plan;
             }
             // A tenant's last free slot or token goes to its most urgent waiter, whatever the pool.
-            let busy = self.pools.iter().filter(|(_, pool)| pool.has_waiters());
-            let newcomer_at = |id: Id| newcomer.filter(|(pool, _)| *pool == id).map(|(_, source)| source);
-            let moves = busy.filter_map(|(id, pool)| self.plan_pool(*id, pool, newcomer_at(*id), &mut plan, now));
+            let busy = self.groups.iter().filter(|group| group.has_waiters());
+            let moves = busy.filter_map(|group| self.plan_group(group, newcomer, &mut plan, now));
             match moves.min_by_key(|(urgency, _)| *urgency).map(|(_, next)| next) {
                 Some(Move::SetAside { ticket, until, saving }) => _ = self.set_aside(ticket, until, saving, now.at),
                 Some(Move::Write(step)) => break Plan { step: Some(step), ..plan },
                 None => break plan,
             }
         };
-        let aside = self.pools.values().flat_map(|pool| &pool.queues).filter_map(Queue::first_aside);
+        let aside = self.groups.iter().flat_map(|group| &group.queues).filter_map(Queue::first_aside);
         aside.map(|(due, _)| due).chain(self.parking.first_due().map(|(due, _)| due)).for_each(|due| plan.look_at(due));
         plan
     }
 
-    fn set_aside(&mut self, ticket: TicketId, until: Instant, saving: Option<Scope>, now: Instant) -> Option<()> {
+    fn set_aside(&mut self, ticket: TicketId, until: Instant, saving: Option<(Id, Scope)>, now: Instant) -> Option<()> {
         let claim = &self.tickets.get(&ticket)?.claim;
-        let pool = self.pools.get_mut(&claim.pool)?;
-        let queue = pool.queue_mut(claim.class)?;
+        let group = self.groups.of_mut(claim.pool)?;
+        let queue = group.queue_mut(claim.class)?;
+        let until = if claim.spread.is_some() { until.min(now + BRIEFLY) } else { until };
         let until = held_by_provider::comes_back(until, queue.waiting(), now);
         queue.set_aside(claim, ticket, until);
-        let priority = queue.terms.priority;
-        pool.aside.save(saving?, priority, until, now);
-        Some(())
+        let (priority, (pool, scope)) = (queue.terms.priority, saving?);
+        group.pools.get_mut(&pool).map(|pool| pool.aside.save(scope, priority, until, now))
     }
 
     fn bring_back(&mut self, now: Instant) {
-        for pool in self.pools.values_mut() {
+        for group in self.groups.iter_mut() {
             let mut has_due = false;
-            for queue in &mut pool.queues {
+            for queue in &mut group.queues {
                 while let Some((_, ticket)) = queue.first_aside().filter(|(due, _)| *due <= now)
                     && let Some(waiter) = self.tickets.get(&ticket)
                 {
@@ -125,128 +138,148 @@ impl Ledger {
                 }
             }
             if has_due {
-                pool.aside.forget_savings(now);
+                group.pools.values_mut().for_each(|pool| pool.aside.forget_savings(now));
             }
         }
     }
 
-    /// Parks flows until each class's head is one that its tenant lets start. Stops at a waiter that must go.
+    /// Parks flows until each lane's head is one that its tenant lets start. Stops at a waiter that must go.
     fn find_heads(&mut self, now: Moment) -> Option<JournalEntry> {
         let floor_at = self.lease.as_ref().map(|lease| lease.validity.rises_at).filter(|at| *at > now.at);
         let recheck_at = floor_at.into_iter().fold(now.at + RECHECK, Ord::min);
-        for pool in self.pools.values_mut() {
-            let mut soonest = pool.queues.iter().filter_map(|queue| queue.by_expiry.first()).map(|(_, ticket)| *ticket);
+        for group in self.groups.iter_mut() {
+            let mut soonest =
+                group.queues.iter().filter_map(|queue| queue.by_expiry.first()).map(|(_, ticket)| *ticket);
             let is_stranded =
-                |id: &TicketId| self.tickets.get(id).is_some_and(|it| must_choose_again(pool, &it.claim, now.at));
+                |id: &TicketId| self.tickets.get(id).is_some_and(|it| group.must_choose_again(&it.claim, now.at));
             if let Some(ticket) = soonest.find(is_stranded) {
                 return Some(JournalEntry::Dismissed(ticket, Dismissal::Replan));
             }
-            for queue in &mut pool.queues {
-                while let Some((ticket, waiter)) = queue.flows.head().and_then(|id| self.tickets.get_key_value(&id)) {
-                    let claim = &*waiter.claim;
+            for queue in &mut group.queues {
+                let trouble = |queue: &Queue, head: Head| {
+                    let claim = &*self.tickets.get(&head.ticket)?.claim;
                     if claim.start_by < now.at {
-                        return Some(JournalEntry::Dismissed(*ticket, Dismissal::Expired));
+                        return Some(Err(JournalEntry::Dismissed(head.ticket, Dismissal::Expired)));
                     }
-                    let Some((&(id, _), account)) = claim.account.as_deref().zip(self.accounts.get(claim)) else {
+                    let (&(id, _), account) = claim.account.as_deref().zip(self.accounts.get(claim))?;
+                    let place = (queue.terms.priority, head.ticket);
+                    Some(match account.tenant_block(claim, place, self.lease.as_ref(), now)? {
+                        TenantBlock::Budget(Funds::Spent) => {
+                            Err(JournalEntry::Dismissed(head.ticket, Dismissal::Replan))
+                        }
+                        TenantBlock::Rate { until } => Ok((id, FlowId::of(claim), until)),
+                        TenantBlock::Slots | TenantBlock::Budget(_) => Ok((id, FlowId::of(claim), recheck_at)),
+                    })
+                };
+                loop {
+                    // A tenant's later waiter must not park its earlier one, which might go.
+                    let Some(found) = queue.flows.heads().filter(Head::is_first).find_map(|head| trouble(queue, head))
+                    else {
                         break;
                     };
-                    let until =
-                        match account.tenant_block(claim, (queue.terms.priority, *ticket), self.lease.as_ref(), now) {
-                            None => break,
-                            Some(TenantBlock::Budget(Funds::Spent)) => {
-                                return Some(JournalEntry::Dismissed(*ticket, Dismissal::Replan));
-                            }
-                            Some(TenantBlock::Rate { until }) => until,
-                            Some(TenantBlock::Slots | TenantBlock::Budget(_)) => recheck_at,
-                        };
-                    queue.flows.set_parked(claim.tenant, true);
-                    self.parking.park(id, FlowId::of(claim), until);
+                    let (account, flow, until) = match found {
+                        Ok(parked) => parked,
+                        Err(dismissal) => return Some(dismissal),
+                    };
+                    queue.flows.set_parked(flow.tenant, true);
+                    self.parking.park(account, flow, until);
                 }
             }
         }
         None
     }
 
-    /// The heads in the order in which they may try: by priority and arrival, but a class that is owed its
-    /// `min_share` passes those that have their reserve already.
-    fn heads<'a>(&'a self, pool: &'a Pool, now: Instant) -> Vec<Head<'a>> {
-        let head = |queue: &'a Queue| {
-            let ticket = queue.flows.head()?;
-            let claim = &*self.tickets.get(&ticket)?.claim;
-            Some(Head { queue, ticket, claim, is_owed: pool.is_owed(queue, claim, now) })
+    /// The classes in the order in which they may try: by priority and arrival, but one that is owed its `min_share`
+    /// passes those that have their reserve already.
+    fn contenders<'a>(&'a self, group: &'a Group, now: Instant) -> Vec<Contender<'a>> {
+        let contender = |queue: &'a Queue| {
+            let mut heads: Vec<_> = queue.flows.heads().collect();
+            sorted::sort_by(&mut heads, |one, other| other.order().cmp(&one.order()));
+            let claim = &*self.tickets.get(&heads.last()?.ticket)?.claim;
+            Some(Contender { queue, heads, claim, is_owed: group.is_owed(queue, claim, now) })
         };
-        let mut heads: Vec<_> = pool.queues.iter().filter_map(head).collect();
-        sorted::sort_by_key(&mut heads, |head| (head.queue.terms.priority, head.ticket));
-        if let Some(owed) = heads.iter().position(|head| head.is_owed) {
-            let passed =
-                heads.iter().position(|head| !pool.is_within_reserve(head.queue, head.claim, now)).unwrap_or(owed);
-            if let Some(overtaken) = heads.get_mut(passed..=owed).filter(|heads| !heads.is_empty()) {
+        let mut all: Vec<_> = group.queues.iter().filter_map(contender).collect();
+        sorted::sort_by_key(&mut all, |it| (it.queue.terms.priority, it.heads.last().map(|head| head.ticket)));
+        if let Some(owed) = all.iter().position(|it| it.is_owed) {
+            let passed = all.iter().position(|it| !group.is_within_reserve(it.queue, it.claim, now)).unwrap_or(owed);
+            if let Some(overtaken) = all.get_mut(passed..=owed).filter(|all| !all.is_empty()) {
                 overtaken.rotate_right(1);
             }
         }
-        heads
+        all
     }
 
-    fn plan_pool(
+    fn plan_group(
         &self,
-        id: Id,
-        pool: &Pool,
-        newcomer: Option<Source>,
+        group: &Group,
+        newcomer: Option<&Claim>,
         plan: &mut Plan,
         now: Moment,
     ) -> Option<((u32, TicketId), Move)> {
         let mut lacks_slot = None;
-        let blocks_others = |(_, scope): &(Instant, Scope)| pool.aside.has_others(*scope, newcomer);
-        for Head { queue, ticket, claim, is_owed } in self.heads(pool, now.at) {
-            let priority = queue.terms.priority;
-            let step = |entry| Some(((priority, ticket), Move::Write(entry)));
-            let set_aside = |until, saving| Some(((priority, ticket), Move::SetAside { ticket, until, saving }));
-            if must_choose_again(pool, claim, now.at) {
-                return step(JournalEntry::Dismissed(ticket, Dismissal::Replan));
-            }
-            // A newcomer may be the one to test a pause that holds back all who came before it.
-            let rest = pool.health.rest(claim.applicant(), now.at);
-            let is_tested = rest.is_some_and(|(_, scope)| pool.health.pauses.is_doubted(scope, now.at));
-            match (pool.withheld(claim, now.at).filter(|held| is_tested || blocks_others(held)), rest) {
-                (Some((until, _)), _) => return set_aside(until, None),
-                (None, Some((until, _))) => {
-                    plan.look_at(until);
-                    return None;
+        for Contender { queue, mut heads, is_owed, .. } in self.contenders(group, now.at) {
+            let (priority, allotment, mut passed) = (queue.terms.priority, group.allotment(queue, is_owed, now.at), 0);
+            while let Some(head @ Head { ticket, tenant, .. }) = heads.pop() {
+                let claim = &*self.tickets.get(&ticket)?.claim;
+                let step = |entry| Some(((priority, ticket), Move::Write(entry)));
+                let (funds, own) = (self.class_funds(queue, claim, now), self.tenant_block(claim, queue, ticket, now));
+                if claim.start_by < now.at {
+                    return step(JournalEntry::Dismissed(ticket, Dismissal::Expired));
                 }
-                (None, None) => {}
-            }
-            match self.class_funds(queue, claim, now) {
-                Funds::Available => {}
-                Funds::Held => continue,
-                Funds::Spent => return step(JournalEntry::Dismissed(ticket, Dismissal::Replan)),
-            }
-            if !is_owed && lacks_slot.is_some_and(|above| above < priority) {
-                continue;
-            }
-            match self.shortage(pool, queue, claim, is_owed, now.at) {
-                None if is_hopeless(pool, queue, claim, now.at) => {
-                    return step(JournalEntry::Dismissed(ticket, Dismissal::Hopeless));
+                let is_spent = funds == Funds::Spent || own == Some(TenantBlock::Budget(Funds::Spent));
+                if is_spent || group.must_choose_again(claim, now.at) {
+                    return step(JournalEntry::Dismissed(ticket, Dismissal::Replan));
                 }
-                None => return step(JournalEntry::Started(ticket)),
-                Some(Shortage::Rate { until }) => {
-                    if let Some((until, scope)) =
-                        pool.short_at_provider(queue, claim, is_owed, now.at).filter(blocks_others)
-                    {
-                        return set_aside(until, Some(scope));
-                    }
-                    plan.look_at(until);
-                    plan.savings.push((id, Saving { priority, is_owed }));
-                    return None;
+                if funds == Funds::Held {
+                    plan.unfunded.push(queue.class);
+                    break;
                 }
-                Some(Shortage::Paused) => continue,
-                Some(Shortage::Slots) => lacks_slot = Some(priority),
-            }
-            let lacks_only_a_slot =
-                || bucket::ready_at(pool.rates(claim, now.at), Demand::of(claim.tokens), |_| 0.0, now.at) <= now.at;
-            match pool.rescue(queue, now.at).filter(|_| lacks_only_a_slot()) {
-                Some(Preemption::Stop(victim)) => return step(JournalEntry::Preempted(victim)),
-                Some(Preemption::NotBefore(time)) => plan.look_at(time),
-                None => {}
+                if !is_owed && lacks_slot.is_some_and(|above| above < priority) {
+                    break;
+                }
+                let search = Search {
+                    group,
+                    allotment,
+                    claim,
+                    lease: self.lease.as_ref(),
+                    newcomer,
+                    is_saved: &|pool| plan.savings.iter().any(|(saved, _)| *saved == pool),
+                    is_cache_saved: &|pool| plan.saved_caches.contains(&(pool, tenant)),
+                    now: now.at,
+                };
+                let mut found = Obstacles::default();
+                if let Some(choice) = own.is_none().then(|| search.run(&mut found)).flatten() {
+                    return step(match is_hopeless(group, queue, claim, choice.pool, now.at) {
+                        true => JournalEntry::Dismissed(ticket, Dismissal::Hopeless),
+                        false => JournalEntry::Started(ticket, choice),
+                    });
+                }
+                if let Some((pool, until, scope)) = found.aside {
+                    let saving = scope.map(|scope| (pool, scope));
+                    return Some(((priority, ticket), Move::SetAside { ticket, until, saving }));
+                }
+                let own_rate = if let Some(TenantBlock::Rate { until }) = own { Some(until) } else { None };
+                found.look_again.into_iter().chain(own_rate).for_each(|time| plan.look_at(time));
+                plan.savings.extend(found.saving.map(|(_, pool)| (pool, Saving { priority, is_owed })));
+                if found.lacks_slot && group.pools.len() == 1 {
+                    lacks_slot = Some(priority);
+                }
+                match found.lacks_only_a_slot.then(|| group.rescue(queue, claim, now.at)).flatten() {
+                    Some(Preemption::Stop(victim)) => return step(JournalEntry::Preempted(victim)),
+                    Some(Preemption::NotBefore(time)) => plan.look_at(time),
+                    None => {}
+                }
+                if let Some(home) = claim.earlier_turn().map(|it| it.pool).filter(|it| found.full_caches.contains(it)) {
+                    plan.saved_caches.push((home, tenant));
+                }
+                // What holds back only this tenant leaves its lane open to the next.
+                if (own.is_some() || !found.full_caches.is_empty())
+                    && passed < MAX_PASSED
+                    && let Some(next) = queue.flows.head_after(head)
+                {
+                    passed += 1;
+                    heads.insert(heads.partition_point(|other| other.order() > next.order()), next);
+                }
             }
         }
         None
@@ -270,39 +303,17 @@ impl Ledger {
     ) -> Option<TenantBlock> {
         self.accounts.get(claim)?.tenant_block(claim, (queue.terms.priority, ticket), self.lease.as_ref(), now)
     }
-
-    pub(super) fn shortage(
-        &self,
-        pool: &Pool,
-        queue: &Queue,
-        claim: &Claim,
-        is_owed: bool,
-        now: Instant,
-    ) -> Option<Shortage> {
-        pool.shortage(queue, claim, is_owed, now).or_else(|| {
-            let lease = self.lease.as_ref()?;
-            let until =
-                lease.rates_ready_at(resource::of_pool(claim.pool, &pool.terms), Demand::of(claim.tokens), now)?;
-            Some(Shortage::Rate { until })
-        })
-    }
-}
-
-/// Whether the pool has changed so that the waiter could not start there in time, or might do better elsewhere.
-fn must_choose_again(pool: &Pool, claim: &Claim, now: Instant) -> bool {
-    match pool.availability(claim.applicant(), now) {
-        Availability::Usable | Availability::Rationed => false,
-        Availability::LastResort => !claim.is_last_resort,
-        Availability::Paused { until } => claim.start_by < until,
-        Availability::Shut { .. } => true,
-    }
 }
 
 /// Under a standing queue the first in line is the nearest to its deadline. Serving it would fill every
 /// slot with work that is then cut, so it gives way if it is unlikely to finish.
-fn is_hopeless(pool: &Pool, queue: &Queue, claim: &Claim, now: Instant) -> bool {
+fn is_hopeless(group: &Group, queue: &Queue, claim: &Claim, pool: Id, now: Instant) -> bool {
     let left = (claim.deadline - now).as_micros_f64();
-    queue.waiting() > pool.free_slots(claim.source(), now)
-        && left < STILL_FRESH * (claim.deadline - claim.arrived).as_micros_f64()
+    let free = || match group.pools.get(&pool).filter(|_| group.pools.len() == 1) {
+        Some(pool) => pool.free_slots(claim.source(), now),
+        None => group.slots_in(u64::MAX, now).free,
+    };
+    left < STILL_FRESH * (claim.deadline - claim.arrived).as_micros_f64()
         && queue.traffic.holds_of(claim.tokens.output > 0).trusted(now).is_some_and(|holds| left < holds.high())
+        && queue.waiting() > free()
 }

@@ -1,8 +1,8 @@
 //! Capacity between classes: `reserve` protects a class from those below, and `min_share` from those above.
 
 use super::bucket::{self, TokenBucket};
-use super::claim::Claim;
-use super::demand::Demand;
+use super::claim::{Claim, Need};
+use super::group::{Group, Slots};
 use super::pool::Pool;
 use super::queue::Queue;
 use super::traffic::DRAW_SPAN;
@@ -19,8 +19,6 @@ const SMALL_BURST: f64 = 4.0;
 /// Keeps a share such as 10% of 30 from rounding up to 4.
 const ROUNDING: f64 = 1e-9;
 const ESCALATION_GUESS: Duration = Duration::from_secs(30);
-/// How often a waiter that is set aside for the probes or the ramp looks for a slot.
-const RATION_REVIEW: Duration = Duration::from_millis(100);
 
 /// What keeps a request from starting at its pool.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,46 +31,78 @@ pub enum Shortage {
     },
 }
 
-impl Pool {
-    /// A class that `is_owed` its `min_share` may also take what is kept for others.
-    pub fn shortage(&self, queue: &Queue, claim: &Claim, is_owed: bool, now: Instant) -> Option<Shortage> {
-        if self.is_paused(queue, now) {
+/// What one class may take of its group's slots.
+#[derive(Clone, Copy)]
+pub struct Allotment<'a> {
+    pub queue: &'a Queue,
+    /// It is owed its `min_share`, so it may also take what is kept for others.
+    pub is_owed: bool,
+    limit: u32,
+    /// `None` in a group of one pool, which knows its own.
+    free: Option<u32>,
+    kept: u32,
+}
+
+impl Group {
+    pub fn allotment<'a>(&self, queue: &'a Queue, is_owed: bool, now: Instant) -> Allotment<'a> {
+        let (limit, free) = (self.limit(now), (self.pools.len() > 1).then(|| self.slots_in(u64::MAX, now).free));
+        Allotment {
+            queue,
+            is_owed,
+            limit,
+            free,
+            kept: if is_owed { 0 } else { self.slots_kept_from(queue, limit, now) },
+        }
+    }
+
+    pub fn shortage(&self, id: Id, pool: &Pool, of: Allotment, need: Need, now: Instant) -> Option<Shortage> {
+        if self.is_paused(pool, of.queue, now) {
             return Some(Shortage::Paused);
         }
-        let free = self.free_slots(claim.source(), now);
-        if free == 0 || !is_owed && free <= self.slots_kept_from(queue, now) {
+        let free = pool.free_slots(need.applicant.source, now);
+        if free == 0 || of.kept > 0 && self.is_kept(id, pool, free, of, now) {
             return Some(Shortage::Slots);
         }
-        let until = self.ready_at(self.buckets.iter(), queue, claim, is_owed, now);
-        let until = until.max(self.short_at_provider(queue, claim, is_owed, now).map_or(now, |(until, _)| until));
+        let until = self.ready_at(pool, pool.buckets.iter(), of, need, now);
+        let until = until.max(self.short_at_provider(pool, of, need, now).map_or(now, |(until, _)| until));
         (until > now).then_some(Shortage::Rate { until })
+    }
+
+    /// Whether a class above needs the pool's `free` slots. Those of other pools will do only if it can use them.
+    fn is_kept(&self, id: Id, pool: &Pool, free: u32, of: Allotment, now: Instant) -> bool {
+        let Some(all_free) = of.free else { return free <= of.kept };
+        let is_short = |other: &Queue, reach: u64| {
+            let Slots { limit, free } = self.slots_in(reach, now);
+            let reserve = (other.terms.reserve * f64::from(limit) - ROUNDING).ceil() as u32;
+            free <= of.kept.min(reserve).min(limit.saturating_sub(1))
+        };
+        let is_needed = |other: &Queue| {
+            other.traffic.reaches(now).any(|reach| reach & self.reach(|it| it == id) != 0 && is_short(other, reach))
+        };
+        pool.is_up(now) && (all_free <= of.kept || self.guarded_against(of.queue).any(is_needed))
     }
 
     fn ready_at<'a>(
         &self,
+        pool: &Pool,
         buckets: impl Iterator<Item = &'a TokenBucket>,
-        queue: &Queue,
-        claim: &Claim,
-        is_owed: bool,
+        of: Allotment,
+        need: Need,
         now: Instant,
     ) -> Instant {
-        let kept = |bucket: &TokenBucket| if is_owed { 0.0 } else { self.rate_kept_from(queue, bucket, now) };
-        bucket::ready_at(buckets, Demand::of(claim.tokens), kept, now)
+        let kept = |bucket: &TokenBucket| if of.is_owed { 0.0 } else { self.rate_kept_from(pool, of, bucket, now) };
+        bucket::ready_at(buckets, need.demand, kept, now)
     }
 
-    /// Until when the provider's limits lack room for the claim, and for whom else.
-    pub fn short_at_provider(
-        &self,
-        queue: &Queue,
-        claim: &Claim,
-        is_owed: bool,
-        now: Instant,
-    ) -> Option<(Instant, Scope)> {
-        let (source, demand) = (claim.source(), Demand::of(claim.tokens));
+    /// Until when the provider's limits lack room for the request, and for whom else.
+    pub fn short_at_provider(&self, pool: &Pool, of: Allotment, need: Need, now: Instant) -> Option<(Instant, Scope)> {
+        let source = need.applicant.source;
         let ready_at =
-            |source| self.ready_at(self.provider_limits.binding(source, demand, now), queue, claim, is_owed, now);
+            |source| self.ready_at(pool, pool.provider_limits.binding(source, need.demand, now), of, need, now);
         match ready_at(source) {
-            until if until <= now => self.aside.saved_until(source, queue.terms.priority, now).filter(|_| !is_owed),
+            until if until <= now => {
+                pool.aside.saved_until(source, of.queue.terms.priority, now).filter(|_| !of.is_owed)
+            }
             until => match ready_at(Source { tenant: Id::OVERFLOW, ..source }).min(until) {
                 for_all if for_all > now => Some((for_all, source.with_other_tenants())),
                 _ => Some((until, source.alone())),
@@ -80,35 +110,13 @@ impl Pool {
         }
     }
 
-    /// Until when a pause or the breaker keeps the claim waiting, and whom else.
-    pub fn withheld(&self, claim: &Claim, now: Instant) -> Option<(Instant, Scope)> {
-        self.health.rest(claim.applicant(), now).or_else(|| {
-            let scope = self.health.rationed(&self.terms, now).filter(|scope| scope.covers(claim.source()))?;
-            (self.free_slots(claim.source(), now) == 0).then_some((now + RATION_REVIEW, scope))
-        })
-    }
-
-    fn is_paused(&self, queue: &Queue, now: Instant) -> bool {
-        let ladder = &self.health.ladder;
-        let deferrable =
-            || self.queues.iter().filter(|other| other.terms.deferrable).map(|other| other.active).sum::<u32>();
+    fn is_paused(&self, pool: &Pool, queue: &Queue, now: Instant) -> bool {
+        let (ladder, deferrable) = (&pool.health.ladder, self.queues.iter().filter(|other| other.terms.deferrable));
+        let running = || deferrable.map(|other| pool.class(other.class).active).sum::<u32>();
         now < queue.terms.paused_until
             || queue.terms.deferrable
-                && ladder.deferrable_limit(&self.terms, now).is_some_and(|limit| deferrable() >= limit)
-                && !ladder.wants_probe(&self.terms, self.active, now)
-    }
-
-    /// The soonest that the class's pause can end, or a guess if an escalation made it.
-    pub fn pause_left(&self, queue: &Queue, now: Instant) -> Duration {
-        let by_override = match queue.terms.paused_until {
-            Instant::NEVER => ESCALATION_GUESS,
-            until => until - now,
-        };
-        by_override.max(if queue.terms.deferrable {
-            self.health.ladder.pause_left(&self.terms, now)
-        } else {
-            Duration::ZERO
-        })
+                && ladder.deferrable_limit(&pool.terms, now).is_some_and(|limit| running() >= limit)
+                && !ladder.wants_probe(&pool.terms, pool.active, now)
     }
 
     /// The classes whose reserve holds against `queue`, from the top down.
@@ -119,8 +127,8 @@ impl Pool {
 
     /// No class has more slots kept free than its reserve, rounded up. Together, the slots that they use and
     /// those kept for them come to about the sum of their reserves.
-    fn slots_kept_from(&self, queue: &Queue, now: Instant) -> u32 {
-        let limit = f64::from(self.limit(now));
+    fn slots_kept_from(&self, queue: &Queue, limit: u32, now: Instant) -> u32 {
+        let limit = f64::from(limit);
         let (mut reserved, mut active, mut wanted, mut kept) = (0.0, 0.0, 0.0, 0.0_f64);
         for other in self.guarded_against(queue) {
             let (reserve, turnover) = (other.terms.reserve * limit, self.harmless_turnover(other));
@@ -156,23 +164,28 @@ impl Pool {
     }
 
     /// What is left in a bucket is not lost, so this can be generous: as much as the class has drawn lately.
-    fn rate_kept_from(&self, queue: &Queue, bucket: &TokenBucket, now: Instant) -> f64 {
+    fn rate_kept_from(&self, pool: &Pool, of: Allotment, bucket: &TokenBucket, now: Instant) -> f64 {
         let kept = |other: &Queue| {
-            other.traffic.drawn(now).amount(bucket.measure).min(other.terms.reserve * bucket.rate.burst)
+            let drawn = other.traffic.drawn(now).amount(bucket.measure) * self.part(pool, of.limit, now);
+            drawn.min(other.terms.reserve * bucket.rate.burst)
         };
-        self.guarded_against(queue).map(kept).sum()
+        self.guarded_against(of.queue).map(kept).sum()
     }
 
     /// Whether the class would still be within its reserve, of slots and of every rate, with one more request.
     pub fn is_within_reserve(&self, queue: &Queue, claim: &Claim, now: Instant) -> bool {
-        let (reserve, drawn) = (queue.terms.reserve, queue.traffic.drawn(now));
-        f64::from(queue.active + 1) <= reserve * f64::from(self.limit(now)) + ROUNDING
-            && self.rates(claim, now).all(|bucket| drawn.amount(bucket.measure) < reserve * bucket.refill(DRAW_SPAN))
+        let (reserve, limit) = (queue.terms.reserve, self.limit(now));
+        let is_within_rates = |pool: &Pool| {
+            let drawn = queue.traffic.drawn(now) * self.part(pool, limit, now);
+            pool.rates(claim.need(), now).all(|it| drawn.amount(it.measure) < reserve * it.refill(DRAW_SPAN))
+        };
+        f64::from(queue.active + 1) <= reserve * f64::from(limit) + ROUNDING
+            && self.pools.get(&claim.pool).is_some_and(is_within_rates)
     }
 
     /// The slots that the class's `min_share` comes to.
     pub fn share_of_slots(&self, queue: &Queue, now: Instant) -> f64 {
-        queue.min_share() * f64::from(self.limit(now))
+        if queue.min_share() > 0.0 { queue.min_share() * f64::from(self.limit(now)) } else { 0.0 }
     }
 
     /// Whole slots of its share are the class's at once. A part of a slot, or of a rate, is earned by waiting.
@@ -181,12 +194,23 @@ impl Pool {
         if active >= share - ROUNDING {
             return false;
         }
-        let (on_slots, on_rates) =
-            self.work_by_kind(claim, Demand::of(claim.tokens), self.expected_hold(queue, claim), now);
+        let (on_slots, on_rates) = self.work_by_kind(claim.pool, claim.need(), self.expected_hold(queue, claim), now);
         if on_rates > on_slots {
             return queue.credit(now) >= on_rates;
         }
         let borrowed = active + 1.0 - share;
         borrowed <= ROUNDING || queue.credit(now) >= on_slots * borrowed
+    }
+}
+
+impl Pool {
+    /// The soonest that the class's pause can end, or a guess if an escalation made it.
+    pub fn pause_left(&self, queue: &Queue, now: Instant) -> Duration {
+        let by_override = match queue.terms.paused_until {
+            Instant::NEVER => ESCALATION_GUESS,
+            until => until - now,
+        };
+        let by_ladder = queue.terms.deferrable.then(|| self.health.ladder.pause_left(&self.terms, now));
+        by_override.max(by_ladder.unwrap_or_default())
     }
 }

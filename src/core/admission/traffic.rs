@@ -1,10 +1,10 @@
-//! What one class's recent traffic at one pool has been like.
+//! What one class's recent traffic in one group of pools has been like.
 
 use serde::{Deserialize, Serialize};
 
 use super::demand::Demand;
 use crate::average::{fading, freshness};
-use crate::{Average, Duration, ENOUGH_SAMPLES, Instant};
+use crate::{Average, Duration, ENOUGH_SAMPLES, Instant, MINUTE, SortedMap};
 
 /// A class is idle after this many of its usual gaps between arrivals.
 const IDLE_GAPS: f64 = 20.0;
@@ -20,6 +20,9 @@ pub const DRAW_SPAN: Duration = Duration::from_secs(10);
 const DRAIN_MEMORY: f64 = 64.0;
 /// How many starts a guess at the drain rate is worth, beside the measured ones.
 const DRAIN_PRIOR: f64 = 2.0;
+/// A class's reserve is kept within each of the last few sets of pools that it has asked for within this span.
+const REACH_MEMORY: Duration = MINUTE;
+const MAX_REACHES: usize = 8;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Traffic {
@@ -35,6 +38,7 @@ pub struct Traffic {
     last_start: Instant,
     drawn: Demand,
     drain: Drain,
+    reaches: SortedMap<u64, Instant>,
 }
 
 /// Starts, and the time that they took, while the class had waiters.
@@ -63,7 +67,16 @@ impl Traffic {
         self.drain = self.drain.advanced(has_waiters, now);
     }
 
-    pub fn arrive(&mut self, crowd: u32, now: Instant) {
+    pub fn reaches(&self, now: Instant) -> impl Iterator<Item = u64> {
+        self.reaches.iter().filter(move |(_, at)| now < **at + REACH_MEMORY).map(|(reach, _)| *reach)
+    }
+
+    /// `reach` is zero for a request that may use any pool of the group.
+    pub fn arrive(&mut self, crowd: u32, reach: u64, now: Instant) {
+        if reach != 0 && self.reaches.insert(reach, now).is_none() && self.reaches.len() > MAX_REACHES {
+            let oldest = self.reaches.iter().min_by_key(|(_, at)| **at).map_or(reach, |(reach, _)| *reach);
+            self.reaches.remove(&oldest);
+        }
         self.peak = self.peak(now).max(crowd.into());
         if let Some(last) = self.last_arrival.replace(now) {
             self.gaps.add((now - last).as_micros_f64(), now);

@@ -2,13 +2,13 @@
 
 use super::balance::{self, BudgetBalance};
 use super::cap_rules::CapRule;
-use super::claim::{Claim, MemberId, Moment, TicketId};
+use super::claim::{Claim, MemberId, Moment, PoolChoice, PoolReason, TicketId};
 use super::entry::{Dismissal, Label};
 use super::forecast::Forecast;
+use super::group::Group;
 use super::idempotency::IdempotencyKey;
 use super::lease::Lease;
 use super::overrides::Overrides;
-use super::pool::Pool;
 use super::queue::Queue;
 use super::scarcity::Scarcity;
 use super::usage_estimates::UsageEstimates;
@@ -36,6 +36,14 @@ pub struct Funding {
     pub held: Money,
     /// The hour since 1970 at which it is renewed.
     pub turns_at: u32,
+}
+
+/// How one pool's conversations stand.
+pub struct Conversations {
+    pub under_way: usize,
+    /// In tokens. Set once evictions have shown it.
+    pub cache_size: Option<u64>,
+    pub unread_tokens: u32,
 }
 
 impl Ledger {
@@ -83,58 +91,110 @@ impl Ledger {
         &self.usage_estimates
     }
 
-    pub(super) fn place_of(&self, claim: &Claim) -> Option<(&Pool, &Queue)> {
-        let pool = self.pools.get(&claim.pool)?;
-        Some((pool, pool.queue(claim.class)?))
+    pub(super) fn place_of(&self, claim: &Claim) -> Option<(&Group, &Queue)> {
+        let group = self.groups.of(claim.pool)?;
+        Some((group, group.queue(claim.class)?))
     }
 
     pub fn forecast(&self, claim: &Claim, now: Moment) -> Option<Forecast> {
-        self.place_of(claim).map(|(pool, queue)| self.forecast_at(pool, queue, claim, now))
+        self.place_of(claim).map(|(group, queue)| self.forecast_at(group, queue, claim, now))
+    }
+
+    /// Where a ticket runs, and why there.
+    pub fn pool_of(&self, ticket: TicketId) -> Option<PoolChoice> {
+        let ticket = self.tickets.get(&ticket).filter(|ticket| matches!(ticket.state, State::Running(_)))?;
+        Some(PoolChoice { pool: ticket.claim.pool, reason: ticket.claim.pool_reason })
+    }
+
+    /// Where the claim would go if all its pools had room.
+    pub fn likely_pool(&self, claim: &Claim, now: Instant) -> PoolChoice {
+        let chosen =
+            self.groups.of(claim.pool).and_then(|group| group.choose(claim, group.candidates(claim, now), now));
+        chosen.unwrap_or(PoolChoice { pool: claim.pool, reason: claim.pool_reason })
+    }
+
+    /// For `Claim::reach`. Zero if that is all of its group.
+    pub fn reach(&self, claim: &Claim) -> u64 {
+        let usual: Vec<_> = match self.groups.of(claim.pool) {
+            Some(group) if group.pools.len() > 1 => claim.placements().filter(|it| it.overflow == 0).collect(),
+            _ => return 0,
+        };
+        let group = self.groups.of(claim.pool).filter(|group| group.pools.len() > usual.len());
+        group.map_or(0, |group| group.reach(|pool| usual.iter().any(|it| it.pool == pool)))
+    }
+
+    /// Whether a conversation of the tenant may go on at the pool without waiting for room in its cache.
+    pub fn is_under_way(&self, pool: Id, tenant: Id, now: Instant) -> bool {
+        self.groups.pool(pool).is_some_and(|pool| pool.cache.working_set.keeps(tenant, now))
+    }
+
+    /// The share of a returning conversation's tokens that the pool is likely to have in its cache.
+    pub fn hit_share(&self, pool: Id, tenant: Id) -> f64 {
+        self.groups.pool(pool).map_or(1.0, |pool| pool.cache.working_set.hit_share(tenant))
+    }
+
+    /// Whether the provider's own reports show that it does not count cache reads.
+    pub fn has_free_reads(&self, pool: Id, source: Source) -> bool {
+        self.groups.pool(pool).is_some_and(|pool| pool.provider_limits.has_free_reads(source))
+    }
+
+    pub fn conversations(&self, pool: Id, now: Instant) -> Option<Conversations> {
+        let cache = &self.groups.pool(pool)?.cache;
+        Some(Conversations {
+            under_way: cache.working_set.under_way(now),
+            cache_size: cache.working_set.learned_size(now),
+            unread_tokens: cache.prefill.backlog(now),
+        })
+    }
+
+    /// How many requests have started at the pool for each reason.
+    pub fn pool_reasons(&self, pool: Id) -> impl Iterator<Item = (PoolReason, u64)> {
+        PoolReason::ALL.into_iter().zip(self.groups.pool(pool).map(|pool| pool.reasons).unwrap_or_default())
     }
 
     pub fn quickest_output(&self, claim: &Claim, now: Instant) -> Duration {
-        self.pools.get(&claim.pool).map_or(Duration::ZERO, |pool| pool.first_outputs.quickest(claim, now))
+        self.groups.pool(claim.pool).map_or(Duration::ZERO, |pool| pool.first_outputs.quickest(claim, now))
     }
 
     pub fn cap_rule(&self, claim: &Claim) -> CapRule {
-        self.pools.get(&claim.pool).map(|pool| pool.cap_rules.get(claim.source())).unwrap_or_default()
+        self.groups.pool(claim.pool).map(|pool| pool.cap_rules.get(claim.source())).unwrap_or_default()
     }
 
     pub fn phase(&self, pool: Id, now: Instant) -> Phase {
-        self.pools.get(&pool).map_or(Phase::Normal, |pool| pool.health.phase(&pool.terms, now))
+        self.groups.pool(pool).map_or(Phase::Normal, |pool| pool.health.phase(&pool.terms, now))
     }
 
     /// Set while the breaker is open or probing for this source: when its cooldown ends.
     pub fn tripped_until(&self, pool: Id, source: Source) -> Option<Instant> {
-        self.pools.get(&pool)?.health.tripped_until(source)
+        self.groups.pool(pool)?.health.tripped_until(source)
     }
 
     pub fn stage(&self, pool: Id, now: Instant) -> Stage {
-        self.pools.get(&pool).map_or(Stage::Normal, |pool| pool.health.stage(&pool.terms, now))
+        self.groups.pool(pool).map_or(Stage::Normal, |pool| pool.health.stage(&pool.terms, now))
     }
 
     /// The share of the pool's requests to which a stage of the ladder applies.
     pub fn force(&self, pool: Id, stage: Stage, now: Instant) -> f64 {
-        self.pools.get(&pool).map_or(0.0, |pool| pool.health.ladder.force(&pool.terms, stage, now))
+        self.groups.pool(pool).map_or(0.0, |pool| pool.health.ladder.force(&pool.terms, stage, now))
     }
 
     pub fn is_any_pool_slow(&self) -> bool {
-        self.pools.values().any(|pool| pool.health.ladder.stage() != Stage::Normal)
+        self.groups.pools().any(|(_, pool)| pool.health.ladder.stage() != Stage::Normal)
     }
 
     /// Whether a slow pool should get a request that would go elsewhere, to show if it has recovered.
     pub fn wants_probe(&self, pool: Id, now: Instant) -> bool {
-        self.pools.get(&pool).is_some_and(|pool| pool.health.ladder.wants_probe(&pool.terms, pool.active, now))
+        self.groups.pool(pool).is_some_and(|pool| pool.health.ladder.wants_probe(&pool.terms, pool.active, now))
     }
 
     /// A pool whose ladder is due to move, and the stage to which.
     pub fn due_stage(&self, now: Instant) -> Option<(Id, Stage)> {
-        self.pools.iter().find_map(|(id, pool)| Some((*id, pool.health.ladder.due(&pool.terms, now)?)))
+        self.groups.pools().find_map(|(id, pool)| Some((*id, pool.health.ladder.due(&pool.terms, now)?)))
     }
 
     /// How long a stream's first output may take before it counts as slow.
     pub fn timeout(&self, claim: &Claim) -> Option<Duration> {
-        let pool = self.pools.get(&claim.pool)?;
+        let pool = self.groups.pool(claim.pool)?;
         pool.health.timeout(&pool.terms, &claim.call_size(0))
     }
 
@@ -144,46 +204,54 @@ impl Ledger {
 
     /// Like the forecast's, but endless if the request would find its queue full.
     pub fn expected_wait(&self, claim: &Claim, now: Moment) -> Duration {
-        let Some((pool, queue)) = self.place_of(claim) else { return Duration::ZERO };
-        match self.forecast_at(pool, queue, claim, now).wait() {
+        let Some((group, queue)) = self.place_of(claim) else { return Duration::ZERO };
+        match self.forecast_at(group, queue, claim, now).wait() {
             wait if !wait.is_zero() && queue.waiting() >= queue.terms.max_queue => Duration::MAX,
             wait => wait,
         }
     }
 
     pub fn availability(&self, pool: Id, applicant: Applicant, now: Instant) -> Availability {
-        self.pools.get(&pool).map_or(Availability::Usable, |pool| pool.availability(applicant, now))
+        self.groups.pool(pool).map_or(Availability::Usable, |pool| pool.availability(applicant, now))
     }
 
     pub fn active(&self, pool: Id) -> u32 {
-        self.pools.get(&pool).map_or(0, |pool| pool.active)
+        self.groups.pool(pool).map_or(0, |pool| pool.active)
     }
 
     pub fn limit(&self, pool: Id, now: Instant) -> Option<u32> {
-        self.pools.get(&pool).map(|pool| pool.slots(now))
+        self.groups.pool(pool).map(|pool| pool.slots(now))
     }
 
-    /// How many wait, and when the oldest arrived.
+    /// How many wait for the pool or the others of its group, and when the oldest arrived.
     pub fn queued(&self, pool: Id, class: Id) -> (u32, Option<Instant>) {
-        let queue = self.pools.get(&pool).and_then(|pool| pool.queue(class));
+        let queue = self.groups.of(pool).and_then(|group| group.queue(class));
         queue.map_or((0, None), |queue| (queue.waiting(), queue.by_arrival.first().map(|(arrived, _)| *arrived)))
     }
 
-    /// The same, over all classes.
+    /// The same, with each waiter counted only at the pool that it would like best.
+    pub fn queued_first_for(&self, pool: Id, class: Id) -> (u32, Option<Instant>) {
+        let count = self.groups.pool(pool).map_or(0, |pool| pool.class(class).waiting);
+        (count, self.queued(pool, class).1.filter(|_| count > 0))
+    }
+
+    /// As `queued`, over all classes.
     pub fn waiters(&self, pool: Id) -> (u32, Option<Instant>) {
-        let queues = self.pools.get(&pool).into_iter().flat_map(|pool| &pool.queues);
+        let queues = self.groups.of(pool).into_iter().flat_map(|group| &group.queues);
         let oldest = queues.clone().filter_map(|queue| queue.by_arrival.first()).map(|(arrived, _)| *arrived).min();
         (queues.map(Queue::waiting).sum(), oldest)
     }
 
     /// How many of the class's requests run there, and whether it is paused.
     pub fn class_at(&self, pool: Id, class: Id, now: Instant) -> (u32, bool) {
-        let place = self.pools.get(&pool).and_then(|pool| Some((pool, pool.queue(class)?)));
-        place.map_or((0, false), |(pool, queue)| (queue.active, pool.pause_left(queue, now) > Duration::ZERO))
+        let place = self.groups.pool(pool).zip(self.groups.of(pool).and_then(|group| group.queue(class)));
+        place.map_or((0, false), |(pool, queue)| {
+            (pool.class(class).active, pool.pause_left(queue, now) > Duration::ZERO)
+        })
     }
 
     pub fn announced_stage(&self, pool: Id) -> Stage {
-        self.pools.get(&pool).map_or(Stage::Normal, |pool| pool.announced_stage)
+        self.groups.pool(pool).map_or(Stage::Normal, |pool| pool.announced_stage)
     }
 
     pub fn overrides(&self) -> &Overrides {
@@ -199,7 +267,7 @@ impl Ledger {
     }
 
     pub fn pauses(&self, pool: Id) -> Option<&Pauses> {
-        self.pools.get(&pool).map(|pool| &pool.health.pauses)
+        self.groups.pool(pool).map(|pool| &pool.health.pauses)
     }
 
     /// In a fleet, with what all its Envoys have spent.
@@ -259,10 +327,10 @@ impl Ledger {
     /// Whether nothing at all is held: no ticket, slot or money.
     pub fn is_at_rest(&self) -> bool {
         self.tickets.is_empty()
-            && self
-                .pools
-                .values()
-                .all(|pool| pool.active + pool.stopping == 0 && pool.queues.iter().all(Queue::is_empty))
+            && self.groups.iter().all(|group| group.queues.iter().all(Queue::is_empty))
+            && self.groups.pools().all(|(_, pool)| {
+                pool.active + pool.stopping == 0 && pool.classes.values().all(|count| count.active + count.waiting == 0)
+            })
             && self.accounts.iter().all(|account| account.active == 0 && account.balance.held() == Money::ZERO)
             && self.class_balances.values().all(|balance| balance.held() == Money::ZERO)
     }

@@ -25,7 +25,7 @@ use self::timing::Timings;
 pub use self::timing::{CallSize, Timed};
 pub use crate::Stage;
 use crate::policy::PoolTerms;
-use crate::{Duration, Instant};
+use crate::{Duration, Id, Instant};
 
 /// A request that asks for a pool.
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +52,21 @@ pub enum Availability {
         until: Instant,
         is_quota_spent: bool,
     },
+    /// By an override.
+    Drained {
+        until: Instant,
+    },
+}
+
+/// After a failure, requests with a choice avoid the pool for this long, times the failures in a row.
+const AVOIDED_FOR: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Failure {
+    at: Instant,
+    in_a_row: u32,
+    /// `None` once a second tenant has met one.
+    tenant: Option<Id>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -63,6 +78,8 @@ pub struct Health {
     pub pauses: Pauses,
     /// The latest start of a request that has succeeded.
     last_success: Instant,
+    /// Set if no request has succeeded since.
+    last_failure: Option<Failure>,
 }
 
 impl Health {
@@ -114,6 +131,12 @@ impl Health {
             _ if terms.is_last_resort => Availability::LastResort,
             _ => Availability::Rationed,
         }
+    }
+
+    /// It shows long before the breaker opens. A pool that fails at once would otherwise always be the emptiest.
+    pub fn has_just_failed(&self, terms: &PoolTerms, tenant: Id, now: Instant) -> bool {
+        let is_recent = |it: &Failure| now < it.at + (AVOIDED_FOR * it.in_a_row.into()).min(terms.breaker.cooldown);
+        self.last_failure.filter(is_recent).is_some_and(|it| it.tenant.is_none_or(|own| own == tenant))
     }
 
     /// How many requests may be in flight, whatever the breaker says.
@@ -193,5 +216,15 @@ impl Health {
         let is_absorbed = self.adaptive.learn(terms, sample, now) && !sample.is_probe;
         let outcome = if is_overdue { self.excused(Outcome::Silent, sample.started) } else { sample.outcome };
         self.breaker.end(&terms.breaker, &Sample { outcome, ..*sample }, is_absorbed, now);
+        let (earlier, tenant) = (self.last_failure, Some(sample.source.tenant));
+        self.last_failure = match outcome {
+            Outcome::Failure | Outcome::Overloaded | Outcome::RateLimited | Outcome::Silent => Some(Failure {
+                at: now,
+                in_a_row: earlier.map_or(1, |it| it.in_a_row.saturating_add(1)),
+                tenant: tenant.filter(|_| earlier.is_none_or(|it| it.tenant == tenant)),
+            }),
+            Outcome::Success => earlier.filter(|it| sample.started < it.at),
+            _ => earlier,
+        };
     }
 }

@@ -37,10 +37,12 @@ pub enum Power {
     Limit,
     Budget,
     Approve,
+    Drain,
 }
 
 impl Power {
-    pub const ALL: [Power; 5] = [Power::Pause, Power::Promote, Power::Limit, Power::Budget, Power::Approve];
+    pub const ALL: [Power; 6] =
+        [Power::Pause, Power::Promote, Power::Limit, Power::Budget, Power::Approve, Power::Drain];
 
     /// As an action's key.
     pub fn name(self) -> &'static str {
@@ -50,6 +52,7 @@ impl Power {
             Self::Limit => "limit",
             Self::Budget => "budget",
             Self::Approve => "approve",
+            Self::Drain => "drain",
         }
     }
 }

@@ -5,6 +5,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::abilities::Abilities;
+use super::base_url::BaseUrl;
 use super::choices::{Mode, OtherRequests};
 use super::control::{Escalation, Operator, Promotion};
 use super::error::PolicyError;
@@ -107,13 +108,19 @@ impl Policy {
         changed.map(|(name, tenant)| (tenant.id, self.tenant(name).limits.unwrap_or_default())).collect()
     }
 
+    pub fn has_model_in_several_pools(&self) -> bool {
+        self.models.iter().any(|model| model.deployments.len() > 1)
+    }
+
     pub fn has_model_rules(&self) -> bool {
         self.rules.iter().any(|rule| rule.model.is_some())
     }
 
     /// Whether it matters to the policy which model answers a request of this class, or at what length.
     pub fn restricts_models(&self, class: ClassIndex) -> bool {
-        self.models.iter().any(|model| model.name.as_str() != "*" || model.price.is_some())
+        self.models
+            .iter()
+            .any(|model| model.name.as_str() != "*" || model.deployments.iter().any(|it| it.price.is_some()))
             || self.classes[class].max_output_tokens.is_some()
             || self.has_model_rules()
     }
@@ -175,6 +182,18 @@ pub struct Pool {
     pub terms: PoolTerms,
 }
 
+impl Pool {
+    /// Whether a key that a caller meant for `other` may come here, if both serve the same model.
+    pub fn takes_keys_for(&self, other: &Pool) -> bool {
+        let public_host = |pool: &Pool| {
+            pool.url.as_ref().filter(|url| url.scheme_str() == Some("https")).map(|url| BaseUrl::of(url).host_header)
+        };
+        let is_one_vendor = self.provider.is_some_and(|provider| provider != Provider::Compatible);
+        self.passes_gate_keys
+            || self.provider == other.provider && (is_one_vendor || public_host(self) == public_host(other))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Credential {
     pub env: String,
@@ -203,10 +222,34 @@ pub struct DefaultPool {
 pub struct Model {
     pub name: Pattern,
     pub id: Id,
+    /// At least one. Those for overflow come last.
+    pub deployments: Vec<Deployment>,
+    pub abilities: Abilities,
+}
+
+impl Model {
+    pub fn pools(&self) -> impl Iterator<Item = PoolIndex> + Clone {
+        self.deployments.iter().map(|deployment| deployment.pool)
+    }
+
+    /// Where a request goes that only one pool can take, if nothing says which.
+    pub fn home(&self) -> &Deployment {
+        &self.deployments[0]
+    }
+
+    pub fn at(&self, pool: PoolIndex) -> Option<&Deployment> {
+        self.deployments.iter().find(|deployment| deployment.pool == pool)
+    }
+}
+
+/// A model in one of its pools.
+#[derive(Clone, Debug)]
+pub struct Deployment {
     pub pool: PoolIndex,
     pub upstream_name: Option<String>,
     pub price: Option<Tariff>,
-    pub abilities: Abilities,
+    pub service_tier: Option<String>,
+    pub is_overflow: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -46,6 +46,12 @@ pub struct SlowdownTerms {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PoolTerms {
+    /// Pools that share a model share their queues, under this name.
+    pub group: Id,
+    /// As `Provider::is_hosted`.
+    pub is_hosted: bool,
+    /// Set by an override.
+    pub drained_until: Instant,
     pub max_active: u32,
     /// Set if the pool is adaptive.
     pub min_active: Option<u32>,

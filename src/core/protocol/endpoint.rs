@@ -11,9 +11,9 @@ use super::model_list::ModelList;
 use super::request::scan;
 use super::tier::Service;
 use super::vendor::Vendor;
-use super::{anthropic, gemini, generic, ollama, openai};
+use super::{anthropic, gemini, generic, ollama, openai, scheduling};
 use crate::protocol::request::Body;
-use crate::{Headers, Refusal};
+use crate::{Headers, Id, Refusal};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'@');
 const PATH: &AsciiSet = &SEGMENT.remove(b'/').remove(b':');
@@ -86,6 +86,7 @@ impl Endpoint {
         let is_any = self.api() == &generic::ANY;
         let mut body = if is_any { generic::read_body(headers, bytes) } else { scan(&self.api().request, bytes) }?;
         body.service = body.service.or(Service::in_headers(headers));
+        body.links.session = scheduling::session(headers).map(Id::of).or(body.links.session);
         match self.model() {
             Some(model) => body.model = Some(model.into()),
             None => body.require_model(),

@@ -1,11 +1,13 @@
 //! What differs between providers that speak the same API, in one table.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use super::api::{Api, Protocol};
 use super::cap_field::{CapField, CapPlace};
 use super::endpoint::{Cloud, Endpoint};
+use super::quota::{Counting, OutputCounting};
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Provider {
@@ -81,8 +83,31 @@ const UNKNOWN: Rules = rules(&[], KeyHeader::AsApi, OLD, true);
 /// Nearly every model takes a cap up to the first. OpenAI's reasoning models and Gemini's take the second, and need it.
 const USUAL_CAP: u64 = 16_384;
 const REASONING_CAP: u64 = 65_535;
+/// Bedrock counts each token that Claude writes at least so many times.
+const CLAUDE_BURNDOWN: u8 = 5;
+
+/// What a provider counts against a limit on tokens. An unknown one that speaks Messages is taken to follow Anthropic.
+pub fn counting(provider: Option<Provider>, api: &Api, model: &str) -> Counting {
+    use {OutputCounting::*, Provider::*};
+    let is_messages = api.protocol == Some(Protocol::Messages);
+    let (has_free_reads, output) = match provider {
+        Some(Bedrock) if model.contains("claude") => (true, Times(CLAUDE_BURNDOWN)),
+        Some(Bedrock) => (true, Times(1)),
+        Some(Anthropic) => (true, Written),
+        Some(Azure | Vertex) | None if is_messages => (true, Written),
+        Some(OpenAi | Azure) => (false, Cap),
+        Some(Gemini) => (false, Free),
+        Some(Vertex | Vllm | Sglang | Compatible) | None => (false, Written),
+    };
+    Counting { has_free_reads, output }
+}
 
 impl Provider {
+    /// Whether it serves so many others that this gate's load neither fills its cache nor slows its reading.
+    pub fn is_hosted(self) -> bool {
+        !matches!(self, Self::Vllm | Self::Sglang | Self::Compatible)
+    }
+
     pub fn has_tiers(self) -> bool {
         TABLE[self as usize].1.has_tiers
     }

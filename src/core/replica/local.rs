@@ -144,9 +144,11 @@ impl Replica {
         self.ledger().ticket_state(self.holdings.get(&request)?.ticket)
     }
 
+    /// Its claim is then for the pool at which it runs.
     pub fn mark_sent(&mut self, request: RequestId) {
         if let Some(holding) = self.holdings.get_mut(&request) {
             holding.is_sent = true;
+            self.journal.ledger.pool_of(holding.ticket).into_iter().for_each(|choice| holding.claim.settle_on(choice));
         }
     }
 
@@ -292,12 +294,16 @@ impl Replica {
                 continue;
             };
             let (now, ticket) = (self.moment(), self.ledger().next_ticket());
-            let (claim, noted) = draft(self.ledger(), now)?;
+            let (mut claim, noted) = draft(self.ledger(), now)?;
+            claim.reach = self.ledger().reach(&claim);
             if !claim.is_subrequest {
                 self.mark_serving(owner);
             }
             let mode = match self.journal.ledger.judge(&claim, now) {
-                Admission::Start => ArrivalMode::Starts,
+                Admission::Start(choice) => {
+                    claim.settle_on(choice);
+                    ArrivalMode::Starts
+                }
                 Admission::Wait => ArrivalMode::Waits,
                 Admission::Refuse(refusal) => {
                     if refusal.reason.shows_scarcity() {

@@ -1,23 +1,31 @@
-//! An inference call that has been read and classified, and the attempt that it would make now.
+//! An inference call that has been read and classified, and how it is to be sent.
 
 use super::compressed::Unpacked;
 use super::decision::Actions;
 use super::history::History;
 use super::rewrite::HeaderRewrite;
-use crate::admission::{Claim, IdempotencyKey, Ledger, Moment, RetryRole};
+use crate::admission::{Claim, IdempotencyKey, Ledger, Moment, Placement, PoolChoice, PoolReason, RetryRole, Spread};
+use crate::conversation::Conversation;
 use crate::health::Applicant;
 use crate::policy::{Class, Policy};
 use crate::protocol::request::{Body, Savings};
 use crate::protocol::{CapPlace, Endpoint, Purpose};
-use crate::routing::allowance::{self, narrow};
-use crate::routing::{Caller, Choice, Grant, Profile, Reduction, Route, RoutedRequest, Uses};
-use crate::{Duration, Id, Instant, Reason, Refusal, Stage};
+use crate::routing::allowance::narrow;
+use crate::routing::state::Binding;
+use crate::routing::{Caller, Choice, Profile, Reduction, Route, RoutedRequest, Uses};
+use crate::{Duration, Headers, Id, Instant};
 
 pub struct Call {
     pub endpoint: Endpoint,
     pub caller: Caller,
     pub profile: Profile,
     pub primary: Route,
+    /// Set if state at a provider leaves it no other route.
+    pub binding: Option<Binding>,
+    /// Set until the pools have been asked which of them has the response that it goes on from.
+    pub lookup_headers: Option<Box<Headers>>,
+    /// `None` if nothing depends on it.
+    pub conversation: Option<Box<Conversation>>,
     pub body: Body,
     /// Set until it is sent, if it came compressed.
     pub unpacked: Option<Box<Unpacked>>,
@@ -51,6 +59,9 @@ pub struct Attempt {
     pub cap_place: CapPlace,
     pub worst_output: Option<u64>,
     pub reduction: Reduction,
+    pub pool_reason: PoolReason,
+    /// The same at the model's other pools, until one is chosen.
+    pub(super) elsewhere: Vec<Attempt>,
 }
 
 impl Attempt {
@@ -62,7 +73,15 @@ impl Attempt {
             cap_place: CapPlace::default(),
             worst_output: None,
             reduction: Reduction::default(),
+            pool_reason: PoolReason::Only,
+            elsewhere: Vec::new(),
         }
+    }
+
+    /// At the pool that the ledger chose.
+    pub fn at(mut self, policy: &Policy, choice: PoolChoice) -> Attempt {
+        let other = std::mem::take(&mut self.elsewhere).into_iter().find(|it| it.route.pool(policy).id == choice.pool);
+        Attempt { pool_reason: choice.reason, ..other.unwrap_or(self) }
     }
 
     /// Neither reduced nor rerouted.
@@ -119,6 +138,25 @@ impl Call {
         self.body.prompt.tokens().saturating_sub(self.savings(attempt).map_or(0, Savings::dropped_tokens))
     }
 
+    /// Those of the stored response that it goes on from, as far as they are known.
+    pub fn stored_tokens(&self) -> u64 {
+        let stored = self.conversation.as_ref().filter(|_| self.body.links.previous_response.is_some());
+        stored
+            .and_then(|it| it.longest)
+            .filter(|it| it.added == self.body.prompt)
+            .map_or(0, |it| it.entry.tokens.into())
+    }
+
+    pub fn on<'a>(&'a self, policy: &'a Policy, route: &'a Route) -> RoutedRequest<'a> {
+        let Call { caller, profile, endpoint, body, conversation, .. } = self;
+        RoutedRequest { policy, caller, profile, endpoint, body, conversation: conversation.as_deref(), route }
+    }
+
+    /// The route that it takes unless a fallback is better.
+    pub fn first_route(&self) -> &Route {
+        self.binding.as_ref().map_or(&self.primary, |binding| &binding.route)
+    }
+
     /// It has no size in tokens yet.
     pub fn claim(&self, policy: &Policy, ledger: &Ledger, route: &Route) -> Claim {
         let needs = self.body.needs;
@@ -156,7 +194,7 @@ impl Call {
             caller: &self.caller,
             arrived: self.history.arrived,
             profile: &self.profile,
-            primary: &self.primary,
+            primary: self.first_route(),
             uses: Uses::of(&self.endpoint, &self.body),
             waited: self.has_queued.then(|| now.at - self.ready),
             start_by: self.waits_until().min(self.deadline()),
@@ -165,40 +203,34 @@ impl Call {
             may_defer: self.deferrable == Deferrable::Yes,
         }
     }
+}
 
-    pub fn draft(&self, choice: &Choice) -> Result<(Claim, Attempt), Refusal> {
-        if choice.now.at >= self.deadline() {
-            return Err(Refusal::out_of_time());
-        }
-        let (claim, attempt) = choice.make(|route| self.draft_for(route, choice))?;
-        if claim.retry == Some(RetryRole::Spends)
-            && !choice.ledger.has_retry_left(claim.class, claim.tenant, choice.now.at)
-        {
-            let message =
-                "This tenant's retries in this class have used up their budget; send it again later, as a new request.";
-            return Err(Refusal::new(Reason::RetryBudgetExhausted, message));
-        }
-        Ok((claim, attempt))
-    }
-
-    pub fn draft_for(&self, route: &Route, choice: &Choice) -> Result<(Claim, Attempt), Refusal> {
-        let Choice { policy, ledger, now, .. } = *choice;
-        let mut claim = self.claim(policy, ledger, route);
-        let reduction = if choice.random_draw < ledger.force(claim.pool, Stage::Reduce, now.at) {
-            Reduction::of(policy, &self.profile, &self.body, self.savings.as_deref())
-        } else {
-            Reduction::default()
+/// The claim of a request of the usual size, for a forecast.
+pub fn usual_claim(choice: &Choice, route: &Route) -> Claim {
+    let Choice { policy, ledger, caller, profile, now, .. } = *choice;
+    let mut claim = bare_claim(policy, ledger, caller, profile, route, now.at);
+    let estimates = ledger.usage_estimates();
+    claim.tokens.input = estimates.usual_input(claim.class, claim.model).unwrap_or(0.0) as u32;
+    claim.tokens.output = narrow(estimates.output(claim.class, claim.model, now.at).unwrap_or(0));
+    if !route.has_one_pool(policy) {
+        let place = |route: Route| {
+            let (source, overflow) = (route.source(policy, caller), route.deployment(policy).is_overflow.into());
+            Placement {
+                pool: route.pool(policy).id,
+                model_name: source.model,
+                api_key: source.key,
+                overflow,
+                ..claim.placement()
+            }
         };
-        let Call { caller, profile, endpoint, body, .. } = self;
-        let ask = RoutedRequest { policy, caller, profile, endpoint, body, route };
-        let Grant { cap, cap_place, worst_output } = allowance::grant(ask, reduction.cap, &mut claim, ledger, now)?;
-        claim.start_by = choice.start_by.min(claim.deadline - ledger.quickest_output(&claim, now.at));
-        Ok((claim, Attempt { route: route.clone(), cap, cap_place, worst_output, reduction }))
+        let placements = route.pools(policy, profile).map(place).collect();
+        claim.spread = Some(Box::new(Spread { id: Id::NONE, placements, favourite: None }));
     }
+    claim
 }
 
 /// A claim that has no size yet.
-pub fn bare_claim(
+fn bare_claim(
     policy: &Policy,
     ledger: &Ledger,
     caller: &Caller,

@@ -3,6 +3,7 @@
 pub mod call;
 pub mod compressed;
 pub mod decision;
+mod draft;
 pub mod head;
 pub mod history;
 pub mod reply;

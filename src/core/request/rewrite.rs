@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::head::Head;
 use super::reply::HeaderEdit;
 use crate::policy::{Identity, Policy, Pool};
-use crate::protocol::{Endpoint, METHOD_OVERRIDES, Purpose, Rules, keys};
+use crate::protocol::{Endpoint, METHOD_OVERRIDES, Purpose, Rules, keys, scheduling};
 
 /// Envoy's routes choose the cluster by this header.
 pub const CLUSTER: &str = "x-weirgate-cluster";
@@ -53,6 +53,7 @@ impl HeaderRewrite {
         let is_control = |name: &&[u8]| {
             name.starts_with(b"x-weirgate-")
                 || !is_observed && (ROUTER_CONTROLS.contains(name) || is_identity(name))
+                || is_call && scheduling::is_priority_header(name)
                 || is_call && METHOD_OVERRIDES.iter().any(|other| other.as_bytes() == *name)
         };
         let controls = headers.iter().map(|(name, _)| name).filter(is_control);

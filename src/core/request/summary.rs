@@ -3,6 +3,7 @@
 use super::call::Call;
 use super::decision::Decision;
 use super::history::Charge;
+use crate::admission::PoolReason;
 use crate::health::Outcome;
 use crate::routing::{Reduction, Route};
 use crate::{Duration, Instant};
@@ -22,6 +23,7 @@ pub struct Summary {
 
 pub struct SentAttempt {
     pub route: Route,
+    pub pool_reason: PoolReason,
     pub reduction: Reduction,
     pub at: Instant,
     /// How long that took to come.
@@ -51,6 +53,11 @@ impl Summary {
     /// Where it was sent last, or else where it asked to go.
     pub fn route<'a>(&'a self, call: &'a Call) -> &'a Route {
         self.sent.as_ref().map_or(&call.primary, |sent| &sent.route)
+    }
+
+    /// The same, but never a fallback.
+    pub fn own_route<'a>(&'a self, call: &'a Call) -> &'a Route {
+        Some(self.route(call)).filter(|route| !route.is_fallback).unwrap_or(&call.primary)
     }
 
     pub fn outcome(&self) -> Option<Outcome> {

@@ -2,9 +2,10 @@
 
 use super::affordable::{self, SAFE_CAP};
 use super::route::RoutedRequest;
+use super::warmth;
 use crate::admission::{CapRule, Claim, Ledger, Moment, Tokens};
 use crate::protocol::reply::Seen;
-use crate::protocol::{CapPlace, Rules, provider};
+use crate::protocol::{CapPlace, Counting, OutputCounting, Rules, provider};
 use crate::{Reason, Refusal, Usage};
 
 /// The output expected of a request with no cap, until its class and model have samples.
@@ -53,10 +54,10 @@ pub fn grant(
     let room = model.abilities.context.map(|context| room(context, body.prompt.tokens()));
     let mut worst_output = None;
     if is_priced {
-        let tariff = model.price.as_ref();
+        let tariff = route.deployment(policy).price.as_ref();
         let worst =
             tariff.ok_or(Refusal::invalid("This model has no price in the policy; drop `x-weirgate-max-cost`."))?;
-        let worst = worst.at_worst(body);
+        let worst = worst.at_worst(body, warmth::tokens_at_worst(ask), route.service(policy, body));
         let longest = if body.can_be_capped() { model.abilities.context.unwrap_or(LONGEST_ANSWER) } else { SAFE_CAP };
         let highest_added = if rule.takes_only_small { SAFE_CAP } else { provider::highest_added_cap(name) };
         let open = affordable::Open { longest, highest_added };
@@ -85,7 +86,11 @@ pub fn grant(
     let of_tenant = claim.account.as_deref().and_then(|(_, limits)| limits.tokens).map(|rate| (rate, "this tenant"));
     let rates = route.pool(policy).terms.tokens.map(|rate| (rate, "this model's pool")).into_iter().chain(of_tenant);
     let (per_minute, owner) = rates.map(|(rate, owner)| (rate.burst as u64, owner)).min().unwrap_or((u64::MAX, ""));
-    let needed = body.prompt.tokens() + asked.and(cap).unwrap_or(0) * body.choices;
+    let (counting, (input, cached)) = (counting(ask, name, claim, ledger), warmth::input(ask, claim, ledger, now.at));
+    let counted_input = if counting.has_free_reads { input - cached.min(input) } else { input };
+    let counted_cap = asked.and(cap).filter(|_| counting.output != OutputCounting::Free);
+    let prompt = if counted_input < input { counted_input } else { body.prompt.tokens() };
+    let needed = prompt + counted_cap.unwrap_or(0) * body.choices;
     if needed > per_minute {
         let message = format!(
             "It asks for about {needed} tokens, but the limit of {owner} is {per_minute} a minute; \
@@ -93,13 +98,25 @@ pub fn grant(
         );
         return Err(Refusal::new(Reason::TooLarge, message));
     }
-    let usage_estimates = ledger.usage_estimates();
-    let input = usage_estimates.input(claim.class, claim.model, body.prompt.tokens(), now.at);
-    let expected = usage_estimates.output(claim.class, claim.model, now.at).or(asked).unwrap_or(FIRST_GUESS);
-    let output = (expected.min(cap.unwrap_or(u64::MAX)) * body.choices).min(per_minute.saturating_sub(input).max(1));
-    claim.tokens =
-        Tokens { input: narrow(input), output: narrow(output), cap: narrow(cap.unwrap_or(0) * body.choices) };
+    let expected = ledger.usage_estimates().output(claim.class, claim.model, now.at).or(asked).unwrap_or(FIRST_GUESS);
+    let most = per_minute.saturating_sub(counted_input).max(1);
+    let output = (expected.min(cap.unwrap_or(u64::MAX)) * body.choices).min(most);
+    let [input, cached, output, cap] = [input, cached, output, cap.unwrap_or(0) * body.choices].map(narrow);
+    claim.tokens = Tokens { input, cached, output, cap, counting };
     Ok(Grant { cap: written, cap_place, worst_output })
+}
+
+fn counting(ask: RoutedRequest, model: &str, claim: &Claim, ledger: &Ledger) -> Counting {
+    let usual = provider::counting(ask.route.pool(ask.policy).provider, ask.route.api, model);
+    Counting {
+        has_free_reads: usual.has_free_reads
+            || ask.conversation.is_some() && ledger.has_free_reads(claim.pool, claim.source()),
+        // A cap that the gate adds is no request of the caller's.
+        output: match usual.output {
+            OutputCounting::Cap if ask.body.cap().is_none() => OutputCounting::Written,
+            usual => usual,
+        },
+    }
 }
 
 /// What a request that reached the model is charged, and whether that is an estimate.
@@ -127,7 +144,8 @@ mod tests {
 
     #[test]
     fn an_estimate_never_passes_the_cap() {
-        let charged = [0, 30, 80].map(|cap| charge(Tokens { input: 10, output: 50, cap }, None, false).0.output);
+        let charged = [0, 30, 80]
+            .map(|cap| charge(Tokens { input: 10, output: 50, cap, ..Tokens::default() }, None, false).0.output);
         assert_eq!(charged, [50, 30, 50]);
     }
 }

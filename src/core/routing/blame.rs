@@ -16,7 +16,7 @@ pub enum Party {
     /// The caller's own account at the provider is short of something.
     CallersKey,
     Pool,
-    /// The provider rejected what the gate wrote into the request.
+    /// The provider rejected what the gate wrote into the request, or lacks the state that the gate guessed it had.
     Gate,
 }
 
@@ -29,6 +29,8 @@ pub struct Circumstances {
     pub is_listed_model: bool,
     /// The error is about a cap that the gate wrote.
     pub is_about_own_cap: bool,
+    /// Another pool may have the request's state.
+    pub is_pool_a_guess: bool,
     pub retry_after: Option<Duration>,
 }
 
@@ -47,6 +49,7 @@ impl Blame {
         let as_asked = it.retry_after.and_then(|span| report(Cause::RetryAfter, span, true));
         let (party, outcome, pause) = match fault {
             Fault::Request if it.is_about_own_cap => (Party::Gate, Outcome::ClientError, None),
+            Fault::Request | Fault::NotFound if it.is_pool_a_guess => (Party::Gate, Outcome::ClientError, None),
             Fault::Provider => (Party::Pool, Outcome::Failure, as_asked),
             Fault::Overload => (Party::Pool, Outcome::Overloaded, as_asked),
             Fault::RateLimit => (account, Outcome::RateLimited, as_asked),

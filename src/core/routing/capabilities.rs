@@ -29,6 +29,11 @@ impl Uses {
         }
     }
 
+    /// For a model that may have made the request's state.
+    pub fn without_state(self) -> Uses {
+        Uses { needs: Needs { server_state: false, ..self.needs }, ..self }
+    }
+
     fn protocols(&self) -> impl Iterator<Item = Protocol> {
         let api = self.api.and_then(|api| api.protocol);
         let cloud = self.cloud.map(|cloud| if cloud == Cloud::Azure { Protocol::Azure } else { Protocol::Vertex });
@@ -107,7 +112,9 @@ pub fn check(policy: &Policy, fallback: &Fallback, profile: &Profile, uses: &Use
     let needed = uses.prompt + cap.unwrap_or(0);
     let objection = (!fallback.workloads.include(profile.workload.as_deref()))
         .then_some(Unfit::Workload)
-        .or_else(|| untrusted(&policy.pools[model.pool], profile).cloned().map(Unfit::Sensitivity))
+        .or_else(|| {
+            model.pools().map(|pool| untrusted(&policy.pools[pool], profile)).min()?.cloned().map(Unfit::Sensitivity)
+        })
         .or(uses.needs.server_state.then_some(Unfit::ServerState))
         .or(uses.api.filter(|api| api.is_general()).map(|_| Unfit::OtherApi))
         .or_else(|| uses.protocols().find(|protocol| !abilities.speaks(*protocol)).map(Unfit::Protocol))

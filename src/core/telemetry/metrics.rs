@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::admission::Ledger;
+use crate::admission::{Ledger, PoolReason};
 use crate::health::Outcome;
 use crate::host::{Host, MetricKind};
 use crate::policy::{Class, Policy, Pool, Power};
@@ -211,6 +211,12 @@ impl Metrics {
         );
     }
 
+    /// For a request that had a choice of pools.
+    pub fn count_placement(&mut self, pool: &Pool, reason: PoolReason) {
+        let (names, words) = ([("pool", Name(pool.id, &pool.name))], [("reason", Word::Text(reason.name()))]);
+        self.add("placements_total", &names, &words, (reason != PoolReason::Only).into());
+    }
+
     pub fn count_usage(&mut self, subject: Subject, usage: Usage, is_estimate: bool, cost: Money) {
         let names = [("tenant", subject.tenant), ("model", subject.model)];
         let Usage { input, cache_read, cache_write, output } = usage;
@@ -265,9 +271,10 @@ impl Metrics {
             set("limit", &[name], ledger.limit(pool.id, now).unwrap_or(0).into());
             set("scarce", &[name], ledger.scarcity().open.contains_key(&pool.id).into());
             set("pool_stage", &[name], ledger.stage(pool.id, now) as u64);
+            set("conversations", &[name], ledger.conversations(pool.id, now).map_or(0, |it| it.under_way as u64));
             for class in &policy.classes {
                 let (names, (queued, oldest)) =
-                    ([name, ("class", Name(class.id, &class.name))], ledger.queued(pool.id, class.id));
+                    ([name, ("class", Name(class.id, &class.name))], ledger.queued_first_for(pool.id, class.id));
                 set("queued", &names, queued.into());
                 set("oldest_queued_ms", &names, oldest.map_or(0, |arrived| (now - arrived).as_millis()));
             }

@@ -2,12 +2,13 @@
 
 use serde::Serialize;
 
+use crate::admission::PoolReason;
 use crate::health::Outcome;
 use crate::policy::Policy;
 use crate::printable::json_line;
 use crate::request::{Call, Charge, Decision, Deferrable, Head, History, Summary};
 use crate::routing::{Caller, Profile};
-use crate::{Instant, Reason, Stage, time};
+use crate::{Id, Instant, Reason, Stage, time};
 
 #[derive(Serialize)]
 struct Record<'a> {
@@ -34,6 +35,11 @@ struct CallRecord<'a> {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     respond_async: bool,
     pool: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pool_reason: Option<&'a str>,
+    /// The same for all turns of one conversation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    conversation: Option<Id>,
     served_by: Option<&'a str>,
     stage: Stage,
     attempts: u32,
@@ -90,6 +96,8 @@ pub fn of_call(policy: &Policy, call: &Call, summary: &Summary, stage: Stage, no
         embeds: call.embeds(),
         respond_async: call.deferrable != Deferrable::NotAsked,
         pool: &summary.route(call).pool(policy).name,
+        pool_reason: sent.map(|sent| sent.pool_reason).filter(|it| *it != PoolReason::Only).map(PoolReason::name),
+        conversation: call.conversation.as_ref().map(|conversation| conversation.name),
         served_by: sent.map(|sent| &*sent.route.name),
         stage,
         attempts: summary.attempts,

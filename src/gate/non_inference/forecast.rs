@@ -2,10 +2,8 @@
 
 use serde_json::json;
 use weirgate_core::Refusal;
-use weirgate_core::admission::Tokens;
-use weirgate_core::request::call::bare_claim;
+use weirgate_core::request::call::usual_claim;
 use weirgate_core::request::{Head, HeaderEdit, Reply};
-use weirgate_core::routing::allowance::narrow;
 use weirgate_core::routing::{Choice, route};
 
 use crate::gate::driver::Gate;
@@ -21,15 +19,7 @@ impl Gate {
         let max_wait = profile.max_wait.min(profile.timeout);
         let usual = Choice::for_usual_request(&self.policy, ledger, now, &head.caller, &profile, &primary);
         let choice = Choice { start_by: now.at + max_wait, random_draw: head.history.random_draw(), ..usual };
-        let (claim, route) = choice.make(|route| {
-            let mut claim = bare_claim(&self.policy, ledger, &head.caller, &profile, route, now.at);
-            claim.tokens = Tokens {
-                input: ledger.usage_estimates().usual_input(claim.class, claim.model).unwrap_or(0.0) as u32,
-                output: narrow(ledger.usage_estimates().output(claim.class, claim.model, now.at).unwrap_or(0)),
-                cap: 0,
-            };
-            Ok((claim, route.clone()))
-        })?;
+        let (claim, route) = choice.make(|route| Ok((usual_claim(&choice, route), route.clone())))?;
         let (ahead, wait) =
             ledger.forecast(&claim, now).map(|forecast| (forecast.ahead, forecast.wait())).unwrap_or_default();
         let body = json!({

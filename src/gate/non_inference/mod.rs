@@ -6,3 +6,4 @@ mod model_list;
 mod own_routes;
 mod pass;
 mod preflight;
+mod stored_response;

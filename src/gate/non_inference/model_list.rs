@@ -10,7 +10,7 @@ use weirgate_core::{Refusal, SortedMap, sorted};
 use crate::gate::action::Action;
 use crate::gate::driver::Gate;
 use crate::gate::pools::KeyRule;
-use crate::gate::table::Step;
+use crate::gate::table::{Asker, Step};
 
 impl Gate {
     /// Whether the gate answers it. With one entry for every name, the provider's own list is the right one.
@@ -38,7 +38,8 @@ impl Gate {
             (_, Some((shape, Some(name)))) => return self.describe_model(&head, shape, name),
             (_, listed) => listed.map(|(shape, _)| shape),
         };
-        let mut pools: Vec<_> = self.policy.models.iter().filter(|it| !it.name.is_exact()).map(|it| it.pool).collect();
+        let mut pools: Vec<_> =
+            self.policy.models.iter().filter(|it| !it.name.is_exact()).map(|it| it.home().pool).collect();
         sorted::sort_by(&mut pools, Ord::cmp);
         pools.dedup();
         let default = self.policy.default_pool.filter(|default| !default.is_guess).map(|default| default.pool);
@@ -51,7 +52,7 @@ impl Gate {
         };
         match pools.into_iter().map(call).collect::<Vec<_>>() {
             calls if calls.is_empty() => self.finish_listing(&head, &[]),
-            calls => self.fan_out(head, calls),
+            calls => self.fan_out(Asker::Listing(head), calls),
         }
     }
 

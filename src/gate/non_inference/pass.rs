@@ -1,11 +1,11 @@
 //! Sends a request on with no slot. Its reply is not watched.
 
 use weirgate_core::Refusal;
-use weirgate_core::policy::OtherRequests;
+use weirgate_core::policy::{Mode, OtherRequests};
 use weirgate_core::protocol::Purpose;
 use weirgate_core::protocol::request::{Body, BodyEdit, Changes};
 use weirgate_core::request::{Actions, Destination, Head, HeaderEdit, HeaderRewrite, Unpacked};
-use weirgate_core::routing::{Profile, Route, route};
+use weirgate_core::routing::{Choice, Profile, Route, RoutedRequest, route, state};
 
 use crate::gate::action::Action;
 use crate::gate::driver::Gate;
@@ -14,7 +14,7 @@ use crate::gate::table::Step;
 
 impl Gate {
     /// Whether it gets the pool's credential, if it may pass at all. One that `is_harmless` costs and opens nothing.
-    fn lends_to_other(&self, head: &Head, profile: &Profile, is_harmless: bool) -> Result<bool, Refusal> {
+    pub(super) fn lends_to_other(&self, head: &Head, profile: &Profile, is_harmless: bool) -> Result<bool, Refusal> {
         let class = &self.policy.classes[profile.class];
         let payer = match (self.policy.tenant(&head.caller.tenant).budget().is_some(), class.terms.budget) {
             (true, _) => Some(("tenant", &head.caller.tenant)),
@@ -36,6 +36,20 @@ impl Gate {
         }
     }
 
+    /// Any sound pool can count tokens, unless the prompt refers to state. All else is kept at the model's first.
+    pub(in crate::gate) fn route_without_slot(&self, ask: RoutedRequest) -> Result<Route, Refusal> {
+        let RoutedRequest { policy, caller, profile, body, route, .. } = ask;
+        if ask.endpoint.purpose != Purpose::Count || policy.mode == Mode::Observe {
+            return Ok(route.clone());
+        }
+        let maker = body.links.mark.and_then(|mark| self.conversations.maker(mark, caller.id));
+        state::check_owner(policy, maker.filter(|_| body.links.previous_response.is_some()))?;
+        let route = state::bind(ask, maker, 0).map_or_else(|| route.clone(), |binding| binding.route);
+        let choice =
+            Choice::for_usual_request(policy, self.replica.ledger(), self.replica.moment(), caller, profile, &route);
+        Ok(route.pools(policy, profile).find(|it| choice.is_sound(it)).unwrap_or(route))
+    }
+
     /// One that names a model may carry a prompt, so it goes to that model's pool.
     pub(in crate::gate) fn pass_to_model(
         &mut self,
@@ -46,7 +60,8 @@ impl Gate {
         unpacked: Option<&Unpacked>,
     ) -> Result<Step, Refusal> {
         let lends_pools = self.lends_to_other(head, profile, head.endpoint.purpose == Purpose::Count)?;
-        let pool = self.pools.destination(&self.policy, route.pool, KeyRule { lends_pools, drops_callers: false });
+        let rule = KeyRule { lends_pools, drops_callers: route.drops_callers_key(&self.policy) };
+        let pool = self.pools.destination(&self.policy, route.pool, rule);
         let (model, is_observed) = (route.upstream_name(&self.policy), head.always_passes(&self.policy));
         let edit = body.edit(&Changes { model, ..Changes::default() });
         let mut headers =
@@ -57,7 +72,7 @@ impl Gate {
         Ok(self.pass(head, headers, body))
     }
 
-    pub(in crate::gate) fn pass_other(&mut self, head: &Head) -> Result<Step, Refusal> {
+    pub(super) fn pass_other(&mut self, head: &Head) -> Result<Step, Refusal> {
         let (profile, is_observed) = (head.classify(&self.policy, None)?, head.always_passes(&self.policy));
         let lends_pools = self.lends_to_other(head, &profile, head.asks_for_models())?;
         let rewrite = HeaderRewrite::of(&self.policy, head, is_observed);

@@ -8,7 +8,7 @@ use weirgate_core::{Refusal, RequestId};
 use crate::gate::cors::{Consent, REQUEST_HEADERS};
 use crate::gate::driver::Gate;
 use crate::gate::pools::KeyRule;
-use crate::gate::table::Step;
+use crate::gate::table::{Asker, Step};
 
 const MAX_POOLS_ASKED: usize = 16;
 
@@ -16,8 +16,8 @@ impl Gate {
     /// The default pool comes first.
     fn pools_for_preflight(&self) -> Vec<PoolIndex> {
         let mut pools: Vec<_> = self.policy.default_pool.map(|default| default.pool).into_iter().collect();
-        for model in &self.policy.models {
-            pools.extend((!pools.contains(&model.pool) && pools.len() < MAX_POOLS_ASKED).then_some(model.pool));
+        for pool in self.policy.models.iter().flat_map(|model| model.pools()) {
+            pools.extend((!pools.contains(&pool) && pools.len() < MAX_POOLS_ASKED).then_some(pool));
         }
         pools
     }
@@ -43,7 +43,7 @@ impl Gate {
             pools if pools.len() < 2 => self.finish_preflight(id, &head, &[]),
             pools => {
                 let calls = pools.into_iter().map(|pool| (pool, self.preflight_for(&head, pool).0)).collect();
-                self.fan_out(head, calls)
+                self.fan_out(Asker::Preflight(head), calls)
             }
         }
     }

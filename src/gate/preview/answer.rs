@@ -24,6 +24,8 @@ pub struct Explanation {
     /// `None` if it was answered or passed on before it could need a slot.
     pub reading: Option<Reading>,
     pub fate: Fate,
+    /// Empty for a model in one pool.
+    pub pools: Vec<PoolCandidate>,
     pub fallbacks: Vec<Candidate>,
 }
 
@@ -68,6 +70,9 @@ pub enum Fate {
         action: String,
         model: String,
         pool: String,
+        /// As in the decision record. `None` for a model in one pool, and while it waits.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pool_reason: Option<&'static str>,
         /// The output cap, if the gate sets one.
         cap: Option<u64>,
         /// As in `x-weirgate-reduced`.
@@ -94,6 +99,16 @@ pub enum Fate {
 #[derive(Debug, Serialize)]
 pub struct Candidate {
     pub model: String,
+    pub pool: String,
+    pub stage: &'static str,
+    pub allowed: bool,
+    /// The rest of a sentence that starts with its name.
+    pub why: String,
+}
+
+/// One of the pools of the model that was asked for.
+#[derive(Debug, Serialize)]
+pub struct PoolCandidate {
     pub pool: String,
     pub stage: &'static str,
     pub allowed: bool,

@@ -3,4 +3,4 @@
 mod answer;
 mod trial;
 
-pub use self::answer::{Batching, Candidate, Explanation, Fate, Reading, USES, flags};
+pub use self::answer::{Batching, Candidate, Explanation, Fate, PoolCandidate, Reading, USES, flags};

@@ -3,13 +3,14 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use weirgate_batch::Item;
+use weirgate_core::admission::PoolReason;
 use weirgate_core::protocol::request::Needs;
 use weirgate_core::replica::Replica;
 use weirgate_core::request::{Call, Deferrable};
-use weirgate_core::routing::{Unfit, classify, route};
+use weirgate_core::routing::{Unfit, capabilities, classify, route};
 use weirgate_core::{Headers, RequestId};
 
-use super::answer::{self, Batching, Candidate, Explanation, Fate, Reading};
+use super::answer::{self, Batching, Candidate, Explanation, Fate, PoolCandidate, Reading};
 use crate::gate::action::Action;
 use crate::gate::driver::{Gate, context};
 use crate::gate::table::{Service, State, Step};
@@ -30,7 +31,7 @@ impl Gate {
         add_needs: impl FnOnce(&mut Needs),
     ) -> Explanation {
         let copy: Headers = headers.iter().collect();
-        let unread = |fate| Explanation { reading: None, fate, fallbacks: Vec::new() };
+        let unread = |fate| Explanation { reading: None, fate, pools: Vec::new(), fallbacks: Vec::new() };
         let early = self.on_request_headers(ID, headers, &|_| tenant.map(Vec::from));
         let early = early.or_else(|| self.on_request_size(ID, body.len()));
         let Some(head) = self.take_head(ID) else { return unread(without_slot(early)) };
@@ -39,6 +40,9 @@ impl Gate {
             Break(step) => return unread(without_slot(step.action)),
         };
         add_needs(&mut call.body.needs);
+        // There is no pool here to ask for a stored response.
+        call.lookup_headers = None;
+        let pools = self.pool_candidates(&call);
         let (reading, fallbacks) = (self.reading(&call, &copy, body), self.candidates(&call));
         // There is no store here, so the full request is taken for stored.
         let full_job_class = self.jobs.as_mut().and_then(|jobs| {
@@ -52,7 +56,7 @@ impl Gate {
         } else {
             self.admit(ID, call)
         };
-        Explanation { reading: Some(reading), fate: self.fate(step, full_job_class), fallbacks }
+        Explanation { reading: Some(reading), fate: self.fate(step, full_job_class), pools, fallbacks }
     }
 
     fn reading(&mut self, call: &Call, headers: &Headers, body: &[u8]) -> Reading {
@@ -96,6 +100,27 @@ impl Gate {
         }
     }
 
+    fn pool_candidates(&self, call: &Call) -> Vec<PoolCandidate> {
+        let (policy, ledger, now) = (&self.policy, self.replica.ledger(), self.replica.moment());
+        let (choice, deployments) = (call.choice(policy, ledger, now), &call.primary.model(policy).deployments);
+        let candidates = deployments.iter().filter(|_| deployments.len() > 1).map(|deployment| {
+            let pool = &policy.pools[deployment.pool];
+            let route = call.first_route().pools(policy, &call.profile).find(|route| route.pool == deployment.pool);
+            let granted = route.as_ref().map(|route| call.draft_for(&route.pinned(), &choice));
+            let why = match (capabilities::untrusted(pool, &call.profile), &granted) {
+                (Some(label), _) => Unfit::Sensitivity(label.clone()).to_string(),
+                (None, None) => Unfit::ServerState.to_string(),
+                (None, Some(Err(refusal))) => format!("{} ({})", Unfit::Allowance(refusal.clone()), refusal.message),
+                _ if route.is_some_and(|route| !choice.is_sound(&route)) => "is used only if no other is sound".into(),
+                _ if deployment.is_overflow => "is for overflow, when the others are down or full".into(),
+                _ => "may serve it".into(),
+            };
+            let (stage, allowed) = (ledger.stage(pool.id, now.at).name(), granted.is_some_and(|it| it.is_ok()));
+            PoolCandidate { pool: pool.name.clone(), stage, allowed, why }
+        });
+        candidates.collect()
+    }
+
     fn candidates(&self, call: &Call) -> Vec<Candidate> {
         let (policy, ledger) = (&self.policy, self.replica.ledger());
         let choice = call.choice(policy, ledger, self.replica.moment());
@@ -130,6 +155,7 @@ impl Gate {
             is_paused: waits && forecast.is_some_and(|forecast| !forecast.for_pause.is_zero()),
             action: attempt.actions().to_string(),
             pool: attempt.route.pool(&self.policy).name.clone(),
+            pool_reason: Some(attempt.pool_reason).filter(|it| *it != PoolReason::Only).map(PoolReason::name),
             cap: attempt.cap,
             reduced: (!attempt.reduction.is_none()).then(|| attempt.reduction.names()),
             model: attempt.route.name.to_string(),

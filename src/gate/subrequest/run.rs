@@ -51,7 +51,7 @@ impl Gate {
 
     fn begin_attempt(&mut self, id: RequestId, history: History) {
         let Some(Open { subrequest, .. }) = self.subrequests.open.get_mut(&id) else { return };
-        let (key_pool, body) = (subrequest.key_pool, std::mem::take(&mut subrequest.body));
+        let body = std::mem::take(&mut subrequest.body);
         let head = Head {
             headers: subrequest.headers.iter().collect(),
             endpoint: Endpoint::of(&subrequest.headers),
@@ -61,10 +61,7 @@ impl Gate {
             objection: None,
         };
         let step = match self.read_call(id, head, &body) {
-            Continue(mut call) => {
-                call.primary.changes_pool = key_pool != Some(call.primary.pool);
-                self.admit(id, call)
-            }
+            Continue(call) => self.admit(id, call),
             Break(step) => step,
         };
         self.subrequests.open.entry(id).and_modify(|open| open.subrequest.body = body);

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use hashbrown::HashMap;
 use weirgate_core::host::{FetchId, PendingFetch};
+use weirgate_core::policy::PoolIndex;
 use weirgate_core::request::{History, Summary};
 use weirgate_core::service::{Subrequest, SubrequestHandle};
 use weirgate_core::{Held, RequestId};
@@ -43,6 +44,10 @@ impl Subrequests {
 
     pub fn is_awaited(&self, id: RequestId) -> bool {
         self.open.get(&id).is_some_and(|open| open.handle.is_awaited())
+    }
+
+    pub fn key_pool(&self, id: RequestId) -> Option<PoolIndex> {
+        self.open.get(&id)?.subrequest.key_pool
     }
 
     pub fn note_reply(&mut self, fetch: FetchId) {

@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 
+use weirgate_core::admission::PoolChoice;
 use weirgate_core::health::Outcome;
+use weirgate_core::policy::Policy;
 use weirgate_core::protocol::embeddings::{MAX_SHARED_BYTES, Size, shares};
 use weirgate_core::protocol::reply::Fault;
 use weirgate_core::request::Summary;
@@ -63,12 +65,13 @@ fn may_be_for_inputs(SubrequestResult { reply, summary, .. }: &SubrequestResult)
 }
 
 /// The merged call's last attempt, with each request's share of the usage. Empty if none has ended.
-fn share_attempt(summary: &Summary, sizes: &[Size]) -> Vec<LastAttempt> {
+fn share_attempt(policy: &Policy, summary: &Summary, sizes: &[Size]) -> Vec<LastAttempt> {
     let Some((sent, outcome)) = summary.sent.as_ref().zip(summary.outcome()) else { return Vec::new() };
     let Usage { input, cache_read, cache_write, output } = summary.charge.usage;
     let [input, cache_read, cache_write, output] = [input, cache_read, cache_write, output].map(|it| shares(it, sizes));
     let share = |at: usize| LastAttempt {
         model: sent.route.name.to_string(),
+        pool: PoolChoice { pool: sent.route.pool(policy).id, reason: sent.pool_reason },
         outcome,
         sent: sent.at,
         usage: Usage { input: input[at], cache_read: cache_read[at], cache_write: cache_write[at], output: output[at] },
@@ -156,7 +159,7 @@ impl Gatherer {
             profile,
             headers: template.headers.iter().collect(),
             body: template.frame.merge(offers.iter().map(|offer| &offer.inputs)).into(),
-            key_pool: Some(template.pool),
+            key_pool: template.key_pool,
             waiter: None,
         });
         self.running.push((subrequest, batch));
@@ -196,7 +199,7 @@ impl Gatherer {
         drop(body);
         reply.headers.retain(|(name, _)| !OF_WHOLE_BODY.contains(&&**name));
         let attempts = summary.as_ref().map_or(0, |summary| summary.attempts);
-        let mut shares = summary.iter().flat_map(|summary| share_attempt(summary, &sizes));
+        let mut shares = summary.iter().flat_map(|summary| share_attempt(cx.policy, summary, &sizes));
         self.results.extend(offers.iter().zip(bodies).map(|(offer, body)| {
             let share =
                 Share { status, headers: reply.headers.clone(), body, reason, attempts, last_attempt: shares.next() };

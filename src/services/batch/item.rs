@@ -25,7 +25,7 @@ pub struct Template {
     pub caller: Caller,
     pub profile: Profile,
     pub headers: Headers,
-    pub pool: PoolIndex,
+    pub key_pool: Option<PoolIndex>,
     pub frame: Frame,
     pub max_inputs: u32,
     /// How long a batch gathers.
@@ -110,7 +110,7 @@ impl Item {
             caller: call.caller.clone(),
             profile: profile.clone(),
             headers: kept.collect(),
-            pool: call.primary.pool,
+            key_pool: call.primary.key_pool,
             frame,
             max_inputs: terms.max_inputs,
             window,

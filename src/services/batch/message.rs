@@ -1,7 +1,7 @@
 //! What a request's worker and its gatherer write to each other. No message holds a key.
 
 use serde::{Deserialize, Serialize};
-use weirgate_core::admission::MemberId;
+use weirgate_core::admission::{MemberId, PoolChoice};
 use weirgate_core::health::Outcome;
 use weirgate_core::protocol::embeddings::Inputs;
 use weirgate_core::{Duration, HeaderList, Instant, Reason, RequestId, Usage};
@@ -9,7 +9,7 @@ use weirgate_core::{Duration, HeaderList, Instant, Reason, RequestId, Usage};
 use crate::item::BatchKey;
 
 /// Part of every key. Raise it with any change to the encoding of messages or registrations.
-pub const TOPIC: &str = "batch-3";
+pub const TOPIC: &str = "batch-4";
 
 #[derive(Serialize, Deserialize)]
 pub enum Message {
@@ -62,6 +62,7 @@ pub struct Share {
 #[derive(Serialize, Deserialize)]
 pub struct LastAttempt {
     pub model: String,
+    pub pool: PoolChoice,
     pub outcome: Outcome,
     pub sent: Instant,
     /// This request's share, of all attempts.
@@ -82,7 +83,8 @@ mod tests {
         let (key, id) = (BatchKey([7; 32]), OfferId { worker: MemberId::default(), request: 2, earlier_offers: 1 });
         let inputs = Inputs { items: "\"a\"".into(), size: Size { count: 3, weight: 4 } };
         let (usage, sent) = (Usage { input: 5, cache_read: 6, cache_write: 7, output: 8 }, Instant::from_micros(9));
-        let last = LastAttempt { model: "e".into(), outcome: Outcome::Abandoned, sent, usage, is_estimate: true };
+        let pool = PoolChoice { pool: weirgate_core::Id::NONE, reason: Default::default() };
+        let last = LastAttempt { model: "e".into(), pool, outcome: Outcome::Abandoned, sent, usage, is_estimate: true };
         let (headers, reason) = (vec![("a".into(), "b".into())], Some(Reason::NotCached));
         let share = Share { status: 200, headers, body: "{}".into(), reason, attempts: 1, last_attempt: Some(last) };
         let results =
@@ -90,6 +92,6 @@ mod tests {
         let offer = Offer { id, inputs, timeout: Duration::from_micros(11), deadline_unix_ms: 12, waits_until: sent };
         let all = (Message::Offer(key, offer), Message::Withdrawal(key, id), results.map(|it| Message::Result(id, it)));
         let digest = hex::encode(&Sha256::digest(postcard::to_allocvec(&all).unwrap())[..8]);
-        assert_eq!((TOPIC, digest.as_str()), ("batch-3", "e076d3881ef17aa4"));
+        assert_eq!((TOPIC, digest.as_str()), ("batch-4", "c64316ac995807e1"));
     }
 }

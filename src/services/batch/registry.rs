@@ -50,6 +50,6 @@ mod tests {
         let closes_at = Instant::from_micros(10);
         let registration = Registration { key: BatchKey([7; 32]), gatherer: MemberId::default(), closes_at };
         let bytes = postcard::to_allocvec(&Some(registration)).unwrap();
-        assert_eq!((TOPIC, bytes), ("batch-3", [&[1][..], &[7; 32], &[0, 10]].concat()));
+        assert_eq!((TOPIC, bytes), ("batch-4", [&[1][..], &[7; 32], &[0, 10]].concat()));
     }
 }

@@ -186,15 +186,23 @@ impl Batcher {
 fn summarise(
     cx: &Context,
     call: &Call,
-    LastAttempt { model, outcome, sent, usage, is_estimate }: LastAttempt,
+    LastAttempt { model, pool, outcome, sent, usage, is_estimate }: LastAttempt,
 ) -> Summary {
     let mut fallbacks = route::fallbacks(cx.policy, &call.profile, &call.primary).map(|(_, route)| route);
     let route = fallbacks.find(|route| *route.name == model && route.name != call.primary.name);
     let (route, at) = (route.unwrap_or_else(|| call.primary.clone()), sent.max(call.ready));
-    let cost = route.model(cx.policy).price.map_or(Money::ZERO, |price| price.base.of(&usage));
+    let route = route.pools(cx.policy, &call.profile).find(|it| it.pool(cx.policy).id == pool.pool).unwrap_or(route);
+    let cost = route.deployment(cx.policy).price.map_or(Money::ZERO, |price| price.base.of(&usage));
     let actions = Actions::BATCHED | Actions::REROUTED.only_if(route.is_fallback);
     let first_output = (outcome == Outcome::Success).then(|| cx.now() - at);
-    let sent = SentAttempt { route, reduction: Default::default(), at, first_output, outcome: Some(outcome) };
+    let sent = SentAttempt {
+        route,
+        pool_reason: pool.reason,
+        reduction: Default::default(),
+        at,
+        first_output,
+        outcome: Some(outcome),
+    };
     Summary { charge: Charge { usage, cost, is_estimate }, ..Summary::sent(call, actions, sent) }
 }
 

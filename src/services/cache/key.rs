@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use weirgate_core::policy::{Cache, Pool};
+use weirgate_core::policy::{Cache, Model, Policy};
 use weirgate_core::protocol::incidental_headers::{is_incidental, names_caller};
 use weirgate_core::protocol::request::Wording;
 use weirgate_core::{Headers, sorted};
@@ -28,10 +28,13 @@ impl KeyBuilder {
     }
 
     /// A new policy may give a model's name to another model.
-    pub fn with_model(self, pool: &Pool, upstream_name: &str) -> KeyBuilder {
-        let url = pool.url.as_ref().map(ToString::to_string).unwrap_or_default();
-        let credential = pool.credential.as_ref().map_or("", |credential| &credential.env);
-        self.with(&pool.cluster).with(url).with(credential).with(upstream_name)
+    pub fn with_model(self, policy: &Policy, model: &Model, name: &str) -> KeyBuilder {
+        model.deployments.iter().fold(self, |key, deployment| {
+            let pool = &policy.pools[deployment.pool];
+            let url = pool.url.as_ref().map(ToString::to_string).unwrap_or_default();
+            let credential = pool.credential.as_ref().map_or("", |credential| &credential.env);
+            key.with(&pool.cluster).with(url).with(credential).with(deployment.upstream_name.as_deref().unwrap_or(name))
+        })
     }
 
     /// With the path and the query. The caller's key counts whatever the policy says.

@@ -35,7 +35,7 @@ pub fn objection(terms: &policy::Cache, call: &Call) -> Option<&'static str> {
 /// Whether it could not start at once, in full, on a healthy pool of its own model.
 fn is_scarce_for(cx: &Context, call: &Call) -> bool {
     let (ledger, now) = (cx.ledger(), cx.replica.moment());
-    ledger.stage(call.primary.pool(cx.policy).id, now.at) != Stage::Normal
+    call.primary.pools(cx.policy, &call.profile).all(|it| ledger.stage(it.pool(cx.policy).id, now.at) != Stage::Normal)
         || !cx
             .draft(call)
             .is_ok_and(|(claim, attempt)| attempt.is_full() && ledger.expected_wait(&claim, now).is_zero())
@@ -53,7 +53,7 @@ impl Lookup {
                 .with(&call.caller.tenant)
                 .with([u8::from(class.terms.is_observed)])
                 .with(class.max_output_tokens.unwrap_or(0).to_le_bytes())
-                .with_model(route.pool(policy), route.upstream_name(policy).unwrap_or(&route.name))
+                .with_model(policy, route.model(policy), &route.name)
                 .with_headers(headers, terms);
             let question = |terms| Question::of(policy, terms, call, headers, &wording, &key);
             lookup.question = terms.semantic.as_ref().and_then(question);

@@ -65,14 +65,13 @@ impl Question {
         let text = Some(texts.join("\n")).filter(|text| !text.trim().is_empty() && text.len() <= MAX_QUESTION_BYTES)?;
         let Keywords { words, capitals } = Keywords::of(&text)?;
 
-        let embedder = &policy.models[policy.model(&terms.model)?];
-        let name = embedder.upstream_name.as_ref().unwrap_or(&terms.model);
+        let embedder = policy.model_entry(&terms.model)?;
         let own = [(":method", "POST"), (":path", "/v1/embeddings"), ("content-type", "application/json")];
         let callers = keys::carriers(headers).into_iter().chain([":authority"]);
         let headers = own.into_iter().chain(callers.filter_map(|name| Some((name, headers.text(name)?)))).collect();
         let body = json!({"model": terms.model, "input": text}).to_string().into_bytes();
         Some(Question {
-            context: key.clone().with_model(&policy.pools[embedder.pool], name).with(words).finish(wording, &strings),
+            context: key.clone().with_model(policy, embedder, &terms.model).with(words).finish(wording, &strings),
             capitals,
             embedding: Embedding::Unsent { headers, body },
         })
@@ -90,7 +89,7 @@ impl Question {
             max_cost: None,
             ..call.profile.clone()
         };
-        let (caller, key_pool) = (call.caller.clone(), Some(call.primary.pool));
+        let (caller, key_pool) = (call.caller.clone(), call.primary.key_pool);
         let (headers, body) = (std::mem::take(headers), std::mem::take(body));
         let subrequest = cx.effects.start(Subrequest { caller, profile, headers, body, key_pool, waiter });
         self.embedding = Embedding::Running(subrequest);

@@ -90,7 +90,7 @@ impl PoolMonitor {
             reduced: summary.is_reduced().into(),
         };
         if impact != Impact::default() {
-            self.impact.get_or_default(call.primary.pool(cx.policy).id).get_or_default(class.id).add(impact);
+            self.impact.get_or_default(summary.own_route(call).pool(cx.policy).id).get_or_default(class.id).add(impact);
         }
     }
 

@@ -1,10 +1,11 @@
 //! What an operator sees of the gate.
 
 use serde_json::{Value, json};
+use weirgate_core::admission::PoolReason;
 use weirgate_core::admission::lease::{Resource, ResourceKind};
 use weirgate_core::policy::{Budget, Mode, Payer, Pool};
 use weirgate_core::service::Context;
-use weirgate_core::{Stage, sorted, time};
+use weirgate_core::{Stage, time};
 
 use crate::monitor;
 use crate::overrides::list_overrides;
@@ -26,7 +27,7 @@ pub fn status(cx: &Context) -> Value {
 fn pool_status(cx: &Context, pool: &Pool) -> Value {
     let (ledger, now) = (cx.ledger(), cx.now());
     let classes = cx.policy.classes.iter().map(|class| {
-        let (queued, oldest) = ledger.queued(pool.id, class.id);
+        let (queued, oldest) = ledger.queued_first_for(pool.id, class.id);
         let (active, is_paused) = ledger.class_at(pool.id, class.id, now);
         json!({
             "name": class.name,
@@ -37,8 +38,15 @@ fn pool_status(cx: &Context, pool: &Pool) -> Value {
             "paused": is_paused,
         })
     });
+    let reasons = ledger.pool_reasons(pool.id).filter(|(reason, count)| *reason != PoolReason::Only && *count > 0);
+    let conversations = ledger
+        .conversations(pool.id, now)
+        .map(|it| json!({"under_way": it.under_way, "cache_tokens": it.cache_size, "unread_tokens": it.unread_tokens}));
     json!({
         "name": pool.name,
+        "drained": now < pool.terms.drained_until,
+        "chosen": reasons.map(|(reason, count)| (reason.name(), count)).collect::<Value>(),
+        "conversations": conversations,
         "stage": ledger.stage(pool.id, now),
         "fault": monitor::account_fault(ledger, pool.id, now),
         "active": ledger.active(pool.id),
@@ -68,10 +76,9 @@ fn budgets(cx: &Context) -> Vec<Value> {
     };
     let classes = cx.policy.classes.iter();
     let of_classes = classes.filter_map(|it| Some(describe("class", &it.name, Payer::Class(it.id), it.terms.budget?)));
-    let mut tenants: Vec<_> = cx.policy.tenants.iter().collect();
-    sorted::sort_by_key(&mut tenants, |(name, _)| *name);
-    let of_tenants = tenants
-        .into_iter()
+    let of_tenants = cx
+        .policy
+        .listed_tenants()
         .filter_map(|(name, it)| Some(describe("tenant", name, Payer::Tenant(it.id), it.limits?.budget?)));
     of_classes.chain(of_tenants).collect()
 }

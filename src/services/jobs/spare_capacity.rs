@@ -2,7 +2,7 @@
 
 use weirgate_core::health::Phase;
 use weirgate_core::protocol::openai;
-use weirgate_core::request::call::bare_claim;
+use weirgate_core::request::call::usual_claim;
 use weirgate_core::routing::{Choice, Profile, route};
 use weirgate_core::service::Context;
 use weirgate_core::{Duration, Id, Money, SECOND, Stage};
@@ -46,17 +46,23 @@ pub fn profile(cx: &Context, class: &str, kind: &JobKind, max_cost: Option<Money
 pub fn find<'a>(cx: &Context, (class, kind): &FlowKey, load: impl Fn(Id) -> Load<'a>) -> Option<(Id, Duration)> {
     let (policy, ledger, now) = (cx.policy, cx.ledger(), cx.replica.moment());
     let (profile, caller) = (profile(cx, class, kind, None)?, deferral::caller(policy, &kind.tenant));
-    let primary = route::primary(policy, &profile, &kind.model, &openai::CHAT).ok()?;
+    let mut primary = route::primary(policy, &profile, &kind.model, &openai::CHAT).ok()?;
+    primary.key_pool = None;
     let home = Some(primary.pool(policy)).filter(|pool| pool.credential.is_some())?.id;
     let choice =
         Choice { may_defer: true, ..Choice::for_usual_request(policy, ledger, now, &caller, &profile, &primary) };
-    let (claim, ()) =
-        choice.make(|route| Ok((bare_claim(policy, ledger, &caller, &profile, route, now.at), ()))).ok()?;
+    let (mut claim, is_fallback) = choice.make(|route| Ok((usual_claim(&choice, route), route.is_fallback))).ok()?;
+    claim.settle_on(ledger.likely_pool(&claim, now.at));
+    claim.tokens = Default::default();
     let (pool, Load { pace, unsent }) = (claim.pool, load(claim.pool));
     let reduces = |pool| ledger.force(pool, Stage::Reduce, now.at) > 0.0;
     let is_for_callers =
         ledger.tripped_until(pool, claim.source()).is_some_and(|until| now.at < until + CALLERS_PROBE_FIRST);
-    if is_for_callers || reduces(pool) || reduces(home) || pace.is_some_and(|pace| !pace.has_room(now.at)) {
+    if is_for_callers
+        || reduces(pool)
+        || is_fallback && reduces(home)
+        || pace.is_some_and(|pace| !pace.has_room(now.at))
+    {
         return None;
     }
     // A pool of one slot must still drain, but one that is ramping up will soon have more.

@@ -91,6 +91,14 @@ impl Call {
         self
     }
 
+    /// A turn of the conversation `task`. The first has 1,200 tokens, and each adds 100.
+    pub fn turn(self, task: usize, number: u64) -> Call {
+        let said = |role, tokens: usize| json!({"role": role, "content": format!("{task:<0$}", 4 * tokens - 2)});
+        let later = (0..number).flat_map(|_| [said("assistant", 50), said("user", 50)]);
+        Call { input: 1200 + 100 * number, ..self }
+            .having("messages", [said("user", 1200)].into_iter().chain(later).collect())
+    }
+
     pub fn capped(self, cap: u64) -> Call {
         Call { cap: Some(cap), ..self }
     }

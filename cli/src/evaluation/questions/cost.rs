@@ -34,7 +34,7 @@ pub fn judge(seen: &Evidence, twin: &Evidence, started: Timestamp) -> Result<Ver
         list(rails.iter().map(|(name, rail)| format!("{name} spent {} of {}", money(rail.spent), money(rail.limit))))
     };
     let totals = format!("In all: {}. First come, first served: {}.", money(total(seen)), money(total(twin)));
-    let answer = if seen.plan.policy().models.iter().all(|model| model.price.is_none()) {
+    let answer = if seen.plan.policy().models.iter().flat_map(|model| &model.deployments).all(|it| it.price.is_none()) {
         "The policy gives no prices.".to_owned()
     } else if ours.is_empty() {
         format!("No budget covers this traffic. {totals}")

@@ -1,5 +1,6 @@
 //! One file for each question. Each is answered from what callers and providers saw.
 
+mod agents;
 mod cache;
 mod cost;
 mod delay;
@@ -33,6 +34,7 @@ pub fn answer(seen: &Evidence, twin: &Evidence, started: Timestamp) -> Result<Ve
     ];
     verdicts.extend(cache::judge(seen));
     verdicts.extend(jobs::judge(seen));
+    verdicts.extend(agents::judge(seen, twin));
     let is_short_run = seen.cases().count() < FEWEST_CALLS;
     let mut verdicts: Vec<_> = verdicts.into_iter().map(|verdict| verdict.unless_too_few(is_short_run)).collect();
     for verdict in &mut verdicts {

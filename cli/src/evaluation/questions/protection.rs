@@ -23,7 +23,9 @@ pub fn judge(seen: &Evidence, twin: &Evidence) -> Verdict {
     if protected.is_empty() {
         let answer = match expect.protected[..] {
             [] => "The scenario expects no one to be protected.",
-            [Who::WithFallback] => "Only callers with an approved fallback can be protected here, and none has one.",
+            [Who::WithFallback] => {
+                "Only callers with a fallback or a second pool can be protected, and there are none."
+            }
             _ => "Those whom the scenario protects made no call during the incident.",
         };
         return Verdict::new(Question::Protection, false, false, answer.into());

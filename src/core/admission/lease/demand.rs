@@ -1,5 +1,6 @@
 //! What this Envoy would use of each limit, by class and tenant, if the fleet let it.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -8,11 +9,12 @@ use super::resource::{Limit, Resource, ResourceKind};
 use crate::admission::balance::Funds;
 use crate::admission::claim::{Claim, FlowId, Moment, TicketId};
 use crate::admission::demand::Demand;
+use crate::admission::group::Group;
 use crate::admission::pool::Pool;
 use crate::admission::queue::Queue;
 use crate::admission::shares::Shortage;
-use crate::admission::{Ledger, State};
-use crate::{Duration, Id, Instant, Money, SECOND};
+use crate::admission::{Ledger, State, Ticket};
+use crate::{Duration, Id, Instant, Money, SECOND, SortedMap};
 
 /// A refused request counts as a waiter for this long.
 pub(super) const REFUSAL_SPAN: Duration = SECOND;
@@ -68,7 +70,7 @@ impl LeaseDemand {
 /// One flow's requests.
 struct Crowd<'a> {
     /// The largest that waits, if any does.
-    claim: &'a Claim,
+    claim: Cow<'a, Claim>,
     active: f64,
     waiting: f64,
     demand: Demand,
@@ -76,18 +78,19 @@ struct Crowd<'a> {
 }
 
 impl<'a> Crowd<'a> {
-    fn of(claim: &'a Claim) -> Self {
+    fn of(claim: Cow<'a, Claim>) -> Self {
         Crowd { claim, active: 0.0, waiting: 0.0, demand: Demand::default(), price: 0.0 }
     }
 
-    fn add_waiters(&mut self, claim: &'a Claim, count: f64) {
+    fn add_waiters(&mut self, claim: Cow<'a, Claim>, count: f64) {
         let size = |claim: &Claim| (claim.price, claim.tokens.input.saturating_add(claim.tokens.output));
-        if self.waiting == 0.0 || size(claim) > size(self.claim) {
-            self.claim = claim;
-        }
+        let is_largest = self.waiting == 0.0 || size(&claim) > size(&self.claim);
         self.waiting += count;
         self.demand = self.demand + Demand::of(claim.tokens) * count;
         self.price += claim.price.units() * count;
+        if is_largest {
+            self.claim = claim;
+        }
     }
 
     /// For `count` of its waiters.
@@ -104,10 +107,12 @@ impl Ledger {
     pub fn lease_demands(&self, now: Moment) -> BTreeMap<Resource, LeaseDemand> {
         let mut lease_demands = BTreeMap::<Resource, LeaseDemand>::new();
         for crowd in self.crowds(now.at).values() {
-            let Some(((pool, queue), limits)) = self.place_of(crowd.claim).zip(self.limits_of(crowd.claim)) else {
+            let (Some((group, queue)), Some(pool), Some(limits)) =
+                (self.place_of(&crowd.claim), self.groups.pool(crowd.claim.pool), self.limits_of(&crowd.claim))
+            else {
                 continue;
             };
-            let (for_slots, for_rates) = self.ready_for_pool(pool, queue, crowd, now);
+            let (for_slots, for_rates) = self.ready_for_pool(group, pool, queue, crowd, now);
             for (resource, limit) in limits {
                 let amount = match resource.kind {
                     // A pool that is held below its limit uses only a part of each slot that it is given.
@@ -118,38 +123,65 @@ impl Ledger {
                 let largest = resource.kind.amount(Demand::of(crowd.claim.tokens), crowd.claim.price);
                 let lump = if let Limit::Rate(rate) = limit { largest.min(rate.burst) } else { largest };
                 if amount > 0.0 {
-                    lease_demands.entry(resource).or_default().add(queue, crowd.claim, amount.max(lump), lump);
+                    lease_demands.entry(resource).or_default().add(queue, &crowd.claim, amount.max(lump), lump);
                 }
             }
         }
-        for (&owner, pool) in self.pools.iter() {
+        for (group, (&owner, pool)) in self.groups.iter().flat_map(|it| it.pools.iter().map(move |pool| (it, pool))) {
             for kind in [ResourceKind::PoolSlots, ResourceKind::PoolRequests, ResourceKind::PoolTokens] {
-                add_classes(lease_demands.entry(Resource { owner, kind }).or_default(), pool, kind, now.at);
+                add_classes(lease_demands.entry(Resource { owner, kind }).or_default(), group, pool, kind, now.at);
             }
         }
         lease_demands
     }
 
-    fn crowds(&self, now: Instant) -> BTreeMap<FlowId, Crowd<'_>> {
-        let mut crowds = BTreeMap::new();
-        for ticket in self.tickets.values().filter(|ticket| !matches!(ticket.state, State::Dismissed(_))) {
-            let crowd = crowds.entry(FlowId::of(&ticket.claim)).or_insert_with(|| Crowd::of(&ticket.claim));
-            match ticket.state {
-                State::Running(_) => crowd.active += 1.0,
-                _ => crowd.add_waiters(&ticket.claim, 1.0),
+    fn crowds<'a>(&'a self, now: Instant) -> BTreeMap<FlowId, Crowd<'a>> {
+        let (mut crowds, mut spread) = (BTreeMap::new(), SortedMap::default());
+        let mut waiters = Vec::new();
+        for Ticket { claim, state, .. } in self.tickets.values() {
+            match state {
+                State::Running(_) => {
+                    crowds.entry(FlowId::of(claim)).or_insert_with(|| Crowd::of(Cow::Borrowed(claim))).active += 1.0
+                }
+                State::Waiting { .. } => waiters.push((&**claim, 1.0)),
+                State::Dismissed(_) => {}
             }
         }
-        let refused = self.lease.iter().flat_map(|lease| lease.refused.iter());
-        for (flow, (claim, count, _)) in refused.filter(|(_, (_, _, last))| now < *last + REFUSAL_SPAN) {
-            crowds.entry(*flow).or_insert_with(|| Crowd::of(claim)).add_waiters(claim, count.round());
+        let refused = self.lease.iter().flat_map(|lease| lease.refused.values());
+        waiters
+            .extend(refused.filter(|(.., last)| now < *last + REFUSAL_SPAN).map(|(it, count, _)| (it, count.round())));
+        let mut add = |claim: Cow<'a, Claim>, count| {
+            crowds.entry(FlowId::of(&claim)).or_insert_with(|| Crowd::of(claim.clone())).add_waiters(claim, count);
+        };
+        for (claim, count) in waiters {
+            match claim.spread {
+                None => add(Cow::Borrowed(claim), count),
+                Some(_) => spread.get_or_insert_with((FlowId::of(claim), claim.lane()), || (claim, 0.0)).1 += count,
+            }
+        }
+        for (_, (claim, count)) in spread {
+            self.spread_demand(claim, count, now).for_each(|(placed, count)| add(Cow::Owned(placed), count));
         }
         crowds
     }
 
+    /// Waiters with a choice ask each pool for a part, by its size. Those that one pool leaves waiting ask again.
+    fn spread_demand<'a>(&'a self, claim: &'a Claim, count: f64, now: Instant) -> impl Iterator<Item = (Claim, f64)> {
+        let pools: Vec<_> = self.groups.of(claim.pool).into_iter().flat_map(|it| it.candidates(claim, now)).collect();
+        let slots: f64 = pools.iter().map(|it| f64::from(it.pool.terms.max_active)).sum();
+        let plain = Claim { spread: None, key: None, ..claim.clone() };
+        pools.into_iter().map(move |it| {
+            let is_home = plain.earlier_turn().is_some_and(|earlier| earlier.pool == it.placement.pool);
+            let mut placed = plain.clone();
+            placed.move_to(it.placement);
+            (placed, if is_home { count } else { (count * f64::from(it.pool.terms.max_active) / slots).ceil() })
+        })
+    }
+
     /// The waiters that more slots would help, and that more of a rate would. Limits are asked for in order, the
     /// tenant's first and the pool's rates last, or two Envoys could each hold what the other lacks.
-    fn ready_for_pool(&self, pool: &Pool, queue: &Queue, crowd: &Crowd, now: Moment) -> (f64, f64) {
-        let (claim, account) = (crowd.claim, self.accounts.get(crowd.claim));
+    fn ready_for_pool(&self, group: &Group, pool: &Pool, queue: &Queue, crowd: &Crowd, now: Moment) -> (f64, f64) {
+        let (claim, account) = (&*crowd.claim, self.accounts.get(&crowd.claim));
         if crowd.waiting == 0.0
             || pool.health.rest(claim.applicant(), now.at).is_some()
             || self.tenant_block(claim, queue, TicketId::default(), now).is_some()
@@ -159,7 +191,7 @@ impl Ledger {
         }
         let room = account.and_then(|account| Some(account.limits.max_active?.saturating_sub(account.active)));
         let waiting = room.map_or(crowd.waiting, |room| crowd.waiting.min(room.into()));
-        match pool.shortage(queue, claim, false, now.at) {
+        match group.shortage(claim.pool, pool, group.allotment(queue, false, now.at), claim.need(), now.at) {
             Some(Shortage::Paused) => (0.0, 0.0),
             Some(Shortage::Slots) => (waiting, waiting.min(pool.slots(now.at).into())),
             Some(Shortage::Rate { .. }) | None => (waiting.min((crowd.active / 2.0).floor().max(1.0)), waiting),
@@ -184,21 +216,24 @@ impl Ledger {
             State::Running(run) => Some(now - run.since),
             _ => None,
         });
-        let usual =
-            self.pools.values().filter(|pool| pool.active > 0).map(|pool| Duration::from_micros_f64(pool.holds.high()));
+        let busy = self.groups.iter().filter(|group| group.queues.iter().any(|queue| queue.active > 0));
+        let usual = busy.map(|group| Duration::from_micros_f64(group.holds.high()));
         ages.chain(usual).max().unwrap_or(Duration::ZERO) * 2
     }
 
     /// A request to stop, because the pool runs more than its share and another Envoy has a waiter of this priority.
-    pub fn victim_for_fleet(&self, pool: Id, priority: u32, now: Instant) -> Option<TicketId> {
-        let pool = self.pools.get(&pool).filter(|pool| pool.active.saturating_sub(pool.stopping) > pool.slots(now))?;
-        pool.victim_below(priority, now).filter(|_| pool.preemptions.ready_at(1.0, now) <= now)
+    pub fn victim_for_fleet(&self, id: Id, priority: u32, now: Instant) -> Option<TicketId> {
+        let pool = self.groups.pool(id).filter(|pool| pool.active.saturating_sub(pool.stopping) > pool.slots(now))?;
+        let (victim, _) = self.groups.of(id)?.victim_below(priority, &|pool| pool == id, now)?;
+        (pool.preemptions.ready_at(1.0, now) <= now).then_some(victim)
     }
 }
 
 /// The classes' own terms, and what they need beyond their requests.
-fn add_classes(lease_demand: &mut LeaseDemand, pool: &Pool, kind: ResourceKind, now: Instant) {
-    for queue in pool.queues.iter().filter(|queue| !queue.is_empty() || !queue.traffic.has_gone(now)) {
+fn add_classes(lease_demand: &mut LeaseDemand, group: &Group, pool: &Pool, kind: ResourceKind, now: Instant) {
+    let part =
+        f64::from(pool.terms.max_active) / group.pools.values().map(|it| f64::from(it.terms.max_active)).sum::<f64>();
+    for queue in group.queues.iter().filter(|queue| !queue.is_empty() || !queue.traffic.has_gone(now)) {
         let keeps_slots = kind.is_slots() && queue.terms.reserve > 0.0;
         if keeps_slots || lease_demand.tiers.iter().any(|tier| tier.priority == queue.terms.priority) {
             let tier = lease_demand.tier(queue.terms.priority);
@@ -206,7 +241,9 @@ fn add_classes(lease_demand: &mut LeaseDemand, pool: &Pool, kind: ResourceKind, 
             if keeps_slots {
                 tier.reserve += queue.terms.reserve;
                 tier.headroom +=
-                    (pool.slots_for_burst(queue, now) - f64::from(queue.active + queue.waiting())).round().max(0.0);
+                    ((group.slots_for_burst(queue, now) - f64::from(queue.active + queue.waiting())).round().max(0.0)
+                        * part)
+                        .ceil();
             }
         }
         let is_late = |(start_by, _): &(Instant, TicketId)| *start_by <= now + queue.terms.max_wait / 2;

@@ -109,7 +109,7 @@ impl Ledger {
                 }
             }
             Change::Paused(pool, scope, until) => {
-                self.pools.get_mut(&pool)?.health.pauses.adopt(scope, until, self.now.at)
+                self.groups.pool_mut(pool)?.health.pauses.adopt(scope, until, self.now.at)
             }
         }
         freed.into_iter().for_each(|owner| self.unpark(owner));
@@ -122,7 +122,7 @@ impl Ledger {
         if let Some(lease) = &mut self.lease {
             lease.validity.floor = lease.terms.floor / f64::from(lease.members.max(1));
         }
-        for (&owner, pool) in self.pools.iter_mut() {
+        for (&owner, pool) in self.groups.iter_mut().flat_map(|group| group.pools.iter_mut()) {
             pool.share = self
                 .lease
                 .as_ref()
@@ -135,18 +135,31 @@ impl Ledger {
         &self,
         claim: &Claim,
     ) -> Option<impl Iterator<Item = (Resource, Limit)> + use<>> {
-        let (pool, queue) = self.lease.as_ref().and_then(|_| self.place_of(claim))?;
+        self.limits_at(claim, claim.pool)
+    }
+
+    /// The same at another of its pools.
+    pub(in crate::admission) fn limits_at(
+        &self,
+        claim: &Claim,
+        id: Id,
+    ) -> Option<impl Iterator<Item = (Resource, Limit)> + use<>> {
+        let (group, queue) = self.lease.as_ref().and_then(|_| self.place_of(claim))?;
+        let pool = group.pools.get(&id)?;
         let account = claim.account.as_deref().zip(self.accounts.get(claim));
         let (tenant, limits) =
             account.map_or((Id::NONE, Default::default()), |((id, _), account)| (*id, account.limits));
         let of_class = resource::of_class(claim.class, &queue.terms);
-        Some(resource::of_pool(claim.pool, &pool.terms).chain(of_class).chain(resource::of_tenant(tenant, &limits)))
+        Some(resource::of_pool(id, &pool.terms).chain(of_class).chain(resource::of_tenant(tenant, &limits)))
     }
 
     pub(in crate::admission) fn ask_fleet(&mut self, claim: &Claim) -> Option<()> {
         self.accounts.prepare(claim, self.now.at);
-        let limits = self.limits_of(claim)?;
-        self.lease.as_mut().map(|lease| lease.ask(limits, self.now))
+        for placement in claim.placements() {
+            let limits = self.limits_at(claim, placement.pool)?;
+            self.lease.as_mut()?.ask(limits, self.now);
+        }
+        Some(())
     }
 
     pub(in crate::admission) fn count_for_fleet(&mut self, claim: &Claim, demand: Demand, cost: f64) -> Option<()> {

@@ -77,7 +77,7 @@ fn draining(classes: &[ClassTerms], last: &Claim, waiters: u32) -> Fixture {
     let mut fixture = Fixture::new(pool_terms(1), classes);
     fixture.now = START - Duration::from_secs(20);
     for ticket in fixture.wait_many(20, &claim(0)) {
-        fixture.apply(JournalEntry::Started(ticket));
+        fixture.apply(JournalEntry::Started(ticket, ONLY));
         fixture.now += SECOND;
         fixture.end(ticket, Settlement { first_output: Some(SECOND / 2), ..SUCCESS });
     }

@@ -7,7 +7,7 @@ use crate::protocol::reply::Allowance;
 use crate::{Duration, Instant, SECOND};
 
 fn tokens(input: u32, output: u32) -> Demand {
-    Demand::of(Tokens { input, output, cap: 0 })
+    Demand::of(Tokens { input, output, ..Tokens::default() })
 }
 
 fn requests(limit: Option<f64>, remaining: f64, resets_in: u64) -> Allowance {
@@ -20,7 +20,7 @@ fn from(tenant: &str) -> Source {
 
 fn tell(limits: &mut ProviderLimits, source: Source, allowance: Allowance, now: Instant) {
     let mark = limits.draw(source, Demand::default(), now);
-    limits.advise(source, &allowance, now, mark, now);
+    limits.advise(source, &allowance, now, [Demand::default(), mark], now);
 }
 
 fn told(allowance: Allowance) -> ProviderLimits {
@@ -51,7 +51,7 @@ fn demands_add_up_in_every_measure() {
     let measures =
         [Measure::Requests, Measure::InputTokens, Measure::OutputTokens, Measure::Tokens, Measure::RequestedTokens];
     let amounts = |demand: Demand| measures.map(|measure| demand.amount(measure));
-    let capped = Demand::of(Tokens { input: 100, output: 20, cap: 50 });
+    let capped = Demand::of(Tokens { input: 100, output: 20, cap: 50, ..Tokens::default() });
     assert_eq!(amounts(capped), [1.0, 100.0, 20.0, 120.0, 150.0]);
     assert_eq!(amounts(capped * 4.0 + tokens(7, 3)), [5.0, 407.0, 83.0, 490.0, 610.0]);
     assert_eq!(amounts(capped * 4.0 - tokens(7, 3)), [3.0, 393.0, 77.0, 470.0, 590.0]);
@@ -135,9 +135,9 @@ fn the_newest_report_of_each_measure_holds_less_what_was_drawn_since() {
     let mark = limits.draw(source, tokens(100, 0), START);
     limits.draw(source, tokens(30, 0), START);
     let of_tokens = Allowance { measure: Measure::Tokens, ..requests(Some(600.0), 500.0, 10) };
-    limits.advise(source, &of_tokens, at(1), mark, at(1));
+    limits.advise(source, &of_tokens, at(1), [Demand::default(), mark], at(1));
     for (left, as_of) in [(50.0, START), (40.0, START), (30.0, START - Duration::from_micros(1))] {
-        limits.advise(source, &requests(Some(60.0), left, 20), as_of, mark, START);
+        limits.advise(source, &requests(Some(60.0), left, 20), as_of, [Demand::default(), mark], START);
     }
     assert_eq!(remaining(&binding(&limits, source, START)), [470.0, 39.0]);
 }

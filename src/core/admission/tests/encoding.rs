@@ -71,7 +71,7 @@ fn story() -> Vec<JournalEntry> {
         arrived("b", ArrivalMode::Resumes),
         arrived("c", ArrivalMode::Waits),
         arrived("d", ArrivalMode::Waits),
-        Started(third),
+        Started(third, ONLY),
         Dismissed(fourth, Dismissal::Expired),
         Timed(first, crate::health::Timed::After(SECOND)),
         Advised { ticket: first, pause: retry_after(SECOND), allowances: vec![allowance] },

@@ -3,11 +3,13 @@
 use crate::Money;
 use crate::admission::Ledger;
 use crate::admission::arrival::Admission;
-pub use crate::admission::claim::{Claim, MemberId, Moment, Settlement, TicketId, Tokens};
+pub use crate::admission::claim::{Claim, MemberId, Moment, PoolChoice, PoolReason, Settlement, TicketId};
 pub use crate::admission::entry::{ArrivalMode, Dismissal, JournalEntry};
+use crate::admission::group::Group;
 use crate::admission::lease::{Change, Granted, Lease, Resource, ResourceKind};
 use crate::admission::pool::Pool;
 use crate::admission::queue::Queue;
+pub use crate::admission::tokens::Tokens;
 pub use crate::health::Outcome;
 use crate::health::{Cause, Report};
 pub use crate::policy::{Budget, ClassTerms, FleetTerms, Period, PoolTerms, TenantLimits};
@@ -16,6 +18,7 @@ pub use crate::testing::{SLOWDOWN, START, assert_near, at, money, pool_terms, ra
 pub use crate::{Duration, Id, Instant, Reason, Stage};
 
 pub const POOL: Id = Id::NONE;
+pub const ONLY: PoolChoice = PoolChoice { pool: POOL, reason: PoolReason::Only };
 pub const HOUR: u32 = 500_000;
 pub const SUCCESS: Settlement = Settlement { outcome: Outcome::Success, ..Settlement::UNSENT };
 /// Shares hold for 8 seconds, and the floor rises 5 seconds after that.
@@ -74,7 +77,7 @@ impl Claim {
     }
 
     pub fn sized(self, input: u32, output: u32) -> Claim {
-        Claim { tokens: Tokens { input, output, cap: 0 }, ..self }
+        Claim { tokens: Tokens { input, output, ..Tokens::default() }, ..self }
     }
 
     pub fn priced(self, units: f64) -> Claim {
@@ -157,11 +160,15 @@ impl Fixture {
     }
 
     pub fn pool(&self) -> &Pool {
-        self.ledger.pools.get(&POOL).unwrap()
+        self.ledger.groups.pool(POOL).unwrap()
+    }
+
+    pub fn group(&self) -> &Group {
+        self.ledger.groups.of(POOL).unwrap()
     }
 
     pub fn queue(&self, place: usize) -> &Queue {
-        self.pool().queue(class(place)).unwrap()
+        self.group().queue(class(place)).unwrap()
     }
 
     /// What is not spent of the claim's first budget.
@@ -184,7 +191,7 @@ impl Fixture {
     }
 
     pub fn starts(&mut self, claim: &Claim) -> bool {
-        matches!(self.verdict(claim), Admission::Start)
+        matches!(self.verdict(claim), Admission::Start(_))
     }
 
     pub fn step(&mut self) -> Option<JournalEntry> {
@@ -198,7 +205,7 @@ impl Fixture {
     /// The waiter that would start now.
     #[track_caller]
     pub fn next(&mut self) -> Option<TicketId> {
-        self.step().map(|step| if let JournalEntry::Started(ticket) = step { ticket } else { panic!("{step:?}") })
+        self.step().map(|step| if let JournalEntry::Started(ticket, _) = step { ticket } else { panic!("{step:?}") })
     }
 
     pub fn lease(&self) -> &Lease {

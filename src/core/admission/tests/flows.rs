@@ -37,7 +37,7 @@ fn turns_follow_weights_and_pass_a_parked_flow_by() {
     let (light, heavy) = (of("light", 1.0), of("heavy", 3.0));
     let mut flows = with(&[(10, &light), (10, &heavy)]);
     let turns = [(); 8].map(|()| {
-        let ticket = flows.head().unwrap();
+        let ticket = flows.heads().next().map(|head| head.ticket).unwrap();
         let claim = if ticket.0 < 10 { &light } else { &heavy };
         flows.start(claim, 3.0);
         flows.remove_waiter(claim, ticket);
@@ -45,7 +45,10 @@ fn turns_follow_weights_and_pass_a_parked_flow_by() {
     });
     assert_eq!(turns, [0, 10, 11, 12, 1, 13, 14, 15]);
     flows.set_parked(light.tenant, true);
-    assert_eq!((flows.head(), flows.waiting(), flows.contending()), (Some(TicketId(16)), 12, 4));
+    assert_eq!(
+        (flows.heads().next().map(|head| head.ticket), flows.waiting(), flows.contending()),
+        (Some(TicketId(16)), 12, 4)
+    );
 }
 
 #[test]

@@ -44,7 +44,7 @@ fn measured() -> Fixture {
     let tickets = fixture.wait_many(9, &claim(1));
     fixture.now = at(45);
     for ticket in tickets {
-        fixture.apply(JournalEntry::Started(ticket));
+        fixture.apply(JournalEntry::Started(ticket, ONLY));
         fixture.end(ticket, Settlement::UNSENT);
     }
     fixture

@@ -194,6 +194,6 @@ fn what_others_spent_counts_before_any_spend_here_and_stock_ends_with_its_period
     fixture.change(grant(vec![(resource(&funded(), ResourceKind::TenantBudget), 4.0, 3.0)], Vec::new()));
     assert_eq!(fixture.ledger.remaining_budget(&funded(), HOUR), Some(money(7.0)));
     let starts =
-        |hour| matches!(fixture.ledger.judge(&funded().priced(1.0), Moment { at: START, hour }), Admission::Start);
+        |hour| matches!(fixture.ledger.judge(&funded().priced(1.0), Moment { at: START, hour }), Admission::Start(_));
     assert_eq!([HOUR, HOUR + 1].map(starts), [true, false]);
 }

@@ -36,12 +36,12 @@ fn the_policy_loaded_last_holds_and_a_class_stays_while_a_worker_or_a_request_ne
         (fixture.pool().terms.max_active, fixture.queue(0).terms.priority, fixture.lease().terms),
         (8, 5, FLEET)
     );
-    assert_eq!(fixture.pool().queues.len(), 3);
+    assert_eq!(fixture.group().queues.len(), 3);
     fixture.apply(JournalEntry::Joined { loaded_at: at(2) });
     fixture.apply(JournalEntry::Left(MemberId(0)));
     fixture.apply(JournalEntry::Arrived { owner: MemberId(1), claim: Box::new(claim(1)), mode: ArrivalMode::Starts });
     fixture.load(at(2), pool_terms(8), &[class_terms(5)], None);
-    assert_eq!(fixture.pool().queues.iter().map(|queue| queue.class).collect::<Vec<_>>(), [class(1), class(0)]);
+    assert_eq!(fixture.group().queues.iter().map(|queue| queue.class).collect::<Vec<_>>(), [class(1), class(0)]);
 }
 
 #[test]
@@ -51,9 +51,9 @@ fn it_is_at_rest_only_when_nothing_at_all_is_held() {
             let ticket = fixture.wait(&claim(0));
             fixture.apply(JournalEntry::Dismissed(ticket, Dismissal::Expired));
         },
-        |fixture| fixture.ledger.pools.get_mut(&POOL).unwrap().active = 1,
-        |fixture| fixture.ledger.pools.get_mut(&POOL).unwrap().stopping = 1,
-        |fixture| fixture.ledger.pools.get_mut(&POOL).unwrap().queues[0].active = 1,
+        |fixture| fixture.ledger.groups.pool_mut(POOL).unwrap().active = 1,
+        |fixture| fixture.ledger.groups.pool_mut(POOL).unwrap().stopping = 1,
+        |fixture| fixture.ledger.groups.of_mut(POOL).unwrap().queues[0].active = 1,
         |fixture| fixture.ledger.accounts.edit(&claim(0).under(slots(1)), START, |account| account.active = 1),
         |fixture| {
             fixture.ledger.accounts.edit(&claim(0).under(slots(1)), START, |account| account.balance.hold(money(1.0)))

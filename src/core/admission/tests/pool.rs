@@ -19,16 +19,17 @@ fn sharing(max_active: u32) -> Fixture {
 
 #[test]
 fn work_is_the_time_on_the_scarcest_resource() {
-    let (fixture, demand) = (sharing(4), Demand::of(Tokens { input: 30, output: 0, cap: 0 }));
-    assert_eq!(fixture.pool().work_by_kind(&claim(0), demand, 8e6, START), (2e6, 3e6));
-    assert_eq!([8e6, 20e6].map(|hold| fixture.pool().work(&claim(0), demand, hold, START)), [3e6, 5e6]);
+    let (fixture, demand) = (sharing(4), Demand::of(Tokens { input: 30, output: 0, ..Tokens::default() }));
+    assert_eq!(fixture.group().work_by_kind(POOL, claim(0).sized(30, 0).need(), 8e6, START), (2e6, 3e6));
+    assert_eq!([8e6, 20e6].map(|hold| fixture.group().work(&claim(0), demand, hold, START)), [3e6, 5e6]);
 }
 
 #[test]
 fn a_hold_is_expected_from_the_tenant_the_class_the_pool_or_a_guess() {
     let mut fixture = Fixture::new(pool_terms(9), &[class_terms(0), class_terms(1), class_terms(2)]);
-    let expected =
-        |fixture: &Fixture, place, tenant| fixture.pool().expected_hold(fixture.queue(place), &claim(place).by(tenant));
+    let expected = |fixture: &Fixture, place, tenant| {
+        fixture.group().expected_hold(fixture.queue(place), &claim(place).by(tenant))
+    };
     fixture.serve(1, &claim(0), Duration::from_secs(9), ending(Outcome::Failure));
     assert_eq!(expected(&fixture, 0, "a"), 1e6);
     fixture.wait(&claim(0).by("a"));
@@ -45,7 +46,7 @@ fn credit_is_earned_only_while_waiting_and_spent_on_work_that_was_kept() {
         let ticket = fixture.wait(&claim(0));
         fixture.now = at(2);
         assert_near(credit(&fixture), 0.5);
-        fixture.apply(JournalEntry::Started(ticket));
+        fixture.apply(JournalEntry::Started(ticket, ONLY));
         fixture.now = at(5);
         assert_near(credit(&fixture), 0.5 - 0.25);
         fixture.end(ticket, ending(outcome));
@@ -61,14 +62,14 @@ fn credit_and_debt_are_bounded_by_two_requests_for_each_slot_of_the_share() {
         assert_near(credit(&fixture), -bound);
         let ticket = fixture.wait(&request);
         fixture.now = at(100);
-        fixture.apply(JournalEntry::Started(ticket));
+        fixture.apply(JournalEntry::Started(ticket, ONLY));
         assert_near(credit(&fixture), bound);
     }
 }
 
 #[test]
 fn the_end_of_a_request_times_the_pool_only_if_it_shows_when_output_came() {
-    let plain = |output, cap| Claim { streams: false, tokens: Tokens { input: 0, output, cap }, ..claim(0) };
+    let plain = |output, cap| Claim { streams: false, tokens: Tokens { output, cap, ..Tokens::default() }, ..claim(0) };
     for (request, outcome, is_slow) in [
         (claim(0), Outcome::Silent, true),
         (claim(0), Outcome::Success, false),

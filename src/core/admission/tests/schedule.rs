@@ -150,7 +150,7 @@ fn some_work_is_never_stopped_and_some_waiters_stop_none() {
 fn no_class_is_pushed_below_its_share_even_by_work_that_began_above_it() {
     let mut fixture = Fixture::new(pool_terms(2), &[class_terms(0), ClassTerms { min_share: 0.48, ..preemptible(1) }]);
     let tickets = fixture.run_many(2, &claim(1));
-    assert_eq!(fixture.pool().victim_below(0, START), Some(tickets[1]));
+    assert_eq!(fixture.group().victim_below(0, &|_| true, START), Some((tickets[1], POOL)));
     fixture.end(tickets[0], SUCCESS);
-    assert_eq!(fixture.pool().victim_below(0, START), None);
+    assert_eq!(fixture.group().victim_below(0, &|_| true, START), None);
 }

@@ -11,8 +11,8 @@ fn sharing(min_share: f64) -> ClassTerms {
 }
 
 fn shortage(fixture: &Fixture, claim: &Claim, is_owed: bool) -> Option<Shortage> {
-    let (pool, queue) = fixture.ledger.place_of(claim).unwrap();
-    pool.shortage(queue, claim, is_owed, fixture.now)
+    let (group, queue) = fixture.ledger.place_of(claim).unwrap();
+    group.shortage(POOL, fixture.pool(), group.allotment(queue, is_owed, fixture.now), claim.need(), fixture.now)
 }
 
 /// Starts requests of the class for as long as it may, and counts them.
@@ -99,7 +99,7 @@ fn a_large_burst_of_brief_requests_needs_only_half_the_slots() {
         let mut fixture = Fixture::new(pool_terms(100), &[ClassTerms { max_wait, ..class_terms(0) }]);
         fixture.serve(served, &claim(0), SECOND, SUCCESS);
         visit(&mut fixture, 0, served);
-        assert_eq!(fixture.pool().slots_for_burst(fixture.queue(0), fixture.now), needed);
+        assert_eq!(fixture.group().slots_for_burst(fixture.queue(0), fixture.now), needed);
     }
 }
 
@@ -120,7 +120,7 @@ fn a_class_is_within_its_reserve_while_one_more_fits_in_slots_and_rates() {
     for (active, input, is_within) in [(28, 0, true), (29, 0, false), (1, 28, true), (1, 29, false)] {
         let mut fixture = Fixture::new(metered(100), &[reserving(0, 0.29)]);
         fixture.run_many(active, &claim(0).sized(input, 0));
-        assert_eq!(fixture.pool().is_within_reserve(fixture.queue(0), &claim(0), START), is_within);
+        assert_eq!(fixture.group().is_within_reserve(fixture.queue(0), &claim(0), START), is_within);
     }
 }
 
@@ -128,7 +128,7 @@ fn a_class_is_within_its_reserve_while_one_more_fits_in_slots_and_rates() {
 fn a_min_share_has_a_small_margin() {
     for (min_share, slots) in [(0.1, 11.5), (0.5, 52.0)] {
         let fixture = Fixture::new(pool_terms(100), &[sharing(min_share)]);
-        assert_near(fixture.pool().share_of_slots(fixture.queue(0), START), slots);
+        assert_near(fixture.group().share_of_slots(fixture.queue(0), START), slots);
     }
 }
 
@@ -142,7 +142,7 @@ fn whole_slots_of_a_share_are_owed_at_once_and_the_rest_is_earned_by_waiting() {
         fixture.run_many(active, &request);
         fixture.wait(&request);
         let is_owed = |ms: &u64| {
-            fixture.pool().is_owed(
+            fixture.group().is_owed(
                 fixture.queue(0),
                 &request,
                 START + Duration::from_millis(*ms) + Duration::from_micros(1),

@@ -17,7 +17,7 @@ fn a_burst_is_twice_the_peak_at_first_and_then_one_above_a_fading_peak() {
     let (mut new, mut known) = (Traffic::default(), with_holds_of_a_second());
     assert_eq!(new.burst(START), 1.0);
     for traffic in [&mut new, &mut known] {
-        [10, 3].into_iter().for_each(|crowd| traffic.arrive(crowd, START));
+        [10, 3].into_iter().for_each(|crowd| traffic.arrive(crowd, 0, START));
     }
     assert_eq!([new.burst(at(50)), known.burst(START)], [20.0, 11.0]);
     assert_near(known.burst(at(50)), 10.0 / E + 1.0);
@@ -30,7 +30,7 @@ fn a_class_has_gone_after_twenty_of_its_gaps_within_bounds_set_by_its_holds() {
         [(1u64, Duration::ZERO, 40), (20, SECOND / 10, 4), (20, SECOND, 20), (20, Duration::from_secs(6), 100)]
     {
         let mut traffic = with_holds_of_a_second();
-        (0..arrivals).rev().for_each(|n| traffic.arrive(1, at(200) - n * gap));
+        (0..arrivals).rev().for_each(|n| traffic.arrive(1, 0, at(200) - n * gap));
         let gone = |traffic: &Traffic, since: u64| {
             [0, 1].map(Duration::from_micros).map(|late| traffic.has_gone(at(since + timeout) + late))
         };

@@ -6,7 +6,8 @@ use crate::Refusal;
 use crate::protocol::api::{Api, PathMatch, Protocol, Purpose};
 use crate::protocol::reply::{ReplyFormat, reader};
 use crate::protocol::request::{
-    Body, ConversationFormat, Effort, Fields, MAX_TOKENS, MODEL, Name, Quirks, RequestFormat, STREAM, sole_fields,
+    Body, ConversationFormat, Effort, Fields, MAX_TOKENS, MODEL, Name, PRIORITY, Quirks, RequestFormat, SERVICE_TIER,
+    STREAM, sole_fields,
 };
 
 const THINKING: Name = &["thinking"];
@@ -19,7 +20,7 @@ pub static MESSAGES: Api = Api {
     embeds: false,
     recognise,
     request: RequestFormat {
-        fields: &[MODEL, STREAM, MAX_TOKENS, THINKING],
+        fields: &[MODEL, STREAM, MAX_TOKENS, THINKING, SERVICE_TIER, PRIORITY],
         read,
         quirks: Quirks { has_cache_marks: true, ..Quirks::NONE },
         conversation: Some(ConversationFormat {

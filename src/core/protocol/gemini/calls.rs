@@ -13,6 +13,7 @@ use crate::protocol::request::{
 pub const GENERATION_CONFIG: Name = &["generationConfig", "generation_config"];
 pub const CAP: Name = &["maxOutputTokens", "max_output_tokens"];
 const CANDIDATE_COUNT: Name = &["candidateCount", "candidate_count"];
+const SERVICE_TIER: Name = &["serviceTier", "service_tier"];
 const REQUESTS: Name = &["requests"];
 const MODEL_PREFIX: &str = "models/";
 /// Google takes 100 in a batch.
@@ -34,7 +35,7 @@ pub static GENERATE: Api = Api {
         })
     },
     request: RequestFormat {
-        fields: &[MODEL, GENERATION_CONFIG],
+        fields: &[MODEL, GENERATION_CONFIG, SERVICE_TIER],
         read,
         quirks: Quirks { names_tools_by_key: true, ..Quirks::NONE },
         conversation: Some(ConversationFormat {

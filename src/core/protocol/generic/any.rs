@@ -8,7 +8,7 @@ use crate::protocol::api::Api;
 use crate::protocol::gemini::{self, GENERATION_CONFIG, GeminiUsage};
 use crate::protocol::openai::{MAX_COMPLETION_TOKENS, MAX_OUTPUT_TOKENS, N_PREDICT, OpenAiUsage};
 use crate::protocol::reply::{Extras, ReplyFormat, UsageReader, reader};
-use crate::protocol::request::{Body, Caps, Fields, MAX_TOKENS, MODEL, RequestFormat, scan};
+use crate::protocol::request::{Body, Caps, Fields, MAX_TOKENS, MODEL, PRIORITY, RequestFormat, scan};
 use crate::{Headers, Refusal, Usage};
 
 pub const REPLY: ReplyFormat = ReplyFormat { usage: reader::<AnyUsage>, has_last_event: true, is_free_form: true };
@@ -20,7 +20,7 @@ pub static ANY: Api = Api {
     embeds: false,
     recognise: paths::read,
     request: RequestFormat::general(
-        &[MODEL, MAX_TOKENS, MAX_COMPLETION_TOKENS, MAX_OUTPUT_TOKENS, N_PREDICT, GENERATION_CONFIG],
+        &[MODEL, MAX_TOKENS, MAX_COMPLETION_TOKENS, MAX_OUTPUT_TOKENS, N_PREDICT, GENERATION_CONFIG, PRIORITY],
         read_caps,
     ),
     reply: REPLY,

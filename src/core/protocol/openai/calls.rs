@@ -7,8 +7,8 @@ use crate::protocol::api::{Api, PathMatch, Protocol, Purpose};
 use crate::protocol::reply::{ReplyFormat, reader};
 use crate::protocol::request::fields::{bad_field, spelling};
 use crate::protocol::request::{
-    Body, ChatField, ConversationFormat, Fields, MAX_CHOICES, MAX_TOKENS, MODEL, Name, Quirks, RequestFormat, STREAM,
-    each_item, sole_fields,
+    Body, ChatField, ConversationFormat, Fields, MAX_CHOICES, MAX_TOKENS, MODEL, Name, PRIORITY, Quirks, RequestFormat,
+    SERVICE_TIER, STREAM, each_item, sole_fields,
 };
 
 pub const MAX_COMPLETION_TOKENS: Name = &["max_completion_tokens"];
@@ -30,7 +30,17 @@ pub static CHAT: Api = Api {
     embeds: false,
     recognise: |path| PathMatch::ending(path, "/chat/completions", Purpose::Call),
     request: RequestFormat {
-        fields: &[MODEL, STREAM, CHOICES, MAX_TOKENS, MAX_COMPLETION_TOKENS, N_PREDICT, STREAM_OPTIONS],
+        fields: &[
+            MODEL,
+            STREAM,
+            CHOICES,
+            MAX_TOKENS,
+            MAX_COMPLETION_TOKENS,
+            N_PREDICT,
+            STREAM_OPTIONS,
+            SERVICE_TIER,
+            PRIORITY,
+        ],
         read: read_chat,
         quirks: Quirks::NONE,
         conversation: Some(ConversationFormat {
@@ -76,7 +86,7 @@ pub static RESPONSES: Api = Api {
             .or_else(|| PathMatch::ending(path, "/responses/input_tokens", Purpose::Count))
     },
     request: RequestFormat {
-        fields: &[MODEL, STREAM, MAX_OUTPUT_TOKENS],
+        fields: &[MODEL, STREAM, MAX_OUTPUT_TOKENS, SERVICE_TIER, PRIORITY],
         read: |top, body| {
             (body.caps.all, body.least_cap) = (vec![top.cap(MAX_OUTPUT_TOKENS)?], MIN_RESPONSES_CAP);
             Ok(())
@@ -102,7 +112,12 @@ pub static EMBEDDINGS: Api = Api {
     vendor: Some(&VENDOR),
     embeds: true,
     recognise: |path| PathMatch::ending(path, "/embeddings", Purpose::Call),
-    request: RequestFormat { fields: &[MODEL], read: |_, _| Ok(()), quirks: Quirks::NONE, conversation: None },
+    request: RequestFormat {
+        fields: &[MODEL, PRIORITY],
+        read: |_, _| Ok(()),
+        quirks: Quirks::NONE,
+        conversation: None,
+    },
     reply: REPLY,
 };
 
@@ -112,7 +127,10 @@ pub static COMPLETIONS: Api = Api {
     vendor: Some(&VENDOR),
     embeds: false,
     recognise: |path| PathMatch::ending(path, "/completions", Purpose::Call),
-    request: RequestFormat::general(&[MODEL, STREAM, CHOICES, MAX_TOKENS, N_PREDICT, PROMPT], read_completions),
+    request: RequestFormat::general(
+        &[MODEL, STREAM, CHOICES, MAX_TOKENS, N_PREDICT, PROMPT, PRIORITY],
+        read_completions,
+    ),
     reply: REPLY,
 };
 

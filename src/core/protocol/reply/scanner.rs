@@ -5,8 +5,10 @@
 
 use memchr::memchr2;
 
+use crate::protocol::marks::MARK_BYTES;
+
 const MAX_PATH: usize = 5;
-const PREFIX_BYTES: usize = 32;
+const PREFIX_BYTES: usize = MARK_BYTES;
 /// Real usage and error objects are a few hundred bytes. A larger one is cut short, and then fails to parse.
 const MAX_CAPTURE_BYTES: usize = 16 * 1024;
 
@@ -22,7 +24,9 @@ pub enum Field {
     Delta,
     Error,
     FinishReason,
+    Id,
     IncompleteDetails,
+    Item,
     Message,
     Output,
     /// Ollama's counts, which stand at the top.
@@ -32,6 +36,8 @@ pub enum Field {
     Reason,
     Response,
     Role,
+    /// A signature, or encrypted reasoning.
+    Sealed,
     SearchQueries,
     ServiceTier,
     StopReason,
@@ -55,6 +61,9 @@ impl Field {
             b"error" => Field::Error,
             b"eval_count" => Field::OutputCount,
             b"finish_reason" | b"finishReason" => Field::FinishReason,
+            b"id" => Field::Id,
+            b"item" => Field::Item,
+            b"signature" | b"thoughtSignature" | b"encrypted_content" => Field::Sealed,
             b"incomplete_details" => Field::IncompleteDetails,
             b"prompt_eval_count" => Field::PromptCount,
             b"reason" => Field::Reason,
@@ -99,7 +108,8 @@ pub struct ReplyScanner {
     expects_key: bool,
     is_in_string: bool,
     is_escaped: bool,
-    prefix: [u8; PREFIX_BYTES],
+    /// The start of a string that has come in pieces, or has escapes.
+    prefix: Vec<u8>,
     string_length: usize,
     /// The depth at which the wanted object started.
     captures_at: Option<usize>,
@@ -160,7 +170,8 @@ impl ReplyScanner {
 
     /// Forgets a broken document, so that it cannot spoil the next.
     pub fn restart(&mut self) {
-        *self = ReplyScanner::default();
+        self.prefix.clear();
+        *self = ReplyScanner { prefix: std::mem::take(&mut self.prefix), ..ReplyScanner::default() };
     }
 
     fn path(&self) -> &[Field] {
@@ -175,6 +186,7 @@ impl ReplyScanner {
     fn read_string(&mut self, input: &[u8], reader: &mut impl Reader) -> usize {
         if std::mem::take(&mut self.is_escaped) {
             self.string_length = self.string_length.saturating_add(1);
+            self.keep(input.get(..1).unwrap_or_default());
             return 1;
         }
         let (text, rest) = input.split_at(memchr2(b'"', b'\\', input).unwrap_or(input.len()));
@@ -184,14 +196,20 @@ impl ReplyScanner {
         if is_closed && before == 0 {
             self.end_string(text.get(..PREFIX_BYTES).unwrap_or(text), reader);
         } else {
-            self.prefix.iter_mut().skip(before).zip(text).for_each(|(kept, byte)| *kept = *byte);
+            self.keep(text);
             self.is_escaped = !is_closed && !rest.is_empty();
             if is_closed {
-                let prefix = self.prefix;
-                self.end_string(prefix.get(..self.string_length).unwrap_or(&prefix), reader);
+                let mut prefix = std::mem::take(&mut self.prefix);
+                self.end_string(&prefix, reader);
+                prefix.clear();
+                self.prefix = prefix;
             }
         }
         input.len().min(text.len() + 1)
+    }
+
+    fn keep(&mut self, text: &[u8]) {
+        self.prefix.extend_from_slice(text.get(..PREFIX_BYTES - self.prefix.len()).unwrap_or(text));
     }
 
     fn end_string(&mut self, prefix: &[u8], reader: &mut impl Reader) {

@@ -6,9 +6,13 @@ use super::ending::Ending;
 use super::fault::{self, CapComplaint, Error, Fault};
 use super::scanner::{Field, Reader};
 use super::usage::{Extras, Reported, UsageReader};
+use crate::protocol::marks::Mark;
 use crate::protocol::request::BYTES_PER_TOKEN;
 use crate::protocol::tier::Service;
 use crate::{Duration, Headers, Usage};
+
+/// A request is known by the last mark that it brings back, so a reply's later marks replace this many earlier ones.
+const MAX_MARKS: usize = 16;
 
 /// How one API's replies are written.
 pub struct ReplyFormat {
@@ -39,6 +43,10 @@ pub struct Seen {
     event_has_usage: bool,
     event_has_choice: bool,
     event_searches: u64,
+    /// Set once a stored response has given its id.
+    pub response: Option<Mark>,
+    /// Its other marks, until they are taken.
+    pub marks: Vec<Mark>,
 }
 
 impl Seen {
@@ -111,6 +119,11 @@ impl Seen {
         self.is_finished |= self.unfinished == 0;
     }
 
+    fn note_mark(&mut self, text: &[u8]) {
+        self.marks.truncate(MAX_MARKS - 1);
+        self.marks.insert(0, Mark::of(text));
+    }
+
     /// Each event that lists searches lists them all.
     fn count_search(&mut self) {
         self.event_searches += 1;
@@ -155,6 +168,12 @@ impl Reader for Seen {
 
     fn string(&mut self, path: &[Field], prefix: &[u8], length: usize) {
         use Field::*;
+        match path {
+            [Id] | [Response, Id] if prefix.starts_with(b"resp") => self.response = Some(Mark::of(prefix)),
+            [.., Item | Output, Id] if prefix.starts_with(b"rs_") => self.note_mark(prefix),
+            [.., Sealed] if length > 0 => self.note_mark(prefix),
+            _ => {}
+        }
         let output_bytes = match (path, prefix) {
             (_, b"") | ([Choices, _, Role], _) => return,
             ([Type], name) => return self.note_event_type(name),

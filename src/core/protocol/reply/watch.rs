@@ -6,6 +6,7 @@ use super::scanner::ReplyScanner;
 use super::seen::{ReplyFormat, Seen};
 use super::sse::{Piece, Splitter};
 use crate::Headers;
+use crate::protocol::marks::Mark;
 
 /// A usage event is a few hundred bytes, so a longer event is passed on without waiting for its end.
 pub(super) const MAX_HELD_BYTES: usize = 16 * 1024;
@@ -80,6 +81,11 @@ impl Watch {
 
     pub fn seen(&self) -> &Seen {
         &self.seen
+    }
+
+    /// Those that have come since they were last taken.
+    pub fn take_marks(&mut self) -> Vec<Mark> {
+        std::mem::take(&mut self.seen.marks)
     }
 
     /// Whether its output can be told from its other bytes.

@@ -5,8 +5,11 @@ use super::conversation::ConversationFormat;
 use super::effort::{Effort, MIN_THINKING_BUDGET};
 use super::json::{BodyEdit, Place, Splice};
 use super::needs::Needs;
+use super::prefixes::Prefixes;
 use super::prompt::Prompt;
+use crate::Id;
 use crate::protocol::cap_field::CapPlace;
+use crate::protocol::marks::Mark;
 use crate::protocol::request::savings::Savings;
 use crate::protocol::tier::Service;
 
@@ -34,6 +37,12 @@ pub struct Body {
     pub service: Service,
     /// It marks a part of its prompt to be cached for an hour.
     pub caches_for_an_hour: bool,
+    /// False if its API caches only what is marked, and it marks nothing.
+    pub may_be_cached: bool,
+    pub links: Links,
+    pub(in crate::protocol) tier_place: Option<Place>,
+    /// With whether the caller has written one there.
+    pub(in crate::protocol) priority_place: Option<(Place, bool)>,
     pub(in crate::protocol) model_places: Vec<Place>,
     /// Where a model could be added, if it has no such field.
     pub(in crate::protocol) new_model_place: Option<Place>,
@@ -45,6 +54,17 @@ pub struct Body {
     pub(in crate::protocol) usage_place: Option<Place>,
 }
 
+/// What ties a request to earlier ones.
+#[derive(Debug, Default)]
+pub struct Links {
+    pub prefixes: Prefixes,
+    /// Its caller's own name for the conversation.
+    pub session: Option<Id>,
+    /// The latest that it brings back.
+    pub mark: Option<Mark>,
+    pub previous_response: Option<String>,
+}
+
 /// What to change in a body.
 #[derive(Debug, Default)]
 pub struct Changes<'a> {
@@ -52,6 +72,8 @@ pub struct Changes<'a> {
     pub cap: Option<u64>,
     pub cap_place: CapPlace,
     pub asks_for_usage: bool,
+    pub service_tier: Option<&'a str>,
+    pub priority: Option<i64>,
     /// Found in this same body.
     pub savings: Option<&'a Savings>,
 }
@@ -72,6 +94,10 @@ impl Body {
             is_background: false,
             service: Service::default(),
             caches_for_an_hour: false,
+            may_be_cached: false,
+            links: Links::default(),
+            tier_place: None,
+            priority_place: None,
             model_places: Vec::new(),
             new_model_place: None,
             caps: Caps::default(),
@@ -93,6 +119,10 @@ impl Body {
     /// Whether a cap holds there only in a field that the caller did not use.
     pub fn needs_cap_field(&self, place: CapPlace) -> bool {
         self.caps.needs_field(place)
+    }
+
+    pub fn has_priority(&self) -> bool {
+        self.priority_place.as_ref().is_some_and(|(_, is_given)| *is_given)
     }
 
     pub fn omits_usage(&self) -> bool {
@@ -149,6 +179,9 @@ impl Body {
         if changes.asks_for_usage {
             splices.extend(self.usage_place.iter().map(|place| place.put(true)));
         }
+        let tier = self.tier_place.as_ref().zip(changes.service_tier);
+        splices.extend(tier.map(|(place, tier)| place.put(serde_json::Value::from(tier))));
+        splices.extend(self.priority_place.as_ref().zip(changes.priority).map(|((place, _), it)| place.put(it)));
         BodyEdit::new(splices)
     }
 

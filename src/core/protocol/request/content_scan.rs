@@ -5,17 +5,21 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::body::Links;
 use super::json::{Key, each_field, each_item, is_nothing, is_too_deep};
 use super::lenient_key::Word;
 use super::needs::{Needs, Quirks};
+use super::prefixes::PrefixScan;
 use super::prompt::Prompt;
+use crate::Id;
+use crate::protocol::marks::Mark;
 use crate::protocol::tier::Service;
 
 /// Each level is scanned again, so this bounds the work. Parts in a tool result in a turn are three deep.
 const MAX_RESCANS: u8 = 3;
 
 #[derive(Default)]
-pub struct BodyScan {
+pub struct BodyScan<'a> {
     pub prompt: Prompt,
     pub needs: Needs,
     /// The provider holds settings for it, which may be tools or a schema.
@@ -25,9 +29,14 @@ pub struct BodyScan {
     pub is_background: bool,
     pub service: Service,
     pub caches_for_an_hour: bool,
+    pub has_cache_marks: bool,
+    pub prefixes: PrefixScan,
+    pub links: Links,
+    /// The latest value that may be a `Mark`.
+    pub mark: Option<&'a str>,
 }
 
-impl BodyScan {
+impl<'a> BodyScan<'a> {
     /// The size of one turn or part.
     pub fn tokens_in(raw: &str) -> u64 {
         let mut body_scan = BodyScan::default();
@@ -36,12 +45,12 @@ impl BodyScan {
     }
 
     /// Adds a top-level field other than the turns in their usual spelling.
-    pub fn add_setting(&mut self, quirks: Quirks, key: &str, raw: &str) {
+    pub fn add_setting(&mut self, quirks: Quirks, spelled: &str, raw: &'a str) {
         let is_text = raw.starts_with(['"', '[', '{']) && !is_nothing(raw);
         if !is_text && raw != "true" {
             return;
         }
-        let key = Word::of(key);
+        let key = Word::of(spelled);
         match key.get() {
             b"image" | b"images" | b"mask" | b"audio" | b"file" | b"document" | b"video" if quirks.is_general => {
                 self.needs.add_any_media();
@@ -51,6 +60,14 @@ impl BodyScan {
             _ => {}
         }
         match key.get() {
+            b"promptcachekey" => self.links.session = Some(Id::of(raw)),
+            // These change from one turn to the next, and leave the prompt as it is.
+            b"metadata" | b"clientmetadata" | b"user" | b"safetyidentifier" | b"servicetier" | b"toolchoice"
+            | b"toolconfig" | b"generationconfig" => {}
+            _ => self.prefixes.add_setting(spelled, raw),
+        }
+        match key.get() {
+            b"previousresponseid" => self.links.previous_response = serde_json::from_str(raw).ok(),
             b"background" => self.is_background = !is_text,
             b"servicetier" => self.service.note_tier(Word::in_value(raw).get()),
             b"speed" => self.service.note_speed(Word::in_value(raw).get()),
@@ -65,45 +82,78 @@ impl BodyScan {
 
     fn note_cache_marks(&mut self, raw: &str) {
         self.caches_for_an_hour |= memchr::memmem::find(raw.as_bytes(), b"\"1h\"").is_some();
+        self.has_cache_marks = self.has_cache_marks || memchr::memmem::find(raw.as_bytes(), b"\"ephemeral\"").is_some();
+    }
+
+    fn add_text(&mut self, raw: &str) {
+        self.prompt.add_text(raw);
+        self.prefixes.add(raw);
+    }
+
+    /// Adds a top-level value that is either one turn's text or a list of turns.
+    pub fn add_turns(&mut self, raw: &'a str) {
+        let (start, before) = (self.prefixes.mark(), self.prompt);
+        self.add_value(raw, 0, true);
+        if raw.starts_with('"') {
+            self.prefixes.end_turn(start, self.prompt - before);
+        }
     }
 
     /// Adds a raw value that may hold turns, parts or token numbers.
-    pub fn add_content(&mut self, raw: &str, rescans: u8) {
+    fn add_content(&mut self, raw: &'a str, rescans: u8) {
+        self.add_value(raw, rescans, false);
+    }
+
+    fn add_value(&mut self, raw: &'a str, rescans: u8, has_turns: bool) {
         if !raw.starts_with(['[', '{']) {
-            return self.prompt.add_text(raw);
+            return self.add_text(raw);
         }
         let before = self.prompt;
         let is_walked = rescans < MAX_RESCANS
-            && Walk { body_scan: self, rescans: rescans + 1 }
+            && Walk { body_scan: self, rescans: rescans + 1, has_turns }
                 .deserialize(&mut serde_json::Deserializer::from_str(raw))
                 .is_ok();
         if !is_walked {
             self.prompt = before;
-            self.prompt.add_text(raw);
+            self.add_text(raw);
             self.needs.add_any_media();
         }
     }
 
-    fn add_needs_of(&mut self, raw: &str, rescans: u8) {
+    fn add_needs_of(&mut self, raw: &'a str, rescans: u8) {
         let before = self.prompt;
         self.add_content(raw, rescans);
         self.prompt = before;
     }
 
-    fn add_field(&mut self, key: &str, raw: &str, rescans: u8) {
+    fn add_field(&mut self, key: &str, raw: &'a str, rescans: u8) {
         match (key, raw) {
             // All that a plain conversation holds.
             ("content" | "parts", _) => self.add_content(raw, rescans),
-            ("text", _) | ("role", r#""user""# | r#""assistant""# | r#""system""#) | ("type", r#""text""#) => {
-                self.prompt.add_text(raw);
+            ("text", _) | ("role", r#""system""#) => self.add_text(raw),
+            // Clients send the same text as a string in one request, and as a list of parts in the next.
+            ("role", r#""user""#) | ("type", r#""text""#) => self.prompt.add_text(raw),
+            ("role", r#""assistant""# | r#""model""#) => {
+                self.prefixes.note_model();
+                self.add_text(raw);
             }
             _ if is_nothing(raw) => {}
             _ => self.add_rare_field(&Word::of(key), raw, rescans),
         }
     }
 
-    fn add_rare_field(&mut self, key: &Word, raw: &str, rescans: u8) {
+    fn add_rare_field(&mut self, key: &Word, raw: &'a str, rescans: u8) {
         self.needs.add_content(key, raw);
+        match key.get() {
+            b"content" | b"parts" | b"output" | b"functionresponse" | b"cachecontrol" => {}
+            _ => self.prefixes.add(raw),
+        }
+        match key.get() {
+            b"signature" | b"thoughtsignature" | b"encryptedcontent" => self.mark = Some(raw),
+            b"id" if raw.starts_with("\"rs_") => self.mark = Some(raw),
+            b"type" if raw == r#""reasoning""# || raw.ends_with("_call\"") => self.prefixes.note_model(),
+            _ => {}
+        }
         match key.get() {
             b"content" | b"parts" | b"output" | b"functionresponse" => self.add_content(raw, rescans),
             b"cachecontrol" => {
@@ -121,7 +171,14 @@ impl BodyScan {
         }
     }
 
-    fn add_typed_media(&mut self, raw: &str, rescans: u8) {
+    /// With its prefixes.
+    pub fn links(&mut self) -> Links {
+        let previous = self.links.previous_response.as_ref().map(|id| Mark::of(id.as_bytes()));
+        let (mark, prefixes) = (previous.or_else(|| Mark::in_value(self.mark?)), std::mem::take(&mut self.prefixes));
+        Links { mark, prefixes: prefixes.finish(), ..std::mem::take(&mut self.links) }
+    }
+
+    fn add_typed_media(&mut self, raw: &'a str, rescans: u8) {
         let (mut is_image, mut is_text) = (false, false);
         let read = each_field(raw, |key, value| match Word::of(key).get() {
             b"mediatype" | b"mimetype" => {
@@ -129,7 +186,7 @@ impl BodyScan {
                 is_text |= value.starts_with("\"text");
             }
             b"type" => is_text |= !matches!(value, "\"base64\"" | "\"url\"" | "\"file\""),
-            b"fileid" => self.needs.server_state |= !is_nothing(value),
+            b"fileid" => self.needs.note_upload_if(!is_nothing(value)),
             b"content" => self.add_needs_of(value, rescans),
             _ => {}
         });
@@ -144,12 +201,14 @@ impl BodyScan {
 }
 
 /// Scans a value while it is parsed, so that a long conversation is scanned once.
-pub struct Walk<'a> {
-    pub body_scan: &'a mut BodyScan,
+pub struct Walk<'a, 'de> {
+    pub body_scan: &'a mut BodyScan<'de>,
     pub rescans: u8,
+    /// The value is the list of a conversation's turns.
+    pub has_turns: bool,
 }
 
-impl<'de> DeserializeSeed<'de> for Walk<'_> {
+impl<'de> DeserializeSeed<'de> for Walk<'_, 'de> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
@@ -157,7 +216,7 @@ impl<'de> DeserializeSeed<'de> for Walk<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Walk<'_> {
+impl<'de> Visitor<'de> for Walk<'_, 'de> {
     type Value = ();
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -165,8 +224,16 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(Walk { body_scan: self.body_scan, rescans: self.rescans })?.is_some() {}
-        Ok(())
+        let Walk { body_scan, rescans, has_turns } = self;
+        loop {
+            let start = has_turns.then(|| (body_scan.prefixes.mark(), body_scan.prompt));
+            if items.next_element_seed(Walk { body_scan, rescans, has_turns: false })?.is_none() {
+                return Ok(());
+            }
+            if let Some((start, before)) = start {
+                body_scan.prefixes.end_turn(start, body_scan.prompt - before);
+            }
+        }
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
@@ -180,12 +247,12 @@ impl<'de> Visitor<'de> for Walk<'_> {
             }
         }
         // A reference to a stored item may leave out its type.
-        self.body_scan.needs.server_state |= has_id && !has_more;
+        self.body_scan.needs.bind_if(has_id && !has_more);
         Ok(())
     }
 
     fn visit_str<E>(self, text: &str) -> Result<(), E> {
-        self.body_scan.prompt.add_text(text);
+        self.body_scan.add_text(text);
         Ok(())
     }
 

@@ -7,15 +7,18 @@ use serde_json::value::RawValue;
 
 use super::body::{Body, MAX_MODEL_BYTES};
 use super::content_scan::{BodyScan, Walk};
-use super::fields::{Fields, MODEL, STREAM, bad_field};
+use super::fields::{Fields, MODEL, PRIORITY, SERVICE_TIER, STREAM, bad_field};
 use super::format::RequestFormat;
 use super::json::{Key, MAX_DEPTH, is_too_deep, object_in};
 use crate::Refusal;
 
+/// The fields that the gate may rewrite, and that say something of the request too.
+const WANTED_SETTINGS: [&str; 5] = ["generationConfig", "generation_config", "thinking", "service_tier", "serviceTier"];
+
 struct TopLevel<'a, 'b> {
     format: &'b RequestFormat,
     fields: &'b mut Fields<'a>,
-    body_scan: &'b mut BodyScan,
+    body_scan: &'b mut BodyScan<'a>,
 }
 
 impl<'de> Visitor<'de> for TopLevel<'de, '_> {
@@ -31,15 +34,15 @@ impl<'de> Visitor<'de> for TopLevel<'de, '_> {
         while let Some(Key(key)) = map.next_key()? {
             has_fields = true;
             if key == "messages" || key == "contents" {
-                map.next_value_seed(Walk { body_scan: self.body_scan, rescans: 0 })?;
+                map.next_value_seed(Walk { body_scan: self.body_scan, rescans: 0, has_turns: true })?;
                 continue;
             }
             let raw = map.next_value::<&RawValue>()?.get();
             self.body_scan.is_too_deep |= is_too_deep(raw);
             let is_wanted = self.fields.offer(&key, raw);
             if matches!(&*key, "input" | "requests") || key == "prompt" && self.format.quirks.is_general {
-                self.body_scan.add_content(raw, 0);
-            } else if !is_wanted || matches!(&*key, "generationConfig" | "generation_config" | "thinking") {
+                self.body_scan.add_turns(raw);
+            } else if !is_wanted || WANTED_SETTINGS.contains(&&*key) {
                 self.body_scan.add_setting(self.format.quirks, &key, raw);
             }
         }
@@ -47,7 +50,7 @@ impl<'de> Visitor<'de> for TopLevel<'de, '_> {
     }
 }
 
-fn top_level<'a>(format: &RequestFormat, bytes: &'a [u8]) -> Result<(Fields<'a>, BodyScan), Refusal> {
+fn top_level<'a>(format: &RequestFormat, bytes: &'a [u8]) -> Result<(Fields<'a>, BodyScan<'a>), Refusal> {
     let text = str::from_utf8(bytes).map_err(|error| {
         Refusal::invalid(format!("The body is not UTF-8 at byte {}; send JSON in UTF-8.", error.valid_up_to()))
     })?;
@@ -69,7 +72,7 @@ fn top_level<'a>(format: &RequestFormat, bytes: &'a [u8]) -> Result<(Fields<'a>,
 }
 
 pub fn scan(format: &RequestFormat, bytes: &[u8]) -> Result<Body, Refusal> {
-    let (top, body_scan) = top_level(format, bytes)?;
+    let (top, mut body_scan) = top_level(format, bytes)?;
     let read_model = |raw: &str| (raw.len() <= MAX_MODEL_BYTES).then(|| serde_json::from_str::<String>(raw).ok())?;
     let model = top.value(MODEL).map(|raw| read_model(raw).filter(|name| !name.contains(char::is_control)));
     let mut body = Body {
@@ -84,6 +87,10 @@ pub fn scan(format: &RequestFormat, bytes: &[u8]) -> Result<Body, Refusal> {
         is_background: body_scan.is_background,
         service: body_scan.service,
         caches_for_an_hour: body_scan.caches_for_an_hour,
+        may_be_cached: body_scan.has_cache_marks || !format.quirks.has_cache_marks,
+        tier_place: format.fields.iter().find(|name| name.contains(&SERVICE_TIER[0])).map(|name| top.place(name)),
+        priority_place: format.fields.contains(&PRIORITY).then(|| (top.place(PRIORITY), top.raw(PRIORITY).is_some())),
+        links: body_scan.links(),
         ..Body::new(bytes)
     };
     (format.read)(&top, &mut body).map(|()| body)

@@ -13,6 +13,9 @@ pub type Name = &'static [&'static str];
 pub const MODEL: Name = &["model"];
 pub const STREAM: Name = &["stream"];
 pub const MAX_TOKENS: Name = &["max_tokens"];
+pub const SERVICE_TIER: Name = &["service_tier"];
+/// As vLLM and SGLang read it.
+pub const PRIORITY: Name = &["priority"];
 
 /// The wanted fields of one object.
 pub struct Fields<'a> {

@@ -12,21 +12,23 @@ mod format;
 mod json;
 mod lenient_key;
 mod needs;
+mod prefixes;
 mod prompt;
 mod savings;
 #[cfg(test)]
 mod tests;
 
-pub use self::body::{Body, Changes, MAX_MODEL_BYTES};
+pub use self::body::{Body, Changes, Links, MAX_MODEL_BYTES};
 pub use self::cache_form::Wording;
 pub(super) use self::caps::{Caps, ChatField};
 pub use self::conversation::ConversationFormat;
 pub use self::effort::Effort;
 pub use self::field_scan::scan;
-pub use self::fields::{Fields, MAX_CHOICES, MAX_TOKENS, MODEL, Name, STREAM};
+pub use self::fields::{Fields, MAX_CHOICES, MAX_TOKENS, MODEL, Name, PRIORITY, SERVICE_TIER, STREAM};
 pub use self::format::RequestFormat;
 pub use self::json::{BodyEdit, Place, Splice, each_field, each_item};
 pub(super) use self::lenient_key::sole_fields;
 pub use self::needs::{Needs, Quirks};
+pub use self::prefixes::{Prefix, Prefixes};
 pub use self::prompt::{BYTES_PER_TOKEN, Prompt};
 pub use crate::protocol::request::savings::Savings;

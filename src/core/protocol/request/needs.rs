@@ -48,9 +48,12 @@ pub struct Needs {
     pub audio: bool,
     /// Documents and video.
     pub files: bool,
-    /// Only the account that it was written for can resolve it. Signed and encrypted reasoning counts: another
-    /// provider answers it with a 400.
+    /// Another model could not resolve it. Signed and encrypted reasoning counts: it would get a 400.
     pub server_state: bool,
+    /// That state is kept by one account, so the same model in another pool could not either.
+    pub is_bound: bool,
+    /// Some of it was put there by a request that is no call, as a file is.
+    pub has_uploads: bool,
     pub reasoning: bool,
 }
 
@@ -65,6 +68,15 @@ fn each_setting(raw: &str, mut visit: impl FnMut(&[u8], &str)) -> bool {
 }
 
 impl Needs {
+    pub(super) fn note_upload_if(&mut self, holds: bool) {
+        self.has_uploads |= holds;
+        self.bind_if(holds);
+    }
+
+    pub(super) fn bind_if(&mut self, holds: bool) {
+        (self.server_state, self.is_bound) = (self.server_state || holds, self.is_bound || holds);
+    }
+
     /// Notes a top-level field that holds something other than a number or `false`.
     pub(super) fn add_setting(&mut self, quirks: Quirks, key: &Word, raw: &str) {
         match key.get() {
@@ -80,14 +92,10 @@ impl Needs {
             b"reasoningeffort" => self.reasoning |= !Word::in_value(raw).is("none"),
             b"modalities" => self.add_modalities(raw),
             b"audio" => self.audio = true,
-            b"previousresponseid"
-            | b"conversation"
-            | b"prompt"
-            | b"container"
-            | b"thread"
-            | b"cachedcontent"
-            | b"continuationtoken"
-            | b"fallbackcredittoken" => self.server_state = true,
+            b"conversation" | b"prompt" | b"cachedcontent" => self.note_upload_if(true),
+            b"previousresponseid" | b"container" | b"thread" | b"continuationtoken" | b"fallbackcredittoken" => {
+                self.bind_if(true)
+            }
             // Its answer is fetched later, from the account that the caller knows.
             b"background" => self.server_state = true,
             _ => {}
@@ -104,7 +112,7 @@ impl Needs {
             b"effort" => self.reasoning |= !Word::in_value(raw).is("none"),
             b"type" if setting.is("thinking") => self.reasoning |= !Word::in_value(raw).is("disabled"),
             b"summary" | b"mode" if setting.is("reasoning") => self.reasoning = true,
-            b"token" if setting.is("resumption") => self.server_state = true,
+            b"token" if setting.is("resumption") => self.bind_if(true),
             b"thinkingconfig" => _ = each_setting(raw, |_, value| self.reasoning |= !matches!(value, "0" | "false")),
             _ => {}
         }
@@ -160,13 +168,13 @@ impl Needs {
                 b"environment" => value.contains("container"),
                 _ => is_named_by_key,
             };
-            self.server_state |= match key {
+            self.note_upload_if(match key {
                 b"vectorstoreids" | b"filesearch" | b"retrieval" => true,
                 b"container" | b"environment" | b"inputimagemask" => {
                     (key == b"container" && value.starts_with('"')) || holds_id(value)
                 }
                 _ => false,
-            };
+            });
         });
         if !is_read {
             self.add_hosted_tool();
@@ -194,10 +202,12 @@ impl Needs {
             b"imageurl" => self.images = true,
             b"inputaudio" | b"audiourl" => self.audio = true,
             // An earlier spoken answer, by its id.
-            b"audio" => (self.audio, self.server_state) = (true, true),
+            b"audio" => (self.audio, self.server_state, self.is_bound) = (true, true, true),
             b"fileurl" | b"videourl" => self.files = true,
             b"file" | b"filedata" | b"inlinedata" => self.add_media(raw),
-            b"fileid" | b"signature" | b"thoughtsignature" | b"encryptedcontent" => self.server_state = true,
+            b"signature" | b"thoughtsignature" => self.server_state = true,
+            b"fileid" => self.note_upload_if(true),
+            b"encryptedcontent" => self.bind_if(true),
             _ => {}
         }
     }
@@ -207,14 +217,15 @@ impl Needs {
             b"image" | b"imageurl" | b"inputimage" | b"computerscreenshot" => self.images = true,
             b"audio" | b"audiourl" | b"inputaudio" => self.audio = true,
             b"document" | b"file" | b"inputfile" | b"video" | b"videourl" | b"inputvideo" => self.files = true,
-            b"itemreference" | b"reasoning" | b"redactedthinking" | b"containerupload" => self.server_state = true,
+            b"redactedthinking" => self.server_state = true,
+            b"itemreference" | b"reasoning" | b"containerupload" => self.bind_if(true),
             // What the provider's own tools found is kept there, or comes back encrypted.
             b"servertooluse"
             | b"websearchcall"
             | b"filesearchcall"
             | b"codeinterpretercall"
             | b"imagegenerationcall"
-            | b"mcpapprovalresponse" => (self.tools, self.server_state) = (true, true),
+            | b"mcpapprovalresponse" => (self.tools, self.server_state, self.is_bound) = (true, true, true),
             _ => self.tools |= ["tool", "call", "mcp", "program"].iter().any(|part| kind.contains(part)),
         }
     }
@@ -231,7 +242,7 @@ impl Needs {
                     _ => self.files = true,
                 }
             }
-            b"fileid" | b"fileuri" => self.server_state |= !is_nothing(value),
+            b"fileid" | b"fileuri" => self.note_upload_if(!is_nothing(value)),
             _ => {}
         });
         self.files |= !has_type;

@@ -1,5 +1,7 @@
 //! How large a prompt is, from its text, tools and media.
 
+use std::ops::{Add, Sub};
+
 /// A rough rule for English text and code. Reported usage corrects it.
 pub const BYTES_PER_TOKEN: u64 = 4;
 /// Providers scale images down, so one costs about this much whatever its size in bytes.
@@ -40,5 +42,25 @@ impl Prompt {
 
     pub fn add_long_media(&mut self, raw: impl AsRef<[u8]>) {
         self.media_tokens += (IMAGE_TOKENS + raw.as_ref().len() as u64 / MEDIA_BYTES_PER_TOKEN).min(MAX_MEDIA_TOKENS);
+    }
+}
+
+impl Add for Prompt {
+    type Output = Prompt;
+
+    fn add(self, other: Prompt) -> Prompt {
+        Prompt { text_bytes: self.text_bytes + other.text_bytes, media_tokens: self.media_tokens + other.media_tokens }
+    }
+}
+
+/// Stops at nothing.
+impl Sub for Prompt {
+    type Output = Prompt;
+
+    fn sub(self, other: Prompt) -> Prompt {
+        Prompt {
+            text_bytes: self.text_bytes.saturating_sub(other.text_bytes),
+            media_tokens: self.media_tokens.saturating_sub(other.media_tokens),
+        }
     }
 }

@@ -13,7 +13,15 @@ use crate::protocol::{anthropic, gemini, openai};
 
 const APIS: [Api; 6] = [Chat, Responses, Embeddings, Messages, Gemini, GeminiEmbeddings];
 const AS_OPENAI: CapPlace = CapPlace { field: CapField::MaxCompletionTokens, is_only: false };
-const CAP: Changes = Changes { model: None, cap: Some(50), cap_place: AS_OPENAI, asks_for_usage: false, savings: None };
+const CAP: Changes = Changes {
+    model: None,
+    cap: Some(50),
+    cap_place: AS_OPENAI,
+    asks_for_usage: false,
+    savings: None,
+    priority: None,
+    service_tier: None,
+};
 const EVERYTHING: Changes = Changes { model: Some("new"), asks_for_usage: true, ..CAP };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -289,7 +297,7 @@ fn a_mutated_body_is_refused_or_still_takes_every_edit() {
 
 #[track_caller]
 fn needs(api: Api, text: &str, expected: &str) {
-    let Needs { tools, hosted_tools, json, images, audio, files, server_state, reasoning } = read(api, text).needs;
+    let Needs { tools, hosted_tools, json, images, audio, files, server_state, reasoning, .. } = read(api, text).needs;
     let names = ["tools", "hosted", "json", "images", "audio", "files", "state", "reasoning"];
     let flags = [tools, hosted_tools, json, images, audio, files, server_state, reasoning];
     let found: Vec<_> = names.into_iter().zip(flags).filter_map(|(name, is_set)| is_set.then_some(name)).collect();
