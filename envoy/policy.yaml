@@ -1,6 +1,6 @@
 # An example policy: a self-hosted model server, and a smaller model to fall back to.
 #   ./build.sh run envoy/policy.yaml          serves it
-#   weirgate drill envoy/policy.yaml --all    rehearses twelve incidents with it
+#   weirgate drill envoy/policy.yaml --all    rehearses fourteen incidents with it
 version: 1
 
 # Who is calling. Trust a header only if something in front of Envoy sets it.

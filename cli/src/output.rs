@@ -99,8 +99,19 @@ impl Publisher<'_> {
     /// Whether none has failed.
     pub fn finish(self) -> Result<bool> {
         if self.is_one_of_many && !self.output.json {
-            let header =
-                ["", "protection", "delay", "retries", "fallback", "recovery", "signals", "cost", "cache", "jobs"];
+            let header = [
+                "",
+                "protection",
+                "delay",
+                "retries",
+                "fallback",
+                "recovery",
+                "signals",
+                "cost",
+                "cache",
+                "jobs",
+                "agents",
+            ];
             let (passed, all) = (self.rows.len() - self.failed - self.untested, self.rows.len());
             let untested =
                 if self.untested > 0 { format!(", and {} tested nothing", self.untested) } else { String::new() };

@@ -137,9 +137,9 @@ async fn read(request: Request<Incoming>) -> Option<(u64, u32, Chat)> {
 
 /// An error breaks the connection.
 async fn serve(request: Request<Incoming>, state: Shared) -> io::Result<Reply> {
-    // Routers ask for a server's health before they use it.
-    if request.method() == Method::GET && request.uri().path() == "/health" {
-        return Ok(json_reply("{}".into()));
+    // Routers ask for a server's health and its kind before they use it.
+    if request.method() == Method::GET && ["/health", "/v1/models"].contains(&request.uri().path()) {
+        return Ok(json_reply(r#"{"data": [{"id": "big", "object": "model", "owned_by": "vllm"}]}"#.into()));
     }
     let Some((call_id, output_tokens, chat)) = read(request).await else {
         return Ok(error_reply(StatusCode::BAD_REQUEST));
