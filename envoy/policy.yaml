@@ -2,6 +2,7 @@
 #   ./build.sh run envoy/policy.yaml          serves it
 #   weirgate drill envoy/policy.yaml --all    rehearses fourteen incidents with it
 version: 1
+spend: memory # a restart forgets what was spent; without this line, `weirgate serve` or a `fleet` keeps it
 
 # Who is calling. Trust a header only if something in front of Envoy sets it.
 identity:

@@ -14,7 +14,8 @@ from harness.pools import AMPLE_RETRIES, Pool, Terms, policy_with
 # These need many Envoys with two workers. In one process, each file uses those of the one before.
 FLEETS = ["test_fleet", "test_queues", "test_defer", "test_fleet_faults"]
 # The slowest go first, so that the processes finish together.
-FIRST = [*FLEETS, "test_mesh", "test_serve_reload", "test_soak", "test_monitoring", "test_reload"]
+FIRST = [*FLEETS, "test_restarts", "test_mesh", "test_serve_reload", "test_soak"]
+FIRST += ["test_monitoring", "test_reload"]
 
 
 @pytest.hookimpl(tryfirst=True)

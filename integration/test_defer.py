@@ -367,3 +367,18 @@ def test_a_job_runs_at_whichever_pool_of_its_model_comes_free(lab, policy):
         "job",
         "Bearer sk-pool",
     )
+
+
+def test_the_stores_keys_follow_their_files(lab, policy, tmp_path):
+    key_id, secret = KEYS.values()
+    (tmp_path / "id").write_text(key_id)
+    (tmp_path / "secret").write_text("an old one")
+    files = {f"{part}_file": str(tmp_path / part) for part in ["id", "secret"]}
+    gate = lab.start(yaml.safe_dump(policy(s3={"credential": files})), env={"POOL_KEY": "sk-pool"})
+    wait_for(lambda: "SignatureDoesNotMatch" in gate.log, True, "the store's refusal")
+    (tmp_path / "secret").write_text(secret)
+    wait_for(lambda: gate.metric("store_up"), 1, "the store's check", RESTART_PATIENCE)
+    holder = fill(lab, gate)
+    accepted = gate.call(job("rotated"))
+    holder.release()
+    assert ended(gate, accepted.headers["location"])["status"] == "done"

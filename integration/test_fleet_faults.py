@@ -165,6 +165,16 @@ def test_a_budget_that_is_cut_off_spends_only_its_float(lab, tmp_path):
     (etcd,) = start_cluster(lab, tmp_path)
     (gate,) = start_fleet(lab, [in_fleet(BUDGETED, etcd.url, lease="3s", budget_float="5%")])
     lab.main.script = answer(Usage(input=10, output=100))
+    assert {gate.call(PAID).outcome for _ in range(10)} == {SERVED}
+
+    def at_hand():
+        (member,) = status(gate)["fleet"]["members"]
+        (line,) = (it for it in member["shares"] if it["of"] == "budget")
+        (report,) = etcd.records("weirgate/test/reports").values()
+        spent = max(it["used"] for it in report["record"]["lines"])
+        return round(line["share"] / spent, 2)
+
+    wait_for(at_hand, 0.5, "the float beside what is spent")
     etcd.kill()
     gate.wait_for("fleet_connected", 0)
     outcomes = [gate.call(PAID).outcome for _ in range(6)]

@@ -6,20 +6,25 @@ import re
 import shlex
 import shutil
 import subprocess
+from hashlib import sha256
 
 import pytest
 import yaml
-from harness.apis import chat
+from harness.apis import CALLER_KEY, chat
 from harness.config import listener, weirgate_filter
-from harness.operators import ONCALL, with_operators
+from harness.operators import ONCALL, lift, overrides, status, with_operators
 from harness.programs import ENVOY, ETCD, PROMTOOL, ROOT, WEIRGATE
 from harness.served import Served
+from harness.waiting import wait_for
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = yaml.safe_load((ROOT / "envoy/policy.yaml").read_text())
+OWN_POLICY = ["guide.md", "deploy.md"]
 # What installs or builds, or needs a registry or a stored job. test_package.py and test_defer.py
 # do the last two.
 LEFT_OUT = re.compile(r"rustup |(\w+=\S+ )?cargo |mkdir image |crane push |curl \S+/jobs/ID ")
+# Of the mock's answer, at the prices in deploy.md.
+COST = (11 * 3 + 3 * 15) / 1e6
 # A drill takes real time, and the simulator plays the same scenario at once.
 SHELL = """
 set -o pipefail
@@ -94,7 +99,11 @@ def test_its_links_lead_to_a_file_and_a_heading():
 
 def furnish(folder, page, lab):
     """The files that a reader would have by now."""
-    policy = yaml.safe_load(blocks(page, "yaml")[0]) if page.name == "guide.md" else EXAMPLE
+    policy = yaml.safe_load(blocks(page, "yaml")[0]) if page.name in OWN_POLICY else EXAMPLE
+    if page.name == "deploy.md":
+        (key,) = policy["identity"]["tenant"]["api_keys"]["acme"]
+        key["sha256"] = sha256(CALLER_KEY.encode()).hexdigest()
+        (folder / "main.key").write_text("sk-old")
     text = lab.localised(yaml.safe_dump(policy | yaml.safe_load(with_operators(""))))
     (folder / "envoy").mkdir()
     for name in ["policy.yaml", "envoy/policy.yaml", "old.yaml", "new.yaml", "next.yaml"]:
@@ -107,9 +116,33 @@ def furnish(folder, page, lab):
 
 @pages_with("sh")
 def test_its_commands_run(page, lab, tmp_path):
+    gates = follow(page, lab, tmp_path)
+    if page.name == "deploy.md":
+        check_how_tos(gates, lab, tmp_path)
+
+
+def check_how_tos(gates, lab, folder):
+    first, upgraded = gates
+    assert first.exit_status() == 0
+    assert upgraded.call(chat()).outcome == (403, "policy_denied")
+    (revocation,) = overrides(upgraded)
+    lift(upgraded, revocation)
+
+    def key_sent():
+        assert upgraded.call(chat()).status == 200
+        return lab.main.last.headers["authorization"]
+
+    wait_for(key_sent, "Bearer sk-new", "the pool's key")
+    assert status(upgraded)["budgets"][0]["remaining"] < 500 - 6 * COST + 1e-9
+    assert "\nacme,acme-ci,6,0,0,66,0,0,18," in (folder / "month.csv").read_text()
+
+
+def follow(page, lab, tmp_path):
+    """Returns the gates that it has started."""
     furnish(tmp_path, page, lab)
     env = os.environ | {"ENVOY": str(ENVOY), "ETCD": str(ETCD), "WEIRGATE": str(WEIRGATE)}
-    env |= {"WEIRGATE_TOKEN": ONCALL, "KEY": "sk-caller"}
+    env |= {"WEIRGATE_TOKEN": ONCALL, "KEY": "sk-caller", "NEW_KEY": "sk-new"}
+    gates = []
     usage = subprocess.check_output([ROOT / "build.sh", "help"], text=True)
 
     def serve(policy, *flags):
@@ -117,7 +150,9 @@ def test_its_commands_run(page, lab, tmp_path):
         lab.callback(gate.stop)
         gate.wait_until_ready()
         assert {reply.status for reply in gate.call_all([chat()] * 3)} == {200}
-        gate.records(3)
+        gates.append(gate)
+        gate.records(3 * sum(it.access_log == gate.access_log for it in gates))
+        env["PID"] = str(gate.pid)
         shutil.copy(tmp_path / "serve.log", tmp_path / "envoy.log")
         env["GATE"] = gate.url
 
@@ -125,6 +160,9 @@ def test_its_commands_run(page, lab, tmp_path):
         words = shlex.split(line, comments=True)
         if words[0] == "./build.sh":
             assert re.search(rf"^  {words[1]} ", usage, re.MULTILINE), line
+        elif words[0] == "kill":
+            run("bash", "-c", line, env=env)
+            gates[-1].exit_status()
         elif "serve" in words:
             serve(*words[words.index("serve") + 1 :])
         elif not LEFT_OUT.match(line):
@@ -133,6 +171,7 @@ def test_its_commands_run(page, lab, tmp_path):
             line = re.sub(r"(localhost|127\.0\.0\.1):10000", "$GATE", line)
             line = line.replace("/etc/envoy", str(tmp_path)).replace("dist/weirgate ", "weirgate ")
             run("bash", "-c", SHELL + line, cwd=tmp_path, env=env)
+    return gates
 
 
 def test_its_json_is_json():

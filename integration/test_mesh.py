@@ -10,7 +10,15 @@ from harness.apis import chat, embeddings
 from harness.client import SERVED, Http1, Http2
 from harness.embedder import embed
 from harness.lab import Lab
-from harness.mesh import OTHER_HOST, SERVICE, EnvoyGateway, Istio, Listener
+from harness.mesh import (
+    OTHER_HOST,
+    SERVICE,
+    EnvoyGateway,
+    EnvoyGatewayV2,
+    Istio,
+    Listener,
+    write_as_kubelet,
+)
 from harness.replies import WORDS
 from harness.scripts import HOLD, Pause, at_first, document, fail, held, mid_stream, play
 from harness.waiting import wait_for
@@ -160,6 +168,24 @@ def test_new_manifests_change_the_policy_and_cut_no_stream(lab, tmp_path, model)
     assert gate.call(chat(class_="background")).attempts == 2
     lab.main.release_all()
     assert stream.result().whole
+
+
+@pytest.mark.parametrize("model", [Listener, Istio, EnvoyGatewayV2])
+def test_a_key_follows_its_mounted_secret(lab, tmp_path, model):
+    write_as_kubelet(tmp_path / "secret", {"key": b"sk-first\n"})
+    mounted = policy(lab, retries=False)
+    mounted["pools"]["main"]["credential"] = {"file": str(tmp_path / "secret/key")}
+    mesh = model(tmp_path, lab.spare.port, {})
+    mesh.add(mounted)
+    gate = start(lab, mesh)
+
+    def key_sent():
+        assert gate.call(chat()).outcome == SERVED
+        return lab.main.last.headers["authorization"]
+
+    assert key_sent() == "Bearer sk-first"
+    write_as_kubelet(tmp_path / "secret", {"key": b"sk-second"})
+    wait_for(key_sent, "Bearer sk-second", "the key")
 
 
 def test_two_policies_in_one_envoy_keep_their_state_keys_and_metrics_apart(lab, tmp_path):

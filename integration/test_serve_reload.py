@@ -4,8 +4,11 @@ import json
 import os
 import re
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from hashlib import sha256
+from http.client import HTTPConnection
 from threading import Event
 
 import pytest
@@ -13,12 +16,17 @@ import yaml
 from harness.apis import Request, chat
 from harness.client import SERVED
 from harness.mesh import write_as_kubelet
+from harness.operators import status, with_operators
 from harness.programs import MODULE
 from harness.replies import WORDS
 from harness.scripts import HOLD, Pause, at_first, fail, mid_stream
 from harness.served import Served
+from harness.traffic import traffic
 from harness.waiting import wait_for
 
+UNREADABLE_STORE = {
+    "s3": {"url": "http://127.0.0.1:1", "bucket": "jobs", "credential": {"id_env": "MISSING"}}
+}
 TOKEN = "an operator's token"
 STATUS = Request("/weirgate/v1/status", headers={"authorization": f"Bearer {TOKEN}"}, method="GET")
 
@@ -94,6 +102,7 @@ def audited(gate, event):
 def test_fifty_reloads_under_load_cut_no_stream_exceed_no_limit_and_lose_no_spend(lab, serve, file):
     def version(number):
         return lab.policy(f"""
+            spend:
             pools: {{main: {{max_active: 5}}}}
             models: {{big: {{price: {{input: 0, output: 1000000}}}}}}
             classes:
@@ -168,24 +177,84 @@ def test_a_bad_file_is_rejected_with_its_cause_and_the_old_policy_keeps_serving(
     wait_for_cap(lab, gate, 200)
 
 
-def test_a_change_that_needs_more_than_the_filter_is_refused_whole(lab, serve, file):
+@pytest.mark.both_envoys
+def test_any_change_is_taken_under_load_and_no_request_fails(lab, serve, file, tmp_path):
+    policy, third, key = capped(lab, 100), lab.provider(), tmp_path / "key"
+    policy["models"] = {"big": {"pools": ["main"]}}
+    policy["classes"]["interactive"] |= {"deadline": "1m"}
+    gate = serve(policy)
+    lab.main.next(mid_stream(HOLD))
+    long_stream = gate.send(chat("long", stream=True))
+    long_stream.read_until(WORDS[0])
+    for provider in [lab.main, lab.spare, third]:
+        provider.script = mid_stream(Pause(0.05))
+
+    def change(part, keys):
+        part |= keys
+        assert save(gate, file, policy).startswith("Reloaded")
+
+    def keys_at(provider):
+        return {seen.headers["authorization"] for seen in provider.seen}
+
+    with traffic(gate, [chat("load", stream=True)] * 6) as results:
+        key.write_text("sk-first")
+        policy["models"]["big"]["pools"].append("added")
+        added = {"url": lab.spare.url, "max_active": 4, "credential": {"file": str(key)}}
+        change(policy["pools"], {"added": added})
+        lab.spare.wait_for(3)
+        key.write_text("sk-second")
+        wait_for(lambda: keys_at(lab.spare), {"Bearer sk-first", "Bearer sk-second"}, "keys")
+
+        change(added, {"url": third.url, "credential": {"env": "KEY"}})
+        third.wait_for(3)
+        change(policy["classes"]["interactive"], {"deadline": "2h"})
+        change(policy, {"max_body_bytes": "64MiB"})
+        change(policy["classes"]["interactive"], {"retry": {}})
+        change(policy["classes"]["interactive"], {"max_output_tokens": 200})
+        change(policy, {"name": "renamed"})
+        third.wait_for(len(third.seen) + 3)
+
+    assert {(it.reply.outcome, it.reply.whole) for it in results("load")} == {(SERVED, True)}
+    assert (keys_at(third), len(keys_at(lab.spare))) == ({"Bearer sk-pool"}, 2)
+    lab.main.release_all()
+    assert long_stream.result().body.endswith(b"data: [DONE]\n\n")
+    lab.main.script = third.script = at_first(1, fail(503))
+    assert gate.call(chat("flaky").with_fields(user="x" * (50 << 20))).attempts == 2
+    assert "sk-first" not in gate.log
+
+
+def test_a_connection_from_before_the_front_hop_gets_later_policies_too(lab, serve, file):
     gate = serve(capped(lab, 100))
-    main = capped(lab, 100)["pools"]["main"]
-    spare = main | {"url": lab.spare.url}
-    for change, cause in [
-        ({"pools": {"main": spare}}, "pools.main has a new `url`"),
-        ({"pools": {"main": main, "b": spare}, "models": {"big": {"pool": "b"}}}, "pools.b"),
-        ({"pools": {"main": main | {"credential": {"env": "KEY"}}}}, "pools.main.credential"),
-        ({"classes": {"interactive": {"deadline": "2h"}}}, "`deadline`"),
-        ({"classes": {"interactive": {"retry": {}}}}, "`retry`"),
-        ({"max_body_bytes": "64MiB"}, "`max_body_bytes`"),
-        ({"name": "other"}, "`name`"),
-    ]:
-        verdict = save(gate, file, capped(lab, 200) | change)
-        assert "needs a restart" in verdict
-        assert cause in verdict
-    wait_for_cap(lab, gate, 100)
-    assert lab.spare.seen == []
+    with closing(HTTPConnection("127.0.0.1", gate.port)) as old:
+
+        def cap():
+            old.request("POST", chat().path, chat().body)
+            assert old.getresponse().read()
+            return lab.main.last.json["max_tokens"]
+
+        assert cap() == 100
+        for tokens in [200, 300]:
+            retried = {"interactive": {"retry": {}, "max_output_tokens": tokens}}
+            assert save(gate, file, capped(lab, 0) | {"classes": retried}).startswith("Reloaded")
+        wait_for_cap(lab, gate, 300)
+        assert cap() == 300
+
+
+def test_while_its_file_is_rejected_the_status_and_a_metric_say_so(lab, serve, file):
+    policy = capped(lab, 100) | yaml.safe_load(with_operators(""))
+    gate = serve(policy)
+    assert "MISSING" in save(gate, file, policy | {"store": UNREADABLE_STORE})
+    assert "MISSING" in status(gate)["policy"]["rejected"]
+    gate.wait_for("policy_rejected", 1)
+    assert "MISSING" in verdict_on(gate, lambda: gate.signal(signal.SIGHUP))
+    forged = Request(
+        "/weirgate/v1/serve/drain", headers={"authorization": "Bearer x"}, method="GET"
+    )
+    assert gate.call(forged).status == 404
+
+    assert save(gate, file, policy).endswith("already serving")
+    assert status(gate)["policy"]["rejected"] is None
+    gate.wait_for("policy_rejected", 0)
 
 
 def test_what_was_there_at_the_start_may_go_and_come_back(lab, serve, file):
@@ -197,9 +266,6 @@ def test_what_was_there_at_the_start_may_go_and_come_back(lab, serve, file):
     gate = serve(full)
     assert save(gate, file, capped(lab, 200)).startswith("Reloaded")
     wait_for_cap(lab, gate, 200)
-    assert "needs a restart" in save(
-        gate, file, full | {"identity": {"tenant": {"mtls": "subject"}}}
-    )
 
     assert save(gate, file, full).startswith("Reloaded")
     wait_for_cap(lab, gate, 100)

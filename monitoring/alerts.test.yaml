@@ -100,6 +100,19 @@ tests:
           - exp_labels: {kind: pause, severity: info}
             exp_annotations: {summary: "A pause override has stood for four hours. Lift it, or change the policy."}
 
+  - name: a rejected file
+    interval: 1m
+    input_series:
+      - {series: weirgate_policy_rejected, values: 0 0 1+0x5}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: WeirgatePolicyRejected}
+      - eval_time: 5m
+        alertname: WeirgatePolicyRejected
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The policy's file is rejected, so the old policy and its keys still hold. `weirgate status` says why."
+
   - name: metrics without labels
     interval: 1m
     input_series:

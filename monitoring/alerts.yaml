@@ -64,6 +64,13 @@ groups:
         annotations:
           summary: "The tenant {{ $labels.tenant }} is refused, since its budget or its class's is spent."
 
+      - alert: WeirgatePolicyRejected
+        expr: weirgate_policy_rejected > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The policy's file is rejected, so the old policy and its keys still hold. `weirgate status` says why."
+
       - alert: WeirgateLastingOverride
         expr: weirgate_overrides > 0
         for: 4h

@@ -2,7 +2,7 @@ description: The model's first pool answers 503, while agents with tools and sig
 length: 6m
 usual_load: 10%
 traffic:
-  - {name: agents, class: $agents, load: 0.3, agents: {turns: 10, signed_thinking: true}}
+  - {name: at-work, class: $agents, load: 0.3, agents: {turns: 10, signed_thinking: true}}
 faults:
   - {kind: error, status: 503, from: 30s, until: 4m}
 expect:

@@ -1,4 +1,4 @@
-//! The HTTP/1.1 server behind simulated providers and stores.
+//! The HTTP/1.1 server behind simulated providers and stores, and the state folder.
 
 use std::error::Error;
 
@@ -22,7 +22,11 @@ where
     loop {
         let socket = match listener.accept().await {
             Ok((socket, _)) => socket,
-            Err(error) => return eprintln!("error: a simulated server stopped: {error}"),
+            Err(error) => {
+                eprintln!("error: cannot take a connection: {error}");
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                continue;
+            }
         };
         connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service.clone()));
         while connections.try_join_next().is_some() {}

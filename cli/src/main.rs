@@ -1,7 +1,6 @@
 //! The `weirgate` command. Exit status: 0 good, 1 failed, 2 bad usage.
 
 use std::io::{self, Write};
-use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -13,11 +12,13 @@ use weirgate_cli::check::check;
 use weirgate_cli::drill::{Demo, Drill};
 use weirgate_cli::envoy::{self, AccessLog, Module, Pieces, Ports};
 use weirgate_cli::explain::Explain;
+use weirgate_cli::key::Key;
 use weirgate_cli::module;
 use weirgate_cli::operator::{Override, Status};
 use weirgate_cli::policy_file::PolicyFile;
-use weirgate_cli::serve::serve;
+use weirgate_cli::serve::Serve;
 use weirgate_cli::simulate::Simulate;
+use weirgate_cli::usage::Usage;
 
 /// Keeps LLM traffic useful when model capacity is scarce.
 #[derive(Parser)]
@@ -39,9 +40,8 @@ enum Command {
     Serve {
         #[command(flatten)]
         gateway: Gateway,
-        /// Envoy's worker threads [default: one per CPU]
-        #[arg(long, value_name = "N")]
-        workers: Option<NonZeroU16>,
+        #[command(flatten)]
+        serve: Serve,
     },
     /// Say what would happen to one request and why, or with no request to each class
     Explain(Box<Explain>),
@@ -55,6 +55,11 @@ enum Command {
     Status(Status),
     /// Change what a running gate does, for a time
     Override(Override),
+    /// Sum requests, tokens and cost from decision records
+    Usage(Usage),
+    /// Make keys
+    #[command(subcommand)]
+    Key(Key),
     /// Write the filter's module, which this program carries, to a file
     Module {
         #[arg(value_name = "FILE.wasm")]
@@ -126,9 +131,11 @@ async fn run(command: Command) -> Result<bool> {
     match command {
         Command::Check { policy } => return check(&policy),
         Command::Envoy { gateway, pieces } => io::stdout().write_all(gateway.render(&pieces)?.as_bytes())?,
-        Command::Serve { gateway, workers } => {
+        Command::Usage(usage) => return usage.run(),
+        Command::Key(key) => key.run()?,
+        Command::Serve { gateway, serve } => {
             let file = gateway.load_for_plain_listener()?;
-            serve(&gateway.policy, &file, gateway.ports, &gateway.module, &gateway.log, workers).await?;
+            serve.run(&gateway.policy, file, gateway.ports, &gateway.module, &gateway.log).await?;
         }
         Command::Schema => writeln!(io::stdout(), "{:#}", weirgate_config::schema())?,
         Command::Completions { shell } => {

@@ -1,5 +1,6 @@
 //! A policy as a user wrote it, in YAML or JSON.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -43,13 +44,8 @@ impl PolicyFile {
     }
 
     /// Each key that names an environment variable, with that name.
-    pub fn secrets(&self) -> impl Iterator<Item = (String, &str)> {
-        let pools = self.policy.pools.iter();
-        let of_pools =
-            pools.filter_map(|it| Some((format!("pools.{}.credential.env", it.name), &*it.credential.as_ref()?.env)));
-        let mut of_services: Vec<_> = self.policy.services().flat_map(|service| &service.secrets).collect();
-        of_services.dedup_by_key(|secret| secret.key);
-        of_pools.chain(of_services.into_iter().map(|secret| (secret.key.to_owned(), secret.variable.as_str())))
+    pub fn variables(&self) -> BTreeMap<&str, &str> {
+        self.policy.secrets().filter_map(|secret| Some((secret.key.as_str(), secret.variable()?))).collect()
     }
 
     pub fn document(&self) -> &Value {

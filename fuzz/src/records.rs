@@ -27,7 +27,7 @@ const STORY: [(usize, &str, &str); 9] = [
     (5, "POST /weirgate/v1/overrides\nauthorization: Bearer secret", PAUSE),
     (6, "POST /v1/chat/completions\nx-weirgate-workload: faq", CHAT),
     (6, "POST /v1/chat/completions\nx-weirgate-workload: faq", CHAT),
-    (7, "POST /v1/chat/completions\nx-weirgate-class: similar", CHAT),
+    (12, "POST /v1/chat/completions\nx-weirgate-class: similar", CHAT),
     (14, "POST /v1/embeddings\nx-weirgate-class: background", r#"{"model":"big","input":"One"}"#),
     (14, "POST /v1/embeddings\nx-weirgate-class: background", r#"{"model":"big","input":"Two"}"#),
     (

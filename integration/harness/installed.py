@@ -24,7 +24,7 @@ _SCENARIO = "{description: A quiet moment., length: 3s, usual_load: 30%}"
 @contextmanager
 def running(command: list[str | Path], folder: Path) -> Iterator[subprocess.Popen[str]]:
     """Its temporary files go to `folder`, and its stdout can be read."""
-    env = os.environ | {"ENVOY": str(ENVOY), "TMPDIR": str(folder)}
+    env = os.environ | {"ENVOY": str(ENVOY), "TMPDIR": str(folder), "XDG_STATE_HOME": str(folder)}
     with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True) as child:
         try:
             yield child

@@ -45,8 +45,10 @@ class Lab(ExitStack):
         return example.replace("http://127.0.0.1:8001", self.spare.url)
 
     def policy(self, text: str) -> Config:
-        """Reads YAML, and fills in `version` and the URLs of `main` and `spare`."""
+        """Reads YAML, and fills in `version`, `spend` and the URLs of `main` and `spare`."""
         policy: Config = {"version": 1} | yaml.safe_load(text)
+        if "fleet" not in policy:
+            policy.setdefault("spend", "memory")
         for name, provider in [("main", self.main), ("spare", self.spare)]:
             if name in policy["pools"]:
                 policy["pools"][name].setdefault("url", provider.url)

@@ -112,6 +112,8 @@ class Listener(Mesh):
 
 class Istio(Mesh):
     flags: ClassVar = ["--for", "istio", "--gateway", "edge", "--listener", "80", "--image", IMAGE]
+    # As in `istio-ingressgateway`, by the port in the pod.
+    GATEWAY_PORTS: ClassVar = {8080: [80], 8443: [443]}
 
     def update(self, policy: Config) -> None:
         """Applies new manifests that differ only in the policy."""
@@ -130,13 +132,17 @@ class Istio(Mesh):
             if patch["applyTo"] == "EXTENSION_CONFIG":
                 self._serve(patch["patch"]["value"])
                 continue
-            on_port = {"routeConfiguration": {"portNumber": 80}}
-            scope = on_port if patch["applyTo"] == "VIRTUAL_HOST" else {}
-            assert patch["match"] == {"context": "GATEWAY"} | scope
-            lists[patch["applyTo"]].append(patch["patch"]["value"])
+            match = dict(patch["match"])
+            port = match.pop("routeConfiguration", {}).get("portNumber")
+            assert match == {"context": "GATEWAY"}
+            assert (port is None) == (patch["applyTo"] != "VIRTUAL_HOST")
+            # The routes of the pod's port 8080 are matched by the Gateway's ports that lead there.
+            if port in (None, *self.GATEWAY_PORTS[8080]):
+                lists[patch["applyTo"]].append(patch["patch"]["value"])
 
         # A file stands in for istiod's stream.
-        manager = self.listeners[-1]["filter_chains"][0]["filters"][0]["typed_config"]
+        gate = next(it for it in reversed(self.listeners) if it["name"].endswith("-gate"))
+        manager = gate["filter_chains"][0]["filters"][0]["typed_config"]
         discovery = manager["http_filters"][0]["config_discovery"]
         assert discovery["config_source"] == {"ads": {}}
         discovery["config_source"] = {
@@ -146,7 +152,7 @@ class Istio(Mesh):
         pod = yaml.safe_load(pod_settings["data"]["deployment"])["spec"]["template"]
         for container in pod.get("spec", {}).get("containers", []):
             assert container["name"] == "istio-proxy"
-            self._set_variables(container["env"])
+            self._set_variables(container.get("env", []))
         tags = pod["metadata"]["annotations"]["sidecar.istio.io/extraStatTags"].split(",")
         kept = ["cluster_manager", "listener_manager", "server", "wasm"]
         self.config["stats_config"] = {
@@ -172,6 +178,10 @@ class EnvoyGateway(Mesh):
         *["--listener", "http", "--image", IMAGE],
     ]
 
+    parent: ClassVar[Config] = {"name": "edge", "sectionName": "http"}
+    route_configuration = "ai/edge/http"
+    host_prefix = "ai/edge/http/"
+
     def update(self, policy: Config) -> None:
         """Applies new manifests that differ only in the policy."""
         documents = pieces(policy, self._folder, [*self.flags, "--host", HOST])
@@ -191,7 +201,7 @@ class EnvoyGateway(Mesh):
 
     def _add_route(self, route: Config) -> None:
         """With the retries and the timeout of a BackendTrafficPolicy on the whole Gateway."""
-        assert route["spec"]["parentRefs"] == [{"name": "edge", "sectionName": "http"}]
+        assert route["spec"]["parentRefs"] == [self.parent]
         (host,) = route["spec"]["hostnames"]
         rule = "httproute/{namespace}/{name}/rule/0".format(**route["metadata"])
         entry = {
@@ -199,7 +209,7 @@ class EnvoyGateway(Mesh):
             "match": {"prefix": "/"},
             "route": {"cluster": rule, "retry_policy": _RETRIES, "timeout": "1s"},
         }
-        name = f"ai/edge/http/{host.replace('.', '_')}"
+        name = self.host_prefix + host.replace(".", "_")
         self.hosts.append({"name": name, "domains": [host], "routes": [entry]})
 
     def _patch(self, kind: str, name: str, operation: Config) -> None:
@@ -208,7 +218,7 @@ class EnvoyGateway(Mesh):
             assert (operation["path"], operation["value"]["name"]) == ("", name)
             {"Listener": self.listeners, "Cluster": self.clusters}[kind].append(operation["value"])
             return
-        assert name == "ai/edge/http"
+        assert name == self.route_configuration
         query = re.fullmatch(r"\.\.(\w+)\[\?\(@\.name =~ '([^']*)'\)\]", operation["jsonPath"])
         assert query
         routes = [route for host in self.hosts for route in host["routes"]]
@@ -236,6 +246,15 @@ class EnvoyGateway(Mesh):
                 data = self._in_pod(kinds["ConfigMap"]["data"])
                 files = {name: text.encode() for name, text in data.items()}
             write_as_kubelet(Path(mount["mountPath"]), files)
+
+
+class EnvoyGatewayV2(EnvoyGateway):
+    """With the runtime flag XDSNameSchemeV2."""
+
+    flags: ClassVar = ["80" if flag == "http" else flag for flag in EnvoyGateway.flags]
+    parent: ClassVar = {"name": "edge", "port": 80}
+    route_configuration = "http-80"
+    host_prefix = ""
 
 
 def write_as_kubelet(folder: Path, files: dict[str, bytes]) -> None:

@@ -20,7 +20,9 @@ def _operator(token: str, *may: str) -> Config:
 
 
 _OPERATORS = {
-    "oncall": _operator(ONCALL, "pause", "drain", "promote", "limit", "budget", "approve"),
+    "oncall": _operator(
+        ONCALL, "pause", "drain", "promote", "limit", "budget", "approve", "revoke"
+    ),
     "intern": _operator(INTERN, "pause"),
 }
 

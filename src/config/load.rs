@@ -29,7 +29,10 @@ mod tests {
         for (env, is_named) in [("MAIN_KEY", true), ("AIzaSy4f9a", false)] {
             let pool = serde_json::json!({"max_active": 1, "credential": {"env": env}});
             let policy = from_value(serde_json::json!({"version": 1, "pools": {"main": pool}})).unwrap();
-            assert_eq!(policy.keys(|_| None).unwrap_err().to_string().contains(env), is_named);
+            assert_eq!(
+                policy.secrets().next().unwrap().read(|_| None).unwrap_err().to_string().contains(env),
+                is_named
+            );
         }
     }
 }

@@ -52,6 +52,7 @@ describe! {
     Text: {"type": ["string", "number"], "minLength": 1}
     HeaderName: {"type": "string", "pattern": "^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"}
     Url: {"type": "string", "pattern": "^https?://[^/?@]+(/[^?]*)?$"}
+    Time: {"type": "string", "pattern": r"^\s*[0-9]{4}-[0-9]{2}-[0-9]{2}", "examples": ["2027-03-31"]}
     KeyHash: {"type": "string", "pattern": r"^\s*[0-9a-fA-F]{64}\s*$"}
     VariableName: {"type": "string", "pattern": "^[A-Za-z0-9_]+$"}
 }

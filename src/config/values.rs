@@ -91,6 +91,16 @@ value!(Url(http::Uri), "an http:// or https:// URL with no user name or query", 
     (matches!(url.scheme_str(), Some("http" | "https")) && is_plain).then_some(url)
 });
 
+value!(
+    /// In Unix milliseconds. A date alone is its first moment in UTC.
+    Time(u64),
+    "a date or a time in UTC, such as 2027-03-31 or 2027-03-31T18:00:00Z",
+    |text| {
+        let time = humantime::parse_rfc3339_weak(&if text.contains(':') { text.into() } else { format!("{text} 00:00:00") });
+        Some(time.ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_millis() as u64)
+    }
+);
+
 /// Its errors never show the value, which may be a key pasted in by mistake.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]

@@ -19,6 +19,7 @@ mod regression;
 pub mod replica;
 pub mod request;
 pub mod routing;
+pub mod secrets;
 pub mod service;
 pub mod sorted;
 pub mod stage;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Duration;
+use crate::{Duration, SECOND};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Reason {
@@ -28,6 +28,7 @@ pub enum Reason {
     UpstreamStalled,
     DeadlineExceeded,
     NotCached,
+    ShuttingDown,
 }
 
 const RETRY: bool = true;
@@ -57,6 +58,7 @@ impl Reason {
             Self::UpstreamStalled => ("upstream_stalled", 504, RETRY),
             Self::DeadlineExceeded => ("deadline_exceeded", 504, FINAL),
             Self::NotCached => ("not_cached", 504, FINAL),
+            Self::ShuttingDown => ("shutting_down", 503, RETRY),
         }
     }
 
@@ -69,7 +71,8 @@ impl Reason {
     }
 
     pub fn shows_scarcity(self) -> bool {
-        self.is_worth_retrying() && !matches!(self, Self::DuplicateInFlight | Self::StoreUnavailable)
+        self.is_worth_retrying()
+            && !matches!(self, Self::DuplicateInFlight | Self::StoreUnavailable | Self::ShuttingDown)
     }
 
     pub fn is_worth_retrying(self) -> bool {
@@ -116,6 +119,10 @@ impl Refusal {
 
     pub fn broken() -> Self {
         Self::new(Reason::RouteUnavailable, "The connection to the provider failed.")
+    }
+
+    pub fn shutting_down() -> Self {
+        Self::new(Reason::ShuttingDown, "This gateway is stopping.").retry_in(SECOND)
     }
 
     pub fn no_shared_state() -> Self {

@@ -5,7 +5,7 @@ mod state;
 use std::rc::Rc;
 
 use weirgate_core::Headers;
-use weirgate_core::policy::{Identity, Mode, Policy, Pool};
+use weirgate_core::policy::{Identity, Mode, Policy, Pool, Source};
 use weirgate_core::protocol::request::{Changes, scan};
 use weirgate_core::protocol::{BYTES_PER_TOKEN, Endpoint, openai};
 
@@ -47,6 +47,12 @@ pub fn explain(policy: &Policy, question: &Question) -> Result<Explanation, Stri
     }
     // The question is put to one gate that has the whole of each limit.
     policy.fleet = None;
+    for credential in policy.pools.iter_mut().filter_map(|pool| pool.credential.as_mut()) {
+        credential.secret.source = Source::Variable(String::new());
+    }
+    for secret in policy.store.iter_mut().flat_map(|store| &mut store.service.secrets) {
+        secret.source = Source::Variable(String::new());
+    }
     state::shorten_the_way(&mut policy);
     let host = Rc::new(MemoryHost::starting_at(question.unix_ms.saturating_sub(state::PRESENT.as_millis())));
     let gate = Gate::new(host.clone(), policy.clone(), Settings::default(), &|_| Some("unused".into()));
@@ -70,7 +76,7 @@ fn take_as_proven(identity: &mut Identity, tenant: &str) -> Result<(), String> {
         Identity::OneTenant => {
             return Err("the policy has no `identity`, so every caller is the tenant `default`".into());
         }
-        Identity::ApiKeys(owners) if !owners.values().any(|owner| owner == tenant) => {
+        Identity::ApiKeys(owners) if !owners.values().any(|key| key.tenant == tenant) => {
             return Err(format!("the policy lists no API key for the tenant `{tenant}`"));
         }
         _ => *identity = Identity::Property { path: Vec::new(), source: "a plain text" },

@@ -6,11 +6,13 @@ use std::rc::Rc;
 use hashbrown::HashMap;
 use weirgate_batch::Batcher;
 use weirgate_cache::Cache;
-use weirgate_control::{Escalations, OperatorApi, Overrides, PoolMonitor};
+use weirgate_control::{Escalations, OperatorApi, Overrides, PoolMonitor, Supervisor};
 use weirgate_core::conversation::ConversationMemory;
 use weirgate_core::host::{Clock, FetchId, Fetched, Host, HttpClient, SharedData};
 use weirgate_core::policy::{CLUSTER_PREFIX, Policy, PolicyError};
 use weirgate_core::replica::{Corrupt, Replica, TICK, journal};
+use weirgate_core::request::{REQUEST_ID, RequestName};
+use weirgate_core::secrets::{KeyFiles, Secrets};
 use weirgate_core::service::{Effect, Effects, Environment, is_subrequest};
 use weirgate_core::telemetry::{AuditLog, Metrics};
 use weirgate_core::{Instant, Memory, RequestId};
@@ -62,9 +64,13 @@ pub struct Gate {
     pub(super) operators: OperatorApi,
     pub(super) monitor: PoolMonitor,
     escalations: Escalations,
+    pub(super) supervisor: Option<Supervisor>,
+    pub(super) key_files: KeyFiles,
 
     // The gate's own.
     pub(super) requests: RequestTable,
+    /// For every reply, also those that the gate does not watch.
+    pub(super) names: HashMap<RequestId, RequestName>,
     pub(super) subrequests: Subrequests,
     pub(super) pools: Pools,
     pub(super) front: Option<Front>,
@@ -108,7 +114,9 @@ impl Gate {
         let (clock, http) = (Clock::new(host.clone()), HttpClient::new(host.clone()));
         let (shared, cluster_prefix) =
             (journal::shared_data(host.clone(), &name), &variable(CLUSTER_PREFIX).unwrap_or_default());
+        let secrets = Secrets::new(&policy, &shared, variable)?;
         let env = Environment {
+            secrets: &secrets,
             policy: &policy,
             name: &name,
             clock: &clock,
@@ -119,9 +127,11 @@ impl Gate {
             seed,
         };
         Ok(Gate {
-            jobs: Jobs::new(&env)?,
-            fleet: Fleet::new(&env, node.as_deref())?,
-            pools: Pools::new(&env)?,
+            jobs: Jobs::new(&env),
+            fleet: Fleet::new(&env, node.as_deref()),
+            pools: Pools::new(&env),
+            supervisor: Supervisor::new(&env),
+            key_files: KeyFiles::new(&policy, secrets, http, cluster_prefix),
             replica: Replica::new(shared.clone(), clock.clone(), &policy),
             metrics: Metrics::new(host.clone(), &policy),
             audit: AuditLog { host, clock: clock.clone(), policy: name },
@@ -141,6 +151,7 @@ impl Gate {
             monitor: PoolMonitor::default(),
             escalations: Escalations::default(),
             requests: RequestTable::default(),
+            names: HashMap::new(),
             subrequests: Subrequests::default(),
             uploads: LargeUploads::default(),
             fan_out_calls: HashMap::new(),
@@ -202,18 +213,25 @@ impl Gate {
         let now = self.clock.read();
         let is_tick = now >= self.next_tick;
         _ = self.update_ledger(is_tick);
+        self.key_files.poll(&self.audit, now);
+        self.wind_down();
         self.cache.poll(context!(self), is_tick);
         if is_tick {
             self.next_tick = now + TICK;
-            self.metrics.publish(&self.policy, self.replica.ledger(), self.clock.now());
+            self.publish_gauges();
         }
         self.apply_effects();
         self.run_subrequests();
         self.batcher.poll(context!(self));
-        if let Some(jobs) = &mut self.jobs {
+        if let Some(jobs) = self.jobs.as_mut().filter(|_| !self.key_files.is_starting) {
             jobs.poll(context!(self));
         }
         self.apply_effects();
+    }
+
+    fn publish_gauges(&mut self) {
+        let is_rejected = self.supervisor.as_ref().is_some_and(|it| it.rejection().is_some());
+        self.metrics.publish(&self.policy, self.replica.ledger(), is_rejected, self.clock.now());
     }
 
     fn update_ledger(&mut self, is_tick: bool) -> Result<(), Corrupt> {
@@ -249,11 +267,20 @@ impl Gate {
     /// Every step of every request ends here.
     pub(super) fn commit(&mut self, id: RequestId, Step { state, due, mut action }: Step) -> Option<Action> {
         if let Some(Action::Reply(reply)) = &mut action {
+            if let Some(name) = self.name_of(id) {
+                reply.headers.retain(|(header, _)| header != REQUEST_ID);
+                reply.headers.push((REQUEST_ID.into(), name.to_string()));
+            }
             self.cors.open_reply(id, reply.status, &mut reply.headers);
         }
         self.requests.put(id, state, due);
         self.apply_effects();
         action
+    }
+
+    /// What its reply and its record call it.
+    pub fn name_of(&self, id: RequestId) -> Option<RequestName> {
+        self.names.get(&id).copied()
     }
 
     pub(super) fn now(&self) -> Instant {
@@ -291,7 +318,7 @@ impl Gate {
         _ = self.replica.leave();
         // The new policy may not name this one's pools, and would leave their gauges where they stood.
         if self.next_tick > Instant::ZERO {
-            self.metrics.publish(&self.policy, self.replica.ledger(), self.clock.now());
+            self.publish_gauges();
         }
     }
 

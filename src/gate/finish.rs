@@ -4,10 +4,10 @@ use weirgate_cache::Ended;
 use weirgate_core::admission::{KeyFate, Settlement};
 use weirgate_core::health::Outcome;
 use weirgate_core::host::Origin;
-use weirgate_core::request::{Actions, Call, Charge, Decision, Head, History, Sender, Summary};
+use weirgate_core::request::{Actions, Call, Charge, Decision, Head, PastAttempt, Sender, Summary};
 use weirgate_core::routing::allowance::narrow;
 use weirgate_core::telemetry::{Timing, record};
-use weirgate_core::{Duration, Reason, Refusal, RequestId, SECOND};
+use weirgate_core::{Duration, Reason, Refusal, RequestId, SECOND, Stage};
 
 use super::billing;
 use super::driver::{Gate, context};
@@ -33,6 +33,7 @@ impl Gate {
     /// Call once for every request, however it ended. Returns its decision record, unless another attempt follows.
     pub fn on_end(&mut self, id: RequestId, ended_by: &dyn Fn() -> Origin) -> Option<String> {
         self.cors.leave(id);
+        self.names.remove(&id);
         let (state, _) = self.requests.take(id)?;
         self.clock.read();
         let abandoned = Decision::from(Actions::ABANDONED);
@@ -77,17 +78,22 @@ impl Gate {
         }
         let outcome = flight.outcome(&self.policy, ended_by);
         let charge = self.settle(id, &flight, outcome);
+        let (pool, status, sent) = (flight.attempt.route.pool(&self.policy).id, flight.reply.status, flight.sent);
         flight.call.history.charge += charge;
+        flight.call.history.ended.push(PastAttempt { pool, outcome, status, sent, took: self.now() - sent });
         let InFlight { call, attempt, would, reply, .. } = &*flight;
         let ended =
             Ended { attempt, outcome, reply: reply.watch.as_ref(), is_complete: flight.is_complete(), would: *would };
         self.cache.finish_recording(context!(self), id, call, ended);
-        let (sender, charge) = (call.history.sender, call.history.charge);
-        let Retry::Planned(next) = flight.retry else { return self.conclude(id, call, flight.summary(Some(outcome))) };
+        let Retry::Planned(next) = &flight.retry else { return self.conclude(id, call, flight.summary(Some(outcome))) };
         self.cancel_full_job(id);
-        match (sender, &self.front) {
-            (Sender::FrontHop(attempt), Some(front)) => front.carry_over(attempt, charge),
-            _ => self.subrequests.retry(id, History { charge, ..*next }),
+        match (call.history.sender, &self.front) {
+            (Sender::FrontHop(attempt), Some(front)) => front.carry_over(attempt, &call.history),
+            _ => {
+                let mut next = (**next).clone();
+                next.carry_over(&call.history);
+                self.subrequests.retry(id, next);
+            }
         }
         None
     }
@@ -143,6 +149,18 @@ impl Gate {
     /// Counts a call that has been decided, and returns its record. A subrequest's summary goes to its service instead.
     pub(super) fn conclude(&mut self, id: RequestId, call: &Call, summary: Summary) -> Option<String> {
         if call.history.is_subrequest() {
+            // Envoy's access log sees no call that the filter makes, so this record goes to Envoy's own log.
+            if summary.attempts > 0 && !self.subrequests.is_shared(id) {
+                let decision = Decision { actions: summary.decision.actions | Actions::INTERNAL, ..summary.decision };
+                let internal = Summary { decision, ..summary.clone() };
+                self.audit.host.audit(&record::of_call(
+                    &self.policy,
+                    call,
+                    &internal,
+                    self.stage_of(call, &summary),
+                    self.now(),
+                ));
+            }
             self.subrequests.set_summary(id, summary);
             return None;
         }
@@ -155,8 +173,11 @@ impl Gate {
         if !summary.is_reduced() || !has_answer {
             self.cancel_full_job(id);
         }
-        let stage = self.replica.ledger().stage(summary.own_route(call).pool(&self.policy).id, self.now());
-        Some(record::of_call(&self.policy, call, &summary, stage, self.now()))
+        Some(record::of_call(&self.policy, call, &summary, self.stage_of(call, &summary), self.now()))
+    }
+
+    pub(super) fn stage_of(&self, call: &Call, summary: &Summary) -> Stage {
+        self.replica.ledger().stage(summary.own_route(call).pool(&self.policy).id, self.now())
     }
 
     /// The same for a request that never became a call. `would` is what an observed policy wanted.

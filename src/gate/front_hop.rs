@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use hashbrown::HashMap;
-use weirgate_core::request::{AttemptId, Charge, History, Reply};
+use weirgate_core::request::{AttemptId, History, Reply};
 use weirgate_core::{Duration, Headers, Id, Instant};
 
 /// On a reply. The front removes it.
@@ -63,10 +63,9 @@ impl Front {
         attempts.insert(following(after), next);
     }
 
-    /// An attempt is charged when it ends, which is just after the next was planned.
-    pub(super) fn carry_over(&self, after: AttemptId, charge: Charge) {
+    pub(super) fn carry_over(&self, after: AttemptId, earlier: &History) {
         if let Some(NextAttempt::Retry(history)) = self.0.borrow_mut().attempts.get_mut(&following(after)) {
-            history.charge = charge;
+            history.carry_over(earlier);
         }
     }
 

@@ -63,6 +63,8 @@ pub enum Stop {
 pub struct ReplySoFar {
     /// Set once the headers have come.
     pub watch: Option<Watch>,
+    /// Set if the pool itself has answered.
+    pub status: Option<u16>,
     /// From the headers of an error.
     pub retry_after: Option<Duration>,
     /// How long that took to come.
@@ -76,6 +78,7 @@ pub struct ReplySoFar {
 }
 
 /// What the ledger has yet to be told of the attempt.
+#[derive(Default)]
 pub struct Owed {
     /// That the probe has passed.
     pub proof: bool,

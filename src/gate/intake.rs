@@ -48,7 +48,10 @@ impl Gate {
         }
         self.cors.arrive(id, &headers);
         let step = match self.read_head(headers, property) {
-            Ok(head) => self.place_head(id, head),
+            Ok(head) => {
+                self.names.insert(id, head.history.name());
+                self.place_head(id, head)
+            }
             Err(reply) => Step::finish(Action::Reply(reply), None),
         };
         self.commit(id, step)
@@ -104,16 +107,20 @@ impl Gate {
             };
         let verified =
             |path: &[&str]| self.front.as_ref().and_then(|_| front_hop::caller(&headers)).or_else(|| property(path));
-        let (caller, objection) = match classify::identify(&self.policy, &headers, &endpoint, verified) {
-            Ok(caller) => (caller, None),
-            Err(refusal) => (Caller::nobody(), Some(refusal)),
-        };
+        let (caller, objection) =
+            match classify::identify(&self.policy, &headers, &endpoint, verified, self.clock.unix_ms()) {
+                Ok(caller) => (caller, None),
+                Err(refusal) => (Caller::nobody(), Some(refusal)),
+            };
         Ok(Box::new(Head { headers, endpoint, caller, history, profile: None, objection }))
     }
 
     fn place_head(&mut self, id: RequestId, mut head: Box<Head>) -> Step {
         if head.is_for_gate() {
             return self.answer_own_route(id, head);
+        }
+        if self.replica.ledger().shutdown().is_some() {
+            return self.turn_away(&head);
         }
         // A browser sends no key with it.
         if is_preflight(&head.headers) && head.endpoint.api.is_none() && !head.always_passes(&self.policy) {
@@ -296,7 +303,7 @@ impl Gate {
         };
         let primary = route::primary(&self.policy, &profile, model, head.endpoint.api())?;
         self.check_origin(head, primary.pool)?;
-        if body.names_other_models && self.policy.restricts_models(profile.class) {
+        if body.names_other_models && (profile.models.is_some() || self.policy.restricts_models(profile.class)) {
             return Err(Refusal::denied(
                 "The policy chooses the model and its cap; send it without `fallbacks` or `models`.",
             ));

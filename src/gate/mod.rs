@@ -27,6 +27,7 @@ mod response_headers;
 mod retry;
 mod send;
 mod services;
+mod shutdown;
 mod subrequest;
 mod table;
 mod timeouts;

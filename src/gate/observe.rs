@@ -18,8 +18,8 @@ impl Gate {
         let by_model = model.and_then(|name| policy.model(name)).map(|model| policy.models[model].home().pool);
         let by_default = policy.default_pool.filter(|default| !default.is_guess).map(|default| default.pool);
         let rule = KeyRule { lends_pools: false, drops_callers: false };
-        let headers = match by_model.or(by_default) {
-            Some(pool) => rewrite.to(self.pools.destination(policy, pool, rule), &head.endpoint),
+        let headers = match by_model.or(by_default).and_then(|pool| self.pools.destination(policy, pool, rule).ok()) {
+            Some(destination) => rewrite.to(destination, &head.endpoint),
             None => rewrite.without_pool(&head.endpoint),
         };
         let record = self.conclude_head(head, Actions::PASSED.into(), Some(Decision::refused(refusal.reason)));

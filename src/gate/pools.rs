@@ -1,10 +1,11 @@
 //! How this worker reaches the pools.
 
 use weirgate_core::host::{Fetch, HttpClient, PendingFetch};
-use weirgate_core::policy::{BaseUrl, Policy, PolicyError, Pool, PoolIndex, TiVec};
+use weirgate_core::policy::{BaseUrl, Policy, Pool, PoolIndex, TiVec};
 use weirgate_core::request::{CLUSTER, Destination, HeaderEdit};
+use weirgate_core::secrets::Secrets;
 use weirgate_core::service::Environment;
-use weirgate_core::{Duration, HeaderList, Headers, Instant};
+use weirgate_core::{Duration, HeaderList, Headers, Instant, Reason, Refusal};
 
 /// Envoy's own timeout replaces the route's, and ends the call even if this worker dies. It comes this long
 /// after the deadline, so that the caller hears the reason from the gate.
@@ -25,7 +26,7 @@ const NOT_COPIED: [&str; 10] = [
 
 pub struct Pools {
     pub http: HttpClient,
-    keys: TiVec<PoolIndex, Option<String>>,
+    secrets: Secrets,
     /// Comes before the name of each cluster that was made from a `url`.
     cluster_prefix: String,
     /// The latest start of a request of this worker that each has begun to answer.
@@ -54,14 +55,32 @@ pub fn copy_headers(headers: &Headers, edit: HeaderEdit) -> HeaderList {
 }
 
 impl Pools {
-    pub fn new(env: &Environment) -> Result<Pools, PolicyError> {
-        let (keys, answered) = (env.policy.keys(env.variable)?, vec![Instant::ZERO; env.policy.pools.len()].into());
-        Ok(Pools { http: env.http.clone(), keys, cluster_prefix: env.cluster_prefix.into(), answered })
+    pub fn new(env: &Environment) -> Pools {
+        let answered = vec![Instant::ZERO; env.policy.pools.len()].into();
+        Pools {
+            http: env.http.clone(),
+            secrets: env.secrets.clone(),
+            cluster_prefix: env.cluster_prefix.into(),
+            answered,
+        }
     }
 
-    pub fn destination<'a>(&'a self, policy: &'a Policy, pool: PoolIndex, rule: KeyRule) -> Destination<'a> {
-        let pool_key = self.keys[pool].as_deref().filter(|_| rule.lends_pools);
-        Destination { pool: &policy.pools[pool], pool_key, drops_caller_key: rule.drops_callers, model: None }
+    /// Fails if the request should get the pool's key, and that cannot be had.
+    pub fn destination<'a>(
+        &self,
+        policy: &'a Policy,
+        pool: PoolIndex,
+        rule: KeyRule,
+    ) -> Result<Destination<'a>, Refusal> {
+        let pool = &policy.pools[pool];
+        let key = pool.credential.as_ref().filter(|_| rule.lends_pools).map(|it| self.secrets.get(&it.secret));
+        let pool_key = key.transpose().map_err(|why| {
+            Refusal::new(
+                Reason::RouteUnavailable,
+                format!("The gateway lacks the key of the pool `{}`: {why}.", pool.name),
+            )
+        })?;
+        Ok(Destination { pool, pool_key, drops_caller_key: rule.drops_callers, model: None })
     }
 
     /// Does for a call of the gate's own what the pool's route would do. `None` if it could not start.

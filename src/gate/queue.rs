@@ -12,12 +12,17 @@ use super::table::{Service, State, Step};
 /// How often a waiter that could go elsewhere looks whether it should.
 const REVIEW_EVERY: Duration = Duration::from_millis(500);
 
+const AWAIT_KEYS: Duration = Duration::from_millis(5);
+
 impl Gate {
     /// A retry first sits out its backoff, holding nothing.
     pub(super) fn admit(&mut self, id: RequestId, mut call: Box<Call>) -> Step {
         if self.now() < call.ready {
             let ready = call.ready;
             return Step::wait(State::BackingOff(call), ready);
+        }
+        if self.key_files.is_starting {
+            return Step::wait(State::BackingOff(call), self.now() + AWAIT_KEYS);
         }
         if let Some(headers) = call.lookup_headers.take() {
             return self.look_up_for_call(call, headers);

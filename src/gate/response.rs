@@ -48,6 +48,10 @@ impl Gate {
             || self.cors.awaits_preflight(id)
     }
 
+    pub fn is_in_flight(&self, id: RequestId) -> bool {
+        self.requests.in_flight(id).is_some()
+    }
+
     /// Lends an attempt to `step`, and looks at it sooner if its silence now has an earlier limit.
     fn with_flight<T>(&mut self, id: RequestId, step: impl FnOnce(&mut Self, &mut InFlight) -> T) -> Option<T> {
         self.requests.in_flight(id)?;
@@ -100,6 +104,7 @@ impl Gate {
         let (is_error, is_from_pool, has_events) =
             (watch.seen().is_rejection(), flight.stop().is_none(), watch.event_break().is_some());
         if is_from_pool {
+            flight.reply.status = Some(status);
             // What the provider says of its rates is shared with every worker.
             let allowances = limits::allowances(headers, self.clock.unix_ms());
             if !allowances.is_empty() {

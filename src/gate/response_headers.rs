@@ -2,7 +2,7 @@
 
 use weirgate_core::admission::Claim;
 use weirgate_core::protocol::reply::Measure;
-use weirgate_core::request::{Actions, Call, HeaderEdit, Summary};
+use weirgate_core::request::{Actions, Call, HeaderEdit, REQUEST_ID, Summary};
 use weirgate_core::routing::reduce;
 use weirgate_core::{RequestId, Stage};
 
@@ -12,9 +12,10 @@ impl Gate {
     pub(super) fn response_headers(&self, id: RequestId, call: &Call, summary: &Summary) -> HeaderEdit {
         let (policy, ledger, mut actions) = (&self.policy, self.replica.ledger(), summary.decision.actions);
         let mut headers = HeaderEdit { remove: Vec::new(), set: Vec::with_capacity(8) };
+        headers.set(REQUEST_ID, call.history.name());
         headers.set("x-weirgate-queue-ms", summary.waited.as_millis());
         headers.set("x-weirgate-attempts", summary.attempts);
-        let stage = ledger.stage(summary.own_route(call).pool(policy).id, self.now());
+        let stage = self.stage_of(call, summary);
         if stage != Stage::Normal {
             headers.set("x-weirgate-stage", stage.name());
         }

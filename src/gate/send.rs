@@ -5,11 +5,11 @@ use weirgate_core::health::Phase;
 use weirgate_core::protocol::request::Changes;
 use weirgate_core::protocol::{Provider, scheduling};
 use weirgate_core::request::{Attempt, Call, Decision, Destination};
-use weirgate_core::{Instant, RequestId};
+use weirgate_core::{Instant, Refusal, RequestId};
 
 use super::action::Action;
 use super::driver::{Gate, context};
-use super::in_flight::{InFlight, Owed, ReplySoFar, Retry, Upstream};
+use super::in_flight::{InFlight, Owed, ReplySoFar, Retry, Stop, Upstream};
 use super::pools::{BACKSTOP, KeyRule};
 use super::table::{State, Step};
 
@@ -55,8 +55,10 @@ impl Gate {
             savings,
         });
         let rule = KeyRule { lends_pools: true, drops_callers: route.drops_callers_key(policy) };
-        let mut headers =
-            call.rewrite.to(Destination { model, ..self.pools.destination(policy, route.pool, rule) }, &call.endpoint);
+        let mut headers = match self.pools.destination(policy, route.pool, rule) {
+            Ok(destination) => call.rewrite.to(Destination { model, ..destination }, &call.endpoint),
+            Err(refusal) => return self.fail_unsent(id, call, attempt, refusal),
+        };
         headers.fit_length(&call.body, &body);
         let unpacked = unpacked.filter(|_| would.is_none() || !body.is_empty());
         let body = unpacked.map(|unpacked| unpacked.replace(&body, &mut headers)).unwrap_or(body);
@@ -96,5 +98,22 @@ impl Gate {
         let starts_by = claim.filter(|_| !is_running).map(|claim| claim.start_by);
         let due = Some(starts_by.into_iter().fold(flight.due(class), Instant::min));
         Step { state: State::InFlight(flight), due, action: Some(Action::Forward { headers, body }) }
+    }
+
+    /// It counts as a failure of the pool, so that the model's other pools and its fallbacks take over.
+    fn fail_unsent(&mut self, id: RequestId, call: Box<Call>, attempt: Attempt, refusal: Refusal) -> Step {
+        let mut flight = Box::new(InFlight {
+            call,
+            attempt,
+            sent: self.now(),
+            would: None,
+            upstream: Upstream::Stopped(Stop::Unreachable),
+            reply: ReplySoFar::default(),
+            owed: Owed::default(),
+            retry: Retry::NotConsidered,
+            hides_usage: false,
+        });
+        let reply = self.answer_failure(id, &mut flight, refusal);
+        Step { state: State::InFlight(flight), due: None, action: Some(Action::Reply(reply)) }
     }
 }

@@ -123,6 +123,14 @@ impl RequestTable {
         }
     }
 
+    /// Has every attempt looked at that has not been stopped.
+    pub fn wake_running(&mut self) {
+        let is_running = |id: &RequestId| self.in_flight(*id).is_some_and(|flight| flight.stop().is_none());
+        for id in self.timers.iter().map(|(_, id)| *id).filter(is_running).collect::<Vec<_>>() {
+            self.take(id).into_iter().for_each(|(state, _)| self.put(id, state, Some(Instant::ZERO)));
+        }
+    }
+
     pub fn first_due(&self) -> Option<(Instant, RequestId)> {
         self.timers.first().copied()
     }

@@ -1,6 +1,6 @@
 //! Cuts an attempt if its deadline passes, its pool falls silent or it is preempted.
 
-use weirgate_core::admission::{JournalEntry, TicketState};
+use weirgate_core::admission::{JournalEntry, Shutdown, TicketState};
 use weirgate_core::health::Timed;
 use weirgate_core::request::CallerRetry;
 use weirgate_core::{Duration, Instant, Reason, Refusal, RequestId};
@@ -42,6 +42,9 @@ impl Gate {
         let (now, call) = (self.now(), &flight.call);
         if now >= call.deadline() {
             return Some(Refusal::out_of_time());
+        }
+        if self.replica.ledger().shutdown() == Some(Shutdown::Cutting) {
+            return Some(Refusal::shutting_down());
         }
         if let Some((_, silence)) = flight.silence_limit(call.class(&self.policy)).filter(|(at, _)| now >= *at) {
             let or_unread = if flight.may_be_unread() { ", or the caller did not read it" } else { "" };

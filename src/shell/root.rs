@@ -10,6 +10,7 @@ use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{BufferType, ContextType, MapType};
 use weirgate_core::Memory;
 use weirgate_core::host::{Fetched, Host};
+use weirgate_core::policy::spend::SERVE_TOKEN;
 use weirgate_core::telemetry::Event;
 
 use super::envoy::Envoy;
@@ -84,9 +85,10 @@ impl RootContext for Root {
             front: is_behind_front.then(|| FRONT.with(Front::clone)),
             memory: MEMORY.with(Memory::clone),
         };
-        let gate = weirgate_config::from_configuration(&abi::read(BufferType::PluginConfiguration, 0, size)).and_then(
-            |policy| Gate::new(Rc::new(Envoy::default()), policy, settings, &|name| std::env::var(name).ok()),
-        );
+        let variable = |name: &str| std::env::var(name).ok();
+        let gate = weirgate_config::from_configuration(&abi::read(BufferType::PluginConfiguration, 0, size))
+            .and_then(|policy| policy.with_spend_kept(variable(SERVE_TOKEN).is_some()))
+            .and_then(|policy| Gate::new(Rc::new(Envoy::default()), policy, settings, &variable));
         // Envoy's own error does not say why.
         let gate = gate.inspect_err(|error| {
             log::error!("weirgate: the policy is rejected: {error}");

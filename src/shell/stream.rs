@@ -6,6 +6,8 @@ use std::rc::Rc;
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action as Flow, BufferType, MapType};
 use weirgate_core::RequestId;
+use weirgate_core::request::REQUEST_ID;
+use weirgate_core::telemetry::record;
 
 use super::worker::{self, Worker};
 use super::{abi, origin};
@@ -64,7 +66,11 @@ impl Context for Stream {
 impl HttpContext for Stream {
     /// Comes just before Envoy writes its access logs.
     fn on_log(&mut self) {
-        self.end().into_iter().for_each(|record| abi::set_property("weirgate", &record));
+        if let Some(record) = self.end() {
+            let status =
+                abi::property(&["response", "code"]).and_then(|code| Some(u16::from_le_bytes(*code.first_chunk()?)));
+            abi::set_property("weirgate", &record::with_status(record, status.filter(|status| *status > 0)));
+        }
     }
 
     fn on_http_request_headers(&mut self, _: usize, is_last: bool) -> Flow {
@@ -94,7 +100,12 @@ impl HttpContext for Stream {
 
     fn on_http_response_headers(&mut self, _: usize, is_last: bool) -> Flow {
         let start = self.with_worker(|Worker { gate, .. }| {
-            let headers = gate.watches(self.id).then(|| abi::headers(MapType::HttpResponseHeaders))?;
+            let is_watched = gate.watches(self.id);
+            // The gate names a call's reply itself.
+            if let Some(name) = gate.name_of(self.id).filter(|_| !is_watched || !gate.is_in_flight(self.id)) {
+                abi::set_header(MapType::HttpResponseHeaders, REQUEST_ID, &name.to_string());
+            }
+            let headers = is_watched.then(|| abi::headers(MapType::HttpResponseHeaders))?;
             let start = gate.on_response_headers(self.id, &headers, &origin::of_stream);
             let released = is_last.then(|| gate.on_response_body(self.id, &[], true).start).flatten();
             released.map(ReplyStart::Pass).or(start)

@@ -20,6 +20,11 @@ fn a_record_sums_up_every_attempt() {
         "attempts": 2, "queue_ms": 0, "dispatch_ms": 1000, "first_output_ms": 51, "duration_ms": 2051,
         "input_tokens": 40, "cache_read_tokens": 0, "cache_write_tokens": 0, "output_tokens": 200,
         "tokens_estimated": true, "cost": 0.242,
+        "request_id": it.decisions[0]["request_id"].as_str().unwrap(), "path": "/v1/chat/completions",
+        "attempt_log": [
+            {"pool": "main", "outcome": "timeout", "status": 200, "dispatch_ms": 0, "duration_ms": 1000},
+            {"pool": "spare", "outcome": "success", "status": 200, "dispatch_ms": 1000, "duration_ms": 1051},
+        ],
     });
     assert_eq!(it.decisions, [expected]);
 }

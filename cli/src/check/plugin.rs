@@ -1,7 +1,7 @@
 //! Finds the filter in a configuration, reads its policy, and checks its own settings.
 
 use serde_json::Value;
-use weirgate_core::policy::CLUSTER_PREFIX;
+use weirgate_core::policy::{CLUSTER_PREFIX, FILES_CLUSTER};
 use weirgate_core::telemetry::METRIC_LABELS;
 
 use super::findings::Findings;
@@ -32,6 +32,7 @@ pub fn policy(plugin: &Node, findings: &mut Findings) -> Option<PolicyFile> {
     let at = plugin.get("configuration.value");
     let file = document(plugin).and_then(|document| PolicyFile::new(document).map_err(|error| error.to_string()));
     let file = file.inspect_err(|cause| findings.error(&at, cause)).ok()?;
+    file.policy().check_spend_is_kept().unwrap_or_else(|cause| findings.error(&at, cause));
     weirgate_config::warnings(file.policy()).iter().for_each(|warning| findings.warn(&at, warning));
     Some(file)
 }
@@ -50,7 +51,7 @@ pub fn check_settings(plugin: &Node, findings: &mut Findings) {
 pub fn check_credentials(plugin: &Node, file: &PolicyFile, findings: &mut Findings) {
     let variables = plugin.get("vm_config.environment_variables");
     let passed = variables.get("host_env_keys");
-    for (key, name) in file.secrets() {
+    for (key, name) in file.variables() {
         let owner = key.trim_end_matches(".env").trim_end_matches(".credential");
         if variables.get("key_values").entry(name).is_set() {
             let fix = "list its name under host_env_keys instead";
@@ -65,10 +66,11 @@ pub fn check_credentials(plugin: &Node, file: &PolicyFile, findings: &mut Findin
 /// The filter calls these clusters by name, with no route.
 pub fn check_services(config: &Node, plugin: &Node, file: &PolicyFile, findings: &mut Findings) {
     let prefix = plugin.get("vm_config.environment_variables.key_values").entry(CLUSTER_PREFIX);
-    for service in file.policy().services() {
-        let name = service.cluster_in_envoy(prefix.text());
+    let files = file.policy().secrets().find(|secret| secret.file().is_some());
+    let files = files.map(|secret| (format!("{}{FILES_CLUSTER}", prefix.text()), secret.key.as_str()));
+    for (name, key) in file.policy().services().map(|it| (it.cluster_in_envoy(prefix.text()), it.key)).chain(files) {
         if layout::cluster(config, &name).is_none() && !config.get("dynamic_resources.cds_config").is_set() {
-            let cause = format!("there is no cluster `{name}`, so the filter cannot reach {}", service.key);
+            let cause = format!("there is no cluster `{name}`, so the filter cannot reach {key}");
             findings.error(&config.get("static_resources.clusters"), format!("{cause}; add it"));
         }
     }

@@ -66,7 +66,9 @@ impl Side {
         for at in 0..gateway.envoys.unwrap_or(1) {
             let admin_port = gateway.admin_port.filter(|_| at == 0).unwrap_or(0);
             let config = envoy::render(&policy, Ports { admin_port, ..Ports::ANY_ON_LOOPBACK }, &module)?;
-            envoys.push(Envoy::start_with(&config, Some(gateway.workers), "error", &[(DUMMY_KEY, "simulated")]).await?);
+            let variables = vec![(DUMMY_KEY.into(), "simulated".into())];
+            let launch = envoy::Launch { level: Some("error"), variables, ..Default::default() };
+            envoys.push(Envoy::start_with(&config, Some(gateway.workers), launch).await?);
         }
         if etcd.is_some() {
             etcd::until_joined(&envoys).await?;

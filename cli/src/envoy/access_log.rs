@@ -1,5 +1,7 @@
 //! Where Envoy writes the decision records.
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{self, PathBuf};
 
 use anyhow::{Context, Result};
@@ -18,6 +20,15 @@ pub struct AccessLog {
 
 impl AccessLog {
     pub const NONE: Self = Self { file: None, is_off: true };
+
+    /// For a record that has not come through Envoy's access log. `line` has its end.
+    pub(super) fn append(&self, line: &[u8]) -> io::Result<()> {
+        match &self.file {
+            _ if self.is_off => Ok(()),
+            Some(file) => File::options().append(true).create(true).open(file)?.write_all(line),
+            None => io::stdout().write_all(line),
+        }
+    }
 
     /// What the templates need to know.
     pub(super) fn values(&self) -> Result<Value> {

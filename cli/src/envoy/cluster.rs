@@ -6,9 +6,10 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 use http::Uri;
 use serde::Serialize;
-use weirgate_core::policy::{BaseUrl, Certificates, Policy, Pool, Service};
+use weirgate_core::policy::spend::STATE_CLUSTER;
+use weirgate_core::policy::{BaseUrl, Certificates, FILES_CLUSTER, Policy, Pool, Service};
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Cluster {
     /// A DNS name, or an IP address without brackets.
     host: String,
@@ -16,14 +17,18 @@ pub struct Cluster {
     is_ip: bool,
     pub is_tls: bool,
     /// Only a pool has routes.
-    is_pool: bool,
+    pub is_pool: bool,
     pub certificates: Certificates,
     #[serde(flatten)]
     base_url: BaseUrl,
 }
 
 impl Cluster {
-    fn new(url: &Uri) -> Self {
+    pub fn of_service(url: &Uri, certificates: Certificates) -> Self {
+        Cluster { is_pool: false, certificates, ..Cluster::new(url) }
+    }
+
+    pub fn new(url: &Uri) -> Self {
         let is_tls = url.scheme_str() == Some("https");
         let usual_port = if is_tls { 443 } else { 80 };
         let port = url.port_u16().unwrap_or(usual_port);
@@ -46,8 +51,8 @@ pub fn clusters(policy: &Policy) -> Result<BTreeMap<String, Option<Cluster>>> {
     let mut clusters = BTreeMap::new();
     for Pool { name: pool, cluster: name, url, .. } in &policy.pools {
         ensure!(
-            name != "weirgate-gate",
-            "pools.{pool}: the cluster `{name}` is the front hop's; give this pool another `cluster`"
+            !["weirgate-gate", FILES_CLUSTER, STATE_CLUSTER].contains(&name.as_str()),
+            "pools.{pool}: the cluster `{name}` is the front hop's or the filter's own; give this pool another `cluster`"
         );
         let earlier = clusters.insert(name.to_owned(), url.as_ref().map(Cluster::new));
         ensure!(
@@ -57,7 +62,7 @@ pub fn clusters(policy: &Policy) -> Result<BTreeMap<String, Option<Cluster>>> {
     }
     for Service { key, cluster: name, url, certificates, .. } in policy.services() {
         let Some(url) = url else { continue };
-        let cluster = Cluster { is_pool: false, certificates: certificates.clone(), ..Cluster::new(url) };
+        let cluster = Cluster::of_service(url, certificates.clone());
         ensure!(
             clusters.insert(name.clone(), Some(cluster)).is_none(),
             "{key}: a pool uses its cluster `{name}`; give that pool another `cluster`"

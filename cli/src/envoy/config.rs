@@ -34,12 +34,14 @@ impl Ports {
     pub const ANY_ON_LOOPBACK: Self = Self { address: IpAddr::V4(Ipv4Addr::LOCALHOST), port: 0, admin_port: 0 };
 }
 
-/// With no access log, as drills and benchmarks need it.
+/// With no access log and no spend to keep, as drills and benchmarks need it.
 pub fn render(file: &PolicyFile, ports: Ports, module: &Module) -> Result<String> {
-    render_logging(file, ports, module, &AccessLog::NONE)
+    let forgetful = file.policy().check_spend_is_kept().is_err().then(|| file.edit(|it| it["spend"] = "memory".into()));
+    render_logging(forgetful.transpose()?.as_ref().unwrap_or(file), ports, module, &AccessLog::NONE)
 }
 
 pub fn render_logging(file: &PolicyFile, ports: Ports, module: &Module, log: &AccessLog) -> Result<String> {
+    file.policy().check_spend_is_kept()?;
     fill(WHOLE, &whole_values(file, &Frame::of(file)?, ports, module, log)?)
 }
 

@@ -1,22 +1,22 @@
 //! Finds Envoy, starts it, and waits until it is ready.
 
-use std::io::{self, BufRead, BufReader, PipeReader, Write};
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use bytes::Bytes;
-use http_body_util::{BodyExt, Empty};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
+use futures_util::future::join_all;
 use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
+use super::access_log::AccessLog;
+use super::admin::admin_page;
+use super::output::{relay, sort_log_line};
 use crate::child;
 
 const START_LIMIT: Duration = Duration::from_secs(120);
@@ -28,31 +28,38 @@ const HOW_TO_GET_ENVOY: &str = "set $ENVOY, or put envoy or func-e on PATH; `./b
 #[derive(Debug)]
 pub struct Envoy {
     process: Child,
-    output_ended: oneshot::Receiver<()>,
+    output_ended: Vec<oneshot::Receiver<()>>,
     pub address: SocketAddr,
     pub admin: SocketAddr,
+}
+
+/// What Envoy is started with, beyond its configuration.
+#[derive(Default)]
+pub struct Launch<'a> {
+    /// Only what is at least this grave is logged. Default: `warn`.
+    pub level: Option<&'a str>,
+    pub variables: Vec<(String, String)>,
+    pub flags: &'a [&'a str],
+    /// Where the records in its own log should go instead.
+    pub records: Option<AccessLog>,
 }
 
 impl Envoy {
     /// Starts Envoy on the text of an envoy.yaml. Its warnings and errors go to our stderr.
     pub async fn start(config: &str, workers: Option<NonZeroU16>) -> Result<Self> {
-        Self::start_with(config, workers, "warn", &[]).await
+        Self::start_with(config, workers, Launch::default()).await
     }
 
-    /// The same, with more environment variables, and only what is at least as grave as Envoy's log `level`.
-    pub async fn start_with(
-        config: &str,
-        workers: Option<NonZeroU16>,
-        level: &str,
-        variables: &[(&str, &str)],
-    ) -> Result<Self> {
+    pub async fn start_with(config: &str, workers: Option<NonZeroU16>, launch: Launch<'_>) -> Result<Self> {
+        let level = launch.level.unwrap_or("warn");
         let program = find().await?;
         let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
         let (config_file, admin_file) = (scratch.path().join("envoy.yaml"), scratch.path().join("admin"));
         fs::write(&config_file, config)?;
 
         let mut command = Command::new(&program);
-        command.envs(variables.iter().copied());
+        // In a group of its own, so that Ctrl-C reaches only this process.
+        command.envs(launch.variables).args(launch.flags).process_group(0);
         command.arg("--config-path").arg(config_file).arg("--admin-address-path").arg(&admin_file);
         // Hot restart takes a machine-wide lock, which would allow only one Envoy at a time.
         command.args(["--disable-hot-restart", "--log-level", level]).stdin(Stdio::null());
@@ -62,13 +69,22 @@ impl Envoy {
             command.args(["--concurrency", &workers.to_string()]);
         }
         // Envoy opens /dev/stdout anew, which fails if that is a socket, as it is under systemd.
-        let (output, writer) = io::pipe()?;
+        let (writer, ended) = relay(|line| _ = io::stdout().write_all(line))?;
+        let mut output_ended = vec![ended];
         command.stdout(writer);
-        let output_ended = relay(output);
+        if let Some(records) = launch.records {
+            let (writer, ended) = relay(move |line| sort_log_line(line, &records))?;
+            command.stderr(writer);
+            output_ended.push(ended);
+        }
         let mut process = child::spawn(&mut command).with_context(|| format!("cannot run {}", program.display()))?;
 
+        drop(command);
         let (address, admin) = tokio::select! {
-            status = process.wait() => bail!("Envoy did not start ({}); its own message is above", status?),
+            status = process.wait() => {
+                _ = timeout(LAST_RECORDS_LIMIT, join_all(output_ended)).await;
+                bail!("Envoy did not start ({}); its own message is above", status?)
+            }
             ready = timeout(START_LIMIT, until_ready(&admin_file)) => {
                 ready.with_context(|| format!("Envoy was not ready after {START_LIMIT:?}"))?
             }
@@ -87,22 +103,9 @@ impl Envoy {
 
     pub async fn stop(mut self) -> io::Result<()> {
         child::stop(&mut self.process).await?;
-        _ = timeout(LAST_RECORDS_LIMIT, self.output_ended).await;
+        _ = timeout(LAST_RECORDS_LIMIT, join_all(self.output_ended)).await;
         Ok(())
     }
-}
-
-/// Copies whole lines to our stdout, and tells when there are no more.
-fn relay(output: PipeReader) -> oneshot::Receiver<()> {
-    let (done, ended) = oneshot::channel();
-    thread::spawn(move || {
-        for mut line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
-            line.push(b'\n');
-            _ = io::stdout().write_all(&line);
-        }
-        done.send(())
-    });
-    ended
 }
 
 async fn find() -> Result<PathBuf> {
@@ -135,14 +138,6 @@ async fn addresses(admin_file: &Path) -> Result<(SocketAddr, SocketAddr)> {
     let admin = fs::read_to_string(admin_file)?.parse()?;
     admin_page(admin, "ready").await?;
     let listeners = admin_page(admin, "listeners").await?;
-    let (_name, address) =
-        listeners.lines().next().and_then(|line| line.split_once("::")).context("Envoy has no listener")?;
-    Ok((address.parse()?, admin))
-}
-
-pub async fn admin_page(admin: SocketAddr, page: &str) -> Result<String> {
-    let client = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
-    let reply = client.get(format!("http://{admin}/{page}").parse()?).await?;
-    ensure!(reply.status().is_success(), "/{page} answered {}", reply.status());
-    Ok(String::from_utf8(reply.collect().await?.to_bytes().into())?)
+    let address = listeners.lines().find_map(|line| line.split_once("::")?.1.parse().ok());
+    Ok((address.context("Envoy has no listener")?, admin))
 }

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
+use weirgate_core::policy::Secret;
 use weirgate_core::printable::escaped;
+use weirgate_core::secrets::route_of;
 
 use super::access_log::AccessLog;
 use super::cluster::{Cluster, clusters};
@@ -16,17 +18,26 @@ const BUFFER_HEADROOM_BYTES: u64 = 16 << 20;
 const LARGEST_HTTP2_WINDOW_BYTES: u64 = i32::MAX as u64;
 const IDLE_HEADROOM_SECONDS: u64 = 10;
 
-#[derive(Debug, Serialize)]
+/// What Envoy takes for each queued byte behind two hops, and for all else.
+const MEMORY_PER_QUEUED_BYTE: f64 = 2.5;
+const OTHER_MEMORY_MIB: u64 = 384;
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Frame {
     /// The policy's own, under which its state is kept.
     pub name: Option<String>,
     /// `None` for a cluster that the policy only names.
-    clusters: BTreeMap<String, Option<Cluster>>,
-    credentials: BTreeSet<String>,
-    buffer_bytes: u64,
-    idle_seconds: u64,
+    pub clusters: BTreeMap<String, Option<Cluster>>,
+    /// Environment variables.
+    pub credentials: BTreeSet<String>,
+    /// By the path under which the filter asks for each.
+    pub key_files: BTreeMap<String, String>,
+    pub buffer_bytes: u64,
+    pub idle_seconds: u64,
+    /// With every queue full.
+    pub memory_mib: u64,
     pub has_front: bool,
-    verified_caller: Option<String>,
+    pub verified_caller: Option<String>,
 }
 
 impl Frame {
@@ -35,7 +46,9 @@ impl Frame {
         Ok(Self {
             name: policy.name.as_deref().map(str::to_owned),
             clusters: clusters(policy)?,
-            credentials: file.secrets().map(|(_, variable)| variable.to_owned()).collect(),
+            credentials: file.variables().into_values().map(str::to_owned).collect(),
+            key_files: policy.secrets().filter_map(Secret::file).map(|path| (route_of(path), path.into())).collect(),
+            memory_mib: (((policy.max_queued_bytes() as f64 * MEMORY_PER_QUEUED_BYTE) as u64) >> 20) + OTHER_MEMORY_MIB,
             buffer_bytes: policy.max_body_bytes.saturating_add(BUFFER_HEADROOM_BYTES).min(LARGEST_HTTP2_WINDOW_BYTES),
             idle_seconds: policy.longest_deadline().as_secs() + IDLE_HEADROOM_SECONDS,
             has_front: policy.has_retries(),
@@ -45,32 +58,6 @@ impl Frame {
 
     pub fn needs_roots(&self) -> bool {
         self.clusters.values().flatten().any(|cluster| cluster.is_tls && cluster.certificates.ca.is_none())
-    }
-
-    /// Fails unless an Envoy that was set up for this frame can give another policy its whole effect.
-    pub fn require_room_for(&self, file: &PolicyFile) -> Result<()> {
-        let next = Self::of(file)?;
-        let mut causes = Vec::new();
-        let pools = file.policy().pools.iter().map(|pool| (format!("pools.{}", pool.name), &*pool.cluster));
-        for (key, cluster) in pools.chain(file.policy().services().map(|it| (it.key.into(), it.cluster.as_str()))) {
-            if self.clusters.get(cluster) != next.clusters.get(cluster) {
-                causes.push(format!("{key} has a new `url` or `cluster`"));
-            }
-        }
-        let new_secrets = file.secrets().filter(|(_, variable)| !self.credentials.contains(*variable));
-        causes.extend(new_secrets.map(|(key, _)| format!("{key} is a new variable")));
-        causes.dedup();
-        let has_new_identity = next.verified_caller.is_some() && next.verified_caller != self.verified_caller;
-        let others = [
-            (next.name != self.name, "`name` has changed, so slots and spend would be forgotten"),
-            (next.buffer_bytes > self.buffer_bytes, "`max_body_bytes` is larger than at the start"),
-            (next.idle_seconds > self.idle_seconds, "a `deadline` is longer than any at the start"),
-            (next.has_front && !self.has_front, "a first `retry` takes a front hop"),
-            (self.has_front && has_new_identity, "`identity` has a source that the front hop does not pass on"),
-        ];
-        causes.extend(others.into_iter().filter(|(holds, _)| *holds).map(|(_, cause)| cause.to_owned()));
-        ensure!(causes.is_empty(), "the change needs a restart: {}", causes.join("; "));
-        Ok(())
     }
 
     /// What the templates need to know, for an Envoy that has nothing else in it.

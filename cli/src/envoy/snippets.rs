@@ -43,7 +43,7 @@ pub struct Pieces {
     /// The Gateway's namespace
     #[arg(long, value_name = "NAME", default_value = "default", requires = "gateway", value_parser = dns_name)]
     namespace: String,
-    /// The Gateway's listener: for Istio the port in its pods, for Envoy Gateway its name
+    /// The Gateway's listener: for Istio its port, such as 443; for Envoy Gateway its name, or the port of a plain HTTP one under XDSNameSchemeV2
     #[arg(long, value_name = "PORT|NAME", requires = "gateway", required_if_eq_any = MESHES)]
     listener: Option<String>,
     /// The module's OCI image
@@ -81,7 +81,7 @@ impl Pieces {
         match self.target? {
             Target::Listener => Some("--gateway is for a mesh; leave it out with --for listener".into()),
             Target::Istio if !listener.parse::<u16>().is_ok_and(|port| port > 0) => {
-                Some("--listener: for Istio, give the port that the gateway's pods listen on, such as 8080".into())
+                Some("--listener: for Istio, give the port that the Gateway names, such as 80 or 443".into())
             }
             Target::Istio if gateway.contains('=') => None,
             Target::Istio => named("--gateway", gateway),
@@ -90,6 +90,7 @@ impl Pieces {
     }
 
     pub fn render(&self, file: &PolicyFile, module: &Module, log: &AccessLog) -> Result<String> {
+        file.policy().check_spend_is_kept()?;
         let mut frame = Frame::of(file)?;
         // A mesh's listener is shared, so there the filter always gets one of its own.
         frame.has_front |= self.target != Some(Target::Listener);
@@ -128,6 +129,7 @@ impl Pieces {
                     "image": image,
                     "gateway": gateway,
                     "listener": listener,
+                    "port": listener.and_then(|it| it.parse::<u16>().ok()),
                     "proxy_namespace": self.proxy_namespace,
                 });
                 (include_str!("templates/envoy-gateway.yaml.j2"), own)
@@ -168,6 +170,12 @@ impl Pieces {
                     "pools.{name}: raise the circuit breakers of `{cluster}`; by default they stop at {USUAL_CIRCUIT_BREAKER}"
                 ));
             }
+        }
+        let pods_port = self.listener.as_deref().filter(|port| ["8080", "8443"].contains(port));
+        if let Some(port) = pods_port.filter(|_| self.gateway.as_deref().is_some_and(|it| it.contains('='))) {
+            warnings.push(format!(
+                "--listener: Istio matches the Gateway's port, such as 80 or 443, and {port} is likely the pod's"
+            ));
         }
         let tenant = &file.document()["identity"]["tenant"];
         let key = match self.target {

@@ -31,6 +31,14 @@ pub enum Action {
         #[command(flatten)]
         terms: Terms,
     },
+    /// Refuse a caller's key, until this is lifted or for a year
+    Revoke {
+        /// Its name in the policy, or its SHA-256
+        key: String,
+        /// Why, for the audit log
+        #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+        reason: String,
+    },
     /// Move a tenant's or a workload's requests to a higher class
     #[command(group(ArgGroup::new("whom").required(true).multiple(true)))]
     Promote {
@@ -103,6 +111,7 @@ impl Action {
     pub fn body(&self) -> Value {
         let (key, mut action, terms) = match self {
             Self::Pause { class, terms } => ("pause", json!(class), terms),
+            Self::Revoke { key, reason } => return json!({"revoke": key, "reason": reason}),
             Self::Drain { pool, terms } => ("drain", json!(pool), terms),
             Self::Promote { tenant, workload, to, terms } => {
                 ("promote", json!({"tenant": tenant, "workload": workload, "to": to}), terms)

@@ -58,6 +58,8 @@ pub struct Share {
 pub struct Policy {
     pub name: Option<String>,
     pub hash: String,
+    /// Why `serve` has not taken what the policy's file holds now.
+    pub rejected: Option<String>,
     pub mode: String,
 }
 
@@ -106,7 +108,8 @@ pub struct Budget {
     pub class: Option<String>,
     pub amount: f64,
     pub per: String,
-    pub remaining: f64,
+    /// `None` if this Envoy has not asked its fleet.
+    pub remaining: Option<f64>,
 }
 
 #[derive(Deserialize)]

@@ -4,7 +4,7 @@ mod action;
 mod answers;
 mod client;
 mod overrides;
-mod printable;
+pub(crate) mod printable;
 mod status;
 mod tables;
 

@@ -11,7 +11,7 @@ use super::answers::{Budget, Class, Fleet, Granted, Member, Pool, Scarcity, Stat
 use super::printable;
 use crate::humanize::time;
 
-const ACTIONS: [&str; 6] = ["pause", "drain", "promote", "limit", "budget", "approve"];
+const ACTIONS: [&str; 7] = ["pause", "drain", "revoke", "promote", "limit", "budget", "approve"];
 /// The columns that hold figures.
 const FIGURES: [&str; 9] =
     ["conversations", "cache tokens", "active", "queued", "oldest", "remaining", "amount", "share", "wanted"];
@@ -22,6 +22,10 @@ pub fn status(status: &Status, now: Timestamp) -> String {
     let title = format!("Policy{name} {:.12}, mode {}, workers {workers}, at {now:.0}", policy.hash, policy.mode);
     let sections = [
         Some(printable::line(&title)),
+        policy
+            .rejected
+            .as_ref()
+            .map(|why| printable::line(&format!("Its file is rejected, so this is the old policy: {why}"))),
         table(["pool", "active", "queued", "oldest", "state"], status.pools.iter().flat_map(|it| pool(it, now))),
         table(["pool", "conversations", "cache tokens", "chosen as"], status.pools.iter().filter_map(placements)),
         status.fleet.as_ref().map(fleet),
@@ -125,7 +129,12 @@ fn fleet(fleet: &Fleet) -> String {
 fn budget(budget: &Budget) -> [String; 4] {
     let owners = [("tenant", &budget.tenant), ("class", &budget.class)];
     let owner = owners.into_iter().find_map(|(kind, name)| Some(format!("{kind} {}", name.as_ref()?)));
-    [owner.unwrap_or_default(), figure(budget.remaining), figure(budget.amount), budget.per.clone()]
+    [
+        owner.unwrap_or_default(),
+        budget.remaining.map_or("unknown".into(), figure),
+        figure(budget.amount),
+        budget.per.clone(),
+    ]
 }
 
 fn event(event: &Scarcity, now: Timestamp) -> [String; 5] {

@@ -143,7 +143,7 @@ fn is_request(cells: &Cells) -> bool {
         && [Role::Requests, Role::Input, Role::Output].into_iter().all(is_nothing);
     cells.text(Role::Input).or(cells.text(Role::Output)).is_some()
         && !is_empty_period
-        && !has_action(cells, &["passed", "answered"])
+        && !has_action(cells, &["passed", "answered", "internal"])
 }
 
 /// By a decision record. Other logs have words of their own for an outcome.

@@ -35,9 +35,9 @@ pub use self::server::{Server, hash};
 pub use self::workload::{CHAT_PATH, Call, Caller};
 
 pub const BYTES_PER_TOKEN: usize = 4;
-/// Lets a provider's record of a call be matched with the caller's.
-pub const CALL_ID_HEADER: &str = "x-simulated-call";
+/// Lets a provider's record of a call be matched with the caller's. Some routers pass on no header of another prefix.
+pub const CALL_ID_HEADER: &str = "x-request-id-call";
 /// How long the answer will be. It is not in the body, where a gateway would take it for a declared cap.
-pub const OUTPUT_TOKENS_HEADER: &str = "x-simulated-output-tokens";
+pub const OUTPUT_TOKENS_HEADER: &str = "x-request-id-output-tokens";
 /// Tells a gateway that does not read bodies which pool a call is for.
 pub const POOL_HEADER: &str = "x-simulated-pool";

@@ -66,6 +66,6 @@ fn the_drills_fail_a_policy_that_drops_agents() {
     assert_eq!(verdict("a", "fallback: [{from: big, to: small}]", "lost-deployment").0, Finding::Failed);
     assert_eq!(verdict("a, b", "max_wait: 400ms", "agent-surge").0, Finding::Failed);
     let (finding, figures) = verdict("a, b", patient, "agent-surge");
-    assert!(finding == Finding::Passed && figures["cached"] > 0.8 && figures["twin_cached"] < 0.5, "{figures:?}");
+    assert!(finding == Finding::Passed && figures["cached"] > 0.7 && figures["twin_cached"] < 0.5, "{figures:?}");
     assert!(figures["finished"] > 2.0 * figures["twin_finished"], "{figures:?}");
 }

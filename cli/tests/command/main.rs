@@ -13,6 +13,8 @@ mod pieces;
 mod scenarios;
 mod serve;
 mod simulate;
+mod state;
 mod support;
 mod traffic;
+mod usage;
 mod verdicts;

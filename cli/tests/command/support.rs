@@ -45,7 +45,7 @@ impl Folder {
 
     pub fn command(&self, subcommand: &str) -> Command {
         let mut command = weirgate();
-        command.args([subcommand, "policy.yaml"]).current_dir(&self.0);
+        command.args([subcommand, "policy.yaml"]).current_dir(&self.0).env("XDG_STATE_HOME", self.0.path());
         command
     }
 

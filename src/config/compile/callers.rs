@@ -1,12 +1,14 @@
 //! Identity, tenants and rules.
 
 use hashbrown::HashMap;
-use weirgate_core::policy::{Class, ClassIndex, Identity, MtlsField, Pattern, Rule, Tenant, TenantLimits, TiVec};
+use weirgate_core::policy::{
+    ApiKey, Class, ClassIndex, Identity, MtlsField, Pattern, Rule, Tenant, TenantLimits, TiVec,
+};
 use weirgate_core::{Id, SortedMap};
 
 use super::common::{Result, budget, class_named, each, fail, lower_case, request_rate, token_rate};
 use crate::document as written;
-use crate::values::{KeyHash, List, Text};
+use crate::values::{List, Text};
 
 pub fn rule(path: &str, written: written::Rule, classes: &TiVec<ClassIndex, Class>) -> Result<Rule> {
     let pattern = |key: &str, text: Option<Text>| {
@@ -55,7 +57,9 @@ pub fn tenant(
         tokens: written.tokens_per_minute.map(token_rate),
         budget: written.budget.map(budget),
     };
+    let pattern = |name: Text| Pattern::new(&format!("{path}.models"), name.0);
     Ok(Tenant {
+        models: written.models.map(|names| names.0.into_iter().map(pattern).collect()).transpose()?,
         id: Id::of(name),
         classes,
         is_confined: written.classes.is_some(),
@@ -95,14 +99,27 @@ pub fn identity(written: Option<written::TenantSource>) -> Result<Identity> {
     }
 }
 
-fn api_keys(path: &str, written: SortedMap<String, List<KeyHash>>) -> Result<Identity> {
-    let mut owners = HashMap::new();
-    for (tenant, hashes) in each(path, written, |_, tenant, hashes| Ok((tenant, hashes.0)))? {
-        for hash in hashes {
-            if let Some(other) = owners.insert(hash.0, tenant.clone()).filter(|other| *other != tenant) {
-                return fail(format!("{path}.{tenant}"), format!("`{other}` has the same key; give each its own"));
+fn api_keys(path: &str, written: SortedMap<String, List<written::ApiKey>>) -> Result<Identity> {
+    let (mut keys, mut names) = (HashMap::new(), HashMap::new());
+    for (tenant, listed) in each(path, written, |_, tenant, listed| Ok((tenant, listed.0)))? {
+        let fail = |message: String| fail(format!("{path}.{tenant}"), message);
+        for key in listed {
+            let (hash, name, expires_unix_ms) = match key {
+                written::ApiKey::Bare(hash) => (hash.0, None, None),
+                written::ApiKey::Described(it) => (it.sha256.0, it.name.map(|it| it.0), it.expires.map(|it| it.0)),
+            };
+            if let Some(name) =
+                name.as_ref().filter(|it| names.insert((*it).clone(), hash).is_some_and(|it| it != hash))
+            {
+                return fail(format!("two keys are named `{name}`; give each its own name"));
+            }
+            let key = ApiKey { tenant: tenant.clone(), name, expires_unix_ms, is_revoked: false };
+            match keys.insert(hash, key.clone()).filter(|other| *other != key) {
+                Some(other) if other.tenant == tenant => return fail("one key is listed twice; keep one entry".into()),
+                Some(other) => return fail(format!("`{}` has the same key; give each its own", other.tenant)),
+                None => {}
             }
         }
     }
-    Ok(Identity::ApiKeys(owners))
+    Ok(Identity::ApiKeys(keys))
 }

@@ -18,6 +18,8 @@ const MAX_ATTEMPTS: u32 = 10;
 
 /// Longer than any real answer. A dead call is ended sooner, by its silence.
 const DEADLINE: Duration = HOUR;
+/// With Envoy's own copies, it fits the 1 GiB that Istio gives a gateway.
+const MAX_QUEUED_BYTES: u64 = 256 * MIB;
 /// Name, the longest silence, `max_wait` and `max_queue`, in order of priority. A model may reason in silence for
 /// ten minutes, and a flex tier may queue a call for fifteen.
 const BUILT_IN_CLASSES: [(&str, Duration, Duration, u32); 3] = [
@@ -40,6 +42,7 @@ pub fn classes(
     written: SortedMap<String, Option<written::Class>>,
     models: &TiVec<ModelIndex, Model>,
     mode: Mode,
+    max_queued_bytes: Option<u64>,
 ) -> Result<TiVec<ClassIndex, Class>> {
     if !(1..=MAX_CLASSES).contains(&written.len()) {
         return fail(
@@ -52,6 +55,8 @@ pub fn classes(
         class(path, name, written.unwrap_or_default(), is_alone, models, mode)
     })?;
     sorted::sort_by_key(&mut classes, |class| class.terms.priority);
+    let largest = classes.iter().map(|class| class.terms.max_queued_bytes).fold(MAX_QUEUED_BYTES, u64::max);
+    classes.iter_mut().for_each(|class| class.terms.max_bytes_in_all = max_queued_bytes.unwrap_or(largest));
     let promised: f64 = classes.iter().map(|class| class.terms.reserve.max(class.terms.min_share)).sum();
     if promised > 1.0 + 1e-9 {
         let message =
@@ -102,7 +107,8 @@ fn class(
             priority,
             max_wait: written.max_wait.map_or(max_wait.min(deadline), |span| span.0),
             max_queue: written.max_queue.map_or(max_queue, |count| count.0),
-            max_queued_bytes: written.max_queued_bytes.map_or(256 * MIB, |size| size.0),
+            max_queued_bytes: written.max_queued_bytes.map_or(MAX_QUEUED_BYTES, |size| size.0),
+            max_bytes_in_all: 0,
             reserve: written.reserve.map_or(0.0, |share| share.0),
             min_share: written.min_share.map_or(0.0, |share| share.0),
             preemptible,

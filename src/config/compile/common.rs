@@ -1,10 +1,12 @@
 //! What the parts of the compiler share.
 
 use weirgate_core::SortedMap;
-use weirgate_core::policy::{Budget, Class, ClassIndex, Model, ModelIndex, PolicyError, Pool, PoolIndex, Rate, TiVec};
+use weirgate_core::policy::{
+    Budget, Class, ClassIndex, Model, ModelIndex, PolicyError, Pool, PoolIndex, Rate, Secret, Source, TiVec,
+};
 
 use crate::document as written;
-use crate::values::{List, PerMinute, Positive, Text};
+use crate::values::{List, PerMinute, Positive, Text, VariableName};
 
 pub type Result<T> = std::result::Result<T, PolicyError>;
 
@@ -93,4 +95,14 @@ pub fn check_prices(models: &TiVec<ModelIndex, Model>, budget: &str) -> Result<(
         ),
         None => Ok(()),
     }
+}
+
+/// The one of `STEMenv` and `STEMfile` that is given, if any is.
+pub fn secret(stem: &str, variable: Option<VariableName>, file: Option<Text>) -> Result<Option<Secret>> {
+    Ok(match (variable, file) {
+        (Some(name), None) => Some(Secret { key: format!("{stem}env"), source: Source::Variable(name.0) }),
+        (None, Some(path)) => Some(Secret { key: format!("{stem}file"), source: Source::File(path.0) }),
+        (None, None) => None,
+        (Some(_), Some(_)) => return fail(format!("{stem}file"), "a variable is named too; give only one of them"),
+    })
 }

@@ -1,6 +1,7 @@
 //! The fleet, and the etcd in which it meets.
 
-use weirgate_core::policy::{Certificates, Fleet, FleetTerms, Secret, Service};
+use weirgate_core::policy::spend::BUDGET_FLOAT;
+use weirgate_core::policy::{Certificates, Fleet, FleetTerms, Secret, Service, Source};
 use weirgate_core::{Duration, Id};
 
 use super::common::{Result, fail};
@@ -22,8 +23,13 @@ pub fn fleet(written: written::Fleet, policy_name: Option<&str>) -> Result<Fleet
     }
     let user = written.etcd.user.as_ref().map(|user| user.0.clone());
     Ok(Fleet {
-        terms: FleetTerms { id: Id::of(&name), lease, floor: written.floor.map_or(0.25, |share| share.0) },
-        budget_float: written.budget_float.map_or(0.02, |share| share.0),
+        terms: FleetTerms {
+            id: Id::of(&name),
+            lease,
+            floor: written.floor.map_or(0.25, |share| share.0),
+            is_alone: false,
+        },
+        budget_float: written.budget_float.map_or(BUDGET_FLOAT, |share| share.0),
         endpoints: endpoints(written.etcd)?,
         user,
         name,
@@ -50,7 +56,9 @@ fn endpoints(written: written::Etcd) -> Result<Vec<Service>> {
         return fail("fleet.etcd.url", "write several URLs as a list, as in [URL, URL]");
     }
     let secrets: Vec<_> = match (written.user, written.password) {
-        (Some(_), Some(password)) => vec![Secret { key: "fleet.etcd.password.env", variable: password.env.0 }],
+        (Some(_), Some(password)) => {
+            vec![Secret { key: "fleet.etcd.password.env".into(), source: Source::Variable(password.env.0) }]
+        }
         (None, None) => Vec::new(),
         _ => return fail("fleet.etcd", "give `user` and `password` together"),
     };

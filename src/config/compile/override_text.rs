@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use weirgate_core::Duration;
+use weirgate_core::policy::control::LONGEST_OVERRIDE;
 use weirgate_core::policy::{Order, PolicyError, Power};
 use weirgate_core::protocol::request::each_field;
 
@@ -19,7 +20,9 @@ pub fn read_order(body: &[u8]) -> Result<(Order, Duration), PolicyError> {
     let body: serde_json::Value = serde_json::from_slice(body)
         .map_err(|error| PolicyError::new("", format!("the body is not JSON ({error})")))?;
     let written: document::Override = serde_path_to_error::deserialize(body)?;
-    Ok((order("", written.action, written.reason)?, written.lasts.0))
+    let order = order("", written.action, written.reason)?;
+    let lasts = written.lasts.map(|span| span.0).or((order.power == Power::Revoke).then_some(LONGEST_OVERRIDE));
+    Ok((order, lasts.ok_or_else(|| PolicyError::new("", "`for` is missing; say how long it lasts, such as 15m"))?))
 }
 
 pub(super) fn order(path: &str, action: document::AnyAction, reason: String) -> Result<Order, PolicyError> {

@@ -1,6 +1,6 @@
 //! What each action of an override or an escalation does to a policy.
 
-use weirgate_core::policy::{Budget, Order, Period, Policy, Promotion, Rate, Tenant, TenantLimits};
+use weirgate_core::policy::{Budget, Identity, Order, Period, Policy, Promotion, Rate, Tenant, TenantLimits};
 use weirgate_core::{Id, Instant};
 
 use super::classes::fallback;
@@ -22,6 +22,7 @@ pub fn apply_order(policy: &mut Policy, order: &Order, until: Instant) -> Result
             let drained_until = &mut policy.pools[pool].terms.drained_until;
             *drained_until = until.max(*drained_until);
         }
+        Action::Revoke(key) => revoke(policy, &key.0)?,
         Action::Promote(written) => promote(policy, written)?,
         Action::Limit(written) => limit(policy, written)?,
         Action::Budget(written) => set_budget(policy, written)?,
@@ -31,6 +32,17 @@ pub fn apply_order(policy: &mut Policy, order: &Order, until: Instant) -> Result
                 fallback("approve", written::Fallback { from, to, workloads, spill_after: None }, &policy.models)?;
             policy.classes[class].fallbacks.push(approved);
         }
+    }
+    Ok(())
+}
+
+fn revoke(policy: &mut Policy, named: &str) -> Result<()> {
+    let Identity::ApiKeys(keys) = &mut policy.identity else { return fail("revoke", "the policy has no `api_keys`") };
+    let hash: Option<[u8; 32]> = hex::FromHex::from_hex(named).ok();
+    match keys.iter_mut().find(|(own, key)| Some(**own) == hash || key.name.as_deref() == Some(named)) {
+        Some((_, key)) => key.is_revoked = true,
+        // It may be the key itself, so it is not repeated.
+        None => return fail("revoke", "the policy has no such key; give its `name` or its SHA-256"),
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Compiles each section, and checks them against each other.
 
 use weirgate_core::Id;
-use weirgate_core::policy::{ClassIndex, Mode, Policy};
+use weirgate_core::policy::{ClassIndex, Mode, Pattern, Policy, PolicyError};
 
 use super::callers::{identity, rule, tenant};
 use super::classes::{built_in_classes, classes};
@@ -30,7 +30,12 @@ pub fn compile(document: Document) -> Result<Policy> {
     let mut models = models(document.models.unwrap_or_default(), &pools)?;
     group_pools(&mut pools, &models);
     let mode = document.mode.unwrap_or(Mode::Enforce);
-    let classes = classes(document.classes.unwrap_or_else(built_in_classes), &models, mode)?;
+    let classes = classes(
+        document.classes.unwrap_or_else(built_in_classes),
+        &models,
+        mode,
+        document.max_queued_bytes.map(|size| size.0),
+    )?;
     let default_class = match (document.default_class, classes.len()) {
         (Some(name), _) => class_named("default_class", &name.0, &classes)?,
         (None, 1) => ClassIndex::default(),
@@ -68,6 +73,7 @@ pub fn compile(document: Document) -> Result<Policy> {
         promotions: Vec::new(),
         other_requests: document.other_requests,
         max_body_bytes,
+        forgets_spend: document.spend.is_some(),
         identity: identity(document.identity.and_then(|identity| identity.tenant))?,
         default_pool,
         pools,
@@ -79,18 +85,23 @@ pub fn compile(document: Document) -> Result<Policy> {
         unlisted_tenant,
     };
     store::check(&policy)?;
-    if let Some(owner) = first_budget(&policy) {
+    check_tenants_models(&policy)?;
+    if let Some(owner) = policy.first_budget() {
         check_prices(&policy.models, &format!("{owner}.budget"))?;
     }
     Ok(Policy { escalations: control::escalations(document.escalations.unwrap_or_default(), &policy)?, ..policy })
 }
 
-fn first_budget(policy: &Policy) -> Option<String> {
-    let tenants = policy.tenants.iter().map(|(name, tenant)| (name.as_str(), tenant));
-    let by_tenant = tenants.chain([("*", &policy.unlisted_tenant)]).filter(|(_, tenant)| tenant.budget().is_some());
-    let by_class = policy.classes.iter().filter(|class| class.terms.budget.is_some());
-    by_tenant
-        .map(|(name, _)| format!("tenants.{name}"))
-        .chain(by_class.map(|class| format!("classes.{}", class.name)))
-        .min()
+/// A mistyped name would lock the tenant out of the model that was meant.
+fn check_tenants_models(policy: &Policy) -> Result<()> {
+    let is_served = |allowed: &Pattern| {
+        policy.models.iter().any(|it| it.name.matches(allowed.as_str()) || allowed.matches(it.name.as_str()))
+    };
+    for (name, tenant) in policy.listed_tenants().chain([("*", &policy.unlisted_tenant)]) {
+        if let Some(stray) = tenant.models.iter().flat_map(|list| list.iter()).find(|it| !is_served(it)) {
+            let known = policy.models.iter().map(|model| model.name.as_str());
+            return Err(PolicyError::dangling(&format!("tenants.{name}.models"), "model", stray.as_str(), known));
+        }
+    }
+    Ok(())
 }

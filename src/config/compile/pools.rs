@@ -4,7 +4,7 @@ use weirgate_core::policy::{BreakerTerms, Credential, Pool, PoolTerms, Rate, Slo
 use weirgate_core::protocol::Provider;
 use weirgate_core::{Duration, Id, Instant};
 
-use super::common::{Result, fail, lower_case, request_rate, token_rate};
+use super::common::{Result, fail, lower_case, request_rate, secret, token_rate};
 use crate::document as written;
 
 pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
@@ -26,7 +26,7 @@ pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
         url: written.url.map(|url| url.0),
         passes_gate_keys: matches!(written.credential, Some(written::PoolKey::Callers(_))),
         credential: match written.credential {
-            Some(written::PoolKey::Own(own)) => Some(Credential { env: own.env.0, header: own.header.map(|it| it.0) }),
+            Some(written::PoolKey::Own(own)) => Some(credential(&format!("{path}.credential"), own)?),
             Some(written::PoolKey::Callers(_)) | None => None,
         },
         trusted_for: lower_case(written.trusted_for.unwrap_or_default()),
@@ -48,6 +48,13 @@ pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
             }),
         },
     })
+}
+
+fn credential(path: &str, written: written::Credential) -> Result<Credential> {
+    match secret(&format!("{path}."), written.env, written.file)? {
+        Some(secret) => Ok(Credential { secret, header: written.header.map(|it| it.0) }),
+        None => fail(path, "say where the key is, as in {env: MAIN_KEY} or {file: /run/secrets/main}"),
+    }
 }
 
 fn breaker(path: &str, written: written::Breaker) -> Result<BreakerTerms> {

@@ -1,12 +1,12 @@
 //! The store, and the classes that defer to it.
 
-use weirgate_core::policy::{Certificates, Defer, Identity, Policy, Secret, Service, Store, Workloads};
+use weirgate_core::policy::{Certificates, Defer, Identity, Policy, Service, Store, Workloads};
 use weirgate_core::protocol::keys;
 use weirgate_core::{DAY, Duration, HOUR};
 
-use super::common::{MIB, Result, fail, lower_case};
+use super::common::{MIB, Result, fail, lower_case, secret};
 use crate::document as written;
-use crate::values::Text;
+use crate::values::{Text, VariableName};
 
 const MOST_JOBS: u32 = 100_000;
 /// With its record, it must fit the 32 MiB that Envoy allows a reply to the filter's own call.
@@ -26,22 +26,23 @@ fn word(key: &str, written: Option<Text>, default: &str, may_nest: bool) -> Resu
     Ok(text.into())
 }
 
-fn service(url: http::Uri, written: written::S3Credential) -> Service {
+fn service(url: http::Uri, written: written::S3Credential) -> Result<Service> {
     let secrets = [
-        ("store.s3.credential.id_env", written.id_env, Some("AWS_ACCESS_KEY_ID")),
-        ("store.s3.credential.secret_env", written.secret_env, Some("AWS_SECRET_ACCESS_KEY")),
-        ("store.s3.credential.token_env", written.token_env, None),
+        ("id", written.id_env, written.id_file, Some("AWS_ACCESS_KEY_ID")),
+        ("secret", written.secret_env, written.secret_file, Some("AWS_SECRET_ACCESS_KEY")),
+        ("token", written.token_env, written.token_file, None),
     ];
-    let secrets = secrets.into_iter().filter_map(|(key, written, default)| {
-        Some(Secret { key, variable: written.map(|name| name.0).or(default.map(str::to_owned))? })
+    let secrets = secrets.into_iter().filter_map(|(part, variable, file, default)| {
+        let default = default.filter(|_| file.is_none()).map(|name| VariableName(name.into()));
+        secret(&format!("store.s3.credential.{part}_"), variable.or(default), file).transpose()
     });
-    Service {
+    Ok(Service {
         key: "store.s3",
         cluster: "weirgate-store".into(),
         url: Some(url),
-        secrets: secrets.collect(),
+        secrets: secrets.collect::<Result<_>>()?,
         certificates: Certificates::default(),
-    }
+    })
 }
 
 pub fn store(written: written::Store) -> Result<Store> {
@@ -61,7 +62,7 @@ pub fn store(written: written::Store) -> Result<Store> {
         return fail("store.takeover_after", "one slow write would have a job run twice; use at least 3s");
     }
     Ok(Store {
-        service: service(s3.url.0, s3.credential.unwrap_or_default()),
+        service: service(s3.url.0, s3.credential.unwrap_or_default())?,
         bucket: word("bucket", Some(s3.bucket), "jobs", false)?,
         prefix: word("prefix", s3.prefix, "weirgate", true)?,
         region: word("region", s3.region, "us-east-1", false)?,

@@ -59,7 +59,7 @@ pub struct When {
 #[serde(expecting = r#"an object such as {"pause": "background", "for": "15m", "reason": "why"}"#)]
 pub struct Override {
     #[serde(rename = "for")]
-    pub lasts: Span,
+    pub lasts: Option<Span>,
     pub reason: String,
     #[serde(flatten)]
     pub action: AnyAction,
@@ -81,6 +81,8 @@ pub enum Action {
     Approve(Approve),
     /// Sends a pool no new requests.
     Drain(Text),
+    /// Refuses one of `api_keys`, by its name or its SHA-256.
+    Revoke(Text),
 }
 
 #[derive(Deserialize)]

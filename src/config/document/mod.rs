@@ -1,5 +1,6 @@
 //! A policy as it is written: every key, before defaults and cross-checks. Editors show the fields' comments.
 
+mod api_key;
 mod cache;
 mod control;
 mod deployment;
@@ -10,10 +11,11 @@ mod store;
 
 use serde::Deserialize;
 use weirgate_core::SortedMap;
-use weirgate_core::policy::{Feature, Mode, MtlsField, OtherRequests, Period};
+use weirgate_core::policy::{Feature, Mode, MtlsField, OtherRequests, Period, Spend};
 use weirgate_core::protocol::request::Effort;
 use weirgate_core::protocol::{Protocol, Provider};
 
+pub use self::api_key::*;
 pub use self::cache::*;
 pub use self::control::{Action, *};
 pub use self::deployment::*;
@@ -36,6 +38,10 @@ pub struct Document {
     pub other_requests: Option<OtherRequests>,
     /// A larger inference call gets 413. Default: 32MiB.
     pub max_body_bytes: Option<Bytes>,
+    /// The bodies that all of an Envoy's queues hold together. Default: 256MiB, or a class's own if that is more.
+    pub max_queued_bytes: Option<Bytes>,
+    /// `memory` lets a restart forget what has been spent. Default: a `fleet` or `weirgate serve` keeps it.
+    pub spend: Option<Spend>,
     /// Who is calling. Default: one tenant.
     pub identity: Option<Identity>,
     /// Capacity, by name. Each is one account, region or server group.
@@ -83,9 +89,9 @@ pub struct TenantSource {
     pub jwt_payload: Option<Text>,
     /// A field of the client's certificate.
     pub mtls: Option<MtlsField>,
-    /// The SHA-256 of each tenant's keys, in hex.
+    /// Each tenant's keys, as `weirgate key new` prints them.
     #[serde(default, deserialize_with = "redacted::hashes")]
-    pub api_keys: Option<SortedMap<String, List<KeyHash>>>,
+    pub api_keys: Option<SortedMap<String, List<ApiKey>>>,
 }
 
 #[derive(Deserialize)]
@@ -151,7 +157,9 @@ pub enum Caller {
 #[serde(deny_unknown_fields, expecting = "a map such as {env: MAIN_KEY}")]
 pub struct Credential {
     /// The environment variable that holds the key.
-    pub env: VariableName,
+    pub env: Option<VariableName>,
+    /// In place of `env`: a file that holds it, which is followed as it changes.
+    pub file: Option<Text>,
     /// Where the key goes, if not in the API's usual header.
     pub header: Option<HeaderName>,
 }
@@ -347,6 +355,8 @@ pub struct Match {
 pub struct Tenant {
     /// The classes that it may use. The first is its default.
     pub classes: Option<List<Text>>,
+    /// The models that it may use. A name may end in `*`. Default: all.
+    pub models: Option<List<Text>>,
     /// Its share within a class. Default: 1.
     pub weight: Option<Weight>,
     /// Its requests in flight, across all pools.

@@ -35,7 +35,7 @@ pub struct S3 {
     pub prefix: Option<Text>,
     /// For the signature. Default: `us-east-1`.
     pub region: Option<Text>,
-    /// The environment variables that hold the keys.
+    /// The environment variables or the files that hold the keys.
     #[serde(default, deserialize_with = "redacted::keys")]
     pub credential: Option<S3Credential>,
 }
@@ -50,6 +50,12 @@ pub struct S3Credential {
     pub secret_env: Option<VariableName>,
     /// For the session token of temporary keys.
     pub token_env: Option<VariableName>,
+    /// In place of `id_env`. Files are followed as they change.
+    pub id_file: Option<Text>,
+    /// In place of `secret_env`.
+    pub secret_file: Option<Text>,
+    /// In place of `token_env`.
+    pub token_file: Option<Text>,
 }
 
 #[derive(Deserialize)]

@@ -48,7 +48,7 @@ impl Lease {
         if let Some(funds @ (Funds::Held | Funds::Spent)) = funds {
             return Some(TenantBlock::Budget(funds));
         }
-        let slots = |limit| self.validity.slots(self.allowed(of(ResourceKind::TenantSlots)), limit, now.at);
+        let slots = |limit| self.slots(of(ResourceKind::TenantSlots), limit, now.at);
         if limits.max_active.is_some_and(|limit| account.active >= slots(limit)) {
             return Some(TenantBlock::Slots);
         }

@@ -69,7 +69,7 @@ impl Ledger {
             .zip(self.limits_of(claim))
             .is_some_and(|(lease, limits)| lease.is_stranded(limits, claim.price, now))
         {
-            let message = "This gateway is cut off from the fleet's budgets.";
+            let message = "This gateway cannot reach the store that keeps its budgets.";
             return Admission::Refuse(Refusal::new(Reason::StoreUnavailable, message).retry_in(SECOND));
         }
 
@@ -90,11 +90,16 @@ impl Ledger {
             && forecast.for_pause == Duration::ZERO
             && (misses_deadline || misses_wait)
             && group.victim_for(queue, claim, now.at).is_none();
-        let is_too_large = u64::from(claim.bytes) > queue.terms.max_queued_bytes;
+        let bytes = u64::from(claim.bytes);
+        let is_too_large = bytes > queue.terms.max_queued_bytes.min(queue.terms.max_bytes_in_all);
+        let lacks_memory =
+            self.holding_queues().map(|it| it.waiting_bytes).sum::<u64>() + bytes > queue.terms.max_bytes_in_all;
+        let elsewhere = lacks_memory.then(|| self.crowder_of_memory(queue, claim)).flatten();
         let full_of = if is_full {
             Some(Bulk::Requests)
         } else {
-            (queue.waiting_bytes + u64::from(claim.bytes) > queue.terms.max_queued_bytes).then_some(Bulk::Bytes)
+            (queue.waiting_bytes + bytes > queue.terms.max_queued_bytes || lacks_memory && elsewhere.is_none())
+                .then_some(Bulk::Bytes)
         };
         let yields = |id: &TicketId| self.tickets.get(id).is_some_and(|it| pool.aside.yields_to(&it.claim, claim));
         let aside = || queue.newest_aside().find(yields).filter(|_| pool.withheld(claim.applicant(), now.at).is_none());
@@ -102,6 +107,7 @@ impl Ledger {
         let unbegun = || claim.earlier_turn().and_then(|_| queue.flows.last_behind(claim)).filter(is_new);
         match full_of
             .map(|bulk| queue.flows.crowder(claim, bulk).or_else(aside).or_else(unbegun).filter(|_| !is_too_large))
+            .or(elsewhere.map(Some))
         {
             Some(None) => refuse(Reason::QueueFull, "The queue for this class is full."),
             _ if !may_queue => {
@@ -113,6 +119,18 @@ impl Ledger {
             Some(Some(crowder)) => Admission::After(JournalEntry::Dismissed(crowder, Dismissal::Crowded)),
             None => Admission::Wait,
         }
+    }
+
+    /// Those whose waiters' bodies Envoy holds. An observed request has been sent already.
+    fn holding_queues(&self) -> impl Iterator<Item = &Queue> {
+        self.groups.iter().flat_map(|group| &group.queues).filter(|queue| !queue.terms.is_observed)
+    }
+
+    /// When all queues together are full, the largest gives way to a smaller one. So none can shut another out.
+    fn crowder_of_memory(&self, own: &Queue, claim: &Claim) -> Option<TicketId> {
+        let largest = self.holding_queues().max_by_key(|queue| queue.waiting_bytes)?;
+        let is_larger = !own.terms.is_observed && largest.waiting_bytes > own.waiting_bytes + u64::from(claim.bytes);
+        largest.flows.crowder(claim, Bulk::Bytes).or(largest.by_arrival.last().map(|(_, id)| *id)).filter(|_| is_larger)
     }
 
     /// What keeps the claim waiting, if that is a limit of its tenant or class and not of its pool.

@@ -71,6 +71,15 @@ pub enum JournalEntry {
     },
     Eased(Id),
     Leased(Box<Change>),
+    Stopping(Shutdown),
+}
+
+/// How far Envoy's stop has come. Nothing starts once it has begun.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub enum Shutdown {
+    Draining,
+    /// Running requests are cut, so that what they hold can be handed back.
+    Cutting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

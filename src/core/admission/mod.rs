@@ -53,7 +53,7 @@ pub use self::claim::{
     Turn,
 };
 use self::demand::Demand;
-pub use self::entry::{ArrivalMode, Dismissal, JournalEntry, Label};
+pub use self::entry::{ArrivalMode, Dismissal, JournalEntry, Label, Shutdown};
 use self::groups::Groups;
 use self::held_by_tenant::Parking;
 use self::idempotency::Keys;
@@ -121,6 +121,7 @@ pub struct Ledger {
     parking: Parking,
     usage_estimates: UsageEstimates,
     labels: SortedMap<Label, SortedMap<Id, ()>>,
+    shutdown: Option<Shutdown>,
 }
 
 impl Ledger {
@@ -147,6 +148,7 @@ impl Ledger {
             JournalEntry::Adopted(policy, loaded_at) => self.overrides.policy = Some((policy, loaded_at)),
             JournalEntry::Leased(change) => self.change_lease(*change)?,
             JournalEntry::Imposed(imposed) => self.overrides.add(*imposed, self.lease.is_some()),
+            JournalEntry::Stopping(shutdown) => self.shutdown = Some(shutdown),
             JournalEntry::Lifted(id) => self.overrides.remove(id),
             JournalEntry::Announced(pool, stage) => self.groups.pool_mut(pool)?.announced_stage = stage,
             JournalEntry::Strained { pool, impact, unix_ms } => {

@@ -92,6 +92,13 @@ impl Ledger {
         if !self.groups.iter().any(Group::has_waiters) {
             return Plan::default();
         }
+        if self.shutdown.is_some() {
+            let waiter = self.groups.iter().flat_map(|it| &it.queues).find_map(|queue| queue.by_arrival.first());
+            return Plan {
+                step: waiter.map(|(_, id)| JournalEntry::Dismissed(*id, Dismissal::Replan)),
+                ..Plan::default()
+            };
+        }
         while let Some((_, account)) = self.parking.first_due().filter(|(due, _)| *due <= now.at) {
             self.unpark(account);
         }

@@ -3,6 +3,7 @@
 use super::balance::{self, BudgetBalance};
 use super::cap_rules::CapRule;
 use super::claim::{Claim, MemberId, Moment, PoolChoice, PoolReason, TicketId};
+use super::entry::Shutdown;
 use super::entry::{Dismissal, Label};
 use super::forecast::Forecast;
 use super::group::Group;
@@ -260,6 +261,20 @@ impl Ledger {
 
     pub fn scarcity(&self) -> &Scarcity {
         &self.scarcity
+    }
+
+    pub fn shutdown(&self) -> Option<Shutdown> {
+        self.shutdown
+    }
+
+    /// Whether Envoy is stopping, and every worker has finished.
+    pub fn is_drained(&self) -> bool {
+        self.shutdown.is_some() && self.members.is_empty()
+    }
+
+    /// Whether `unspent` counts all that has been spent. A fleet tells an Envoy only of the budgets that it uses.
+    pub fn knows_spend(&self, payer: Payer) -> bool {
+        self.lease.as_ref().is_none_or(|lease| lease.heard > 0 && lease.lines.contains_key(&payer.into()))
     }
 
     pub fn lease(&self) -> Option<&Lease> {

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::protocol::generic::is_version;
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct BaseUrl {
     pub host_header: String,
     /// The URL's path, with a final slash.

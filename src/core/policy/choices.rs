@@ -20,6 +20,13 @@ pub enum OtherRequests {
 
 #[derive(Clone, Copy, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum Spend {
+    Memory,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum MtlsField {
     UriSan,
@@ -38,11 +45,12 @@ pub enum Power {
     Budget,
     Approve,
     Drain,
+    Revoke,
 }
 
 impl Power {
-    pub const ALL: [Power; 6] =
-        [Power::Pause, Power::Promote, Power::Limit, Power::Budget, Power::Approve, Power::Drain];
+    pub const ALL: [Power; 7] =
+        [Power::Pause, Power::Promote, Power::Limit, Power::Budget, Power::Approve, Power::Drain, Power::Revoke];
 
     /// As an action's key.
     pub fn name(self) -> &'static str {
@@ -53,6 +61,7 @@ impl Power {
             Self::Budget => "budget",
             Self::Approve => "approve",
             Self::Drain => "drain",
+            Self::Revoke => "revoke",
         }
     }
 }

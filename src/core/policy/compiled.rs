@@ -1,5 +1,7 @@
 //! A policy as compiled: checked, with its defaults filled in, and ready for look-up.
 
+use std::sync::Arc;
+
 use hashbrown::HashMap;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -8,10 +10,10 @@ use super::abilities::Abilities;
 use super::base_url::BaseUrl;
 use super::choices::{Mode, OtherRequests};
 use super::control::{Escalation, Operator, Promotion};
-use super::error::PolicyError;
 use super::index::{ClassIndex, ModelIndex, PoolIndex, TiVec};
 use super::pattern::{Pattern, Workloads};
-use super::server::{self, Service};
+use super::secret::Secret;
+use super::server::Service;
 use super::store::{Defer, Store};
 use super::terms::{Budget, ClassTerms, FleetTerms, PoolTerms, TenantLimits};
 use crate::protocol::Provider;
@@ -32,6 +34,8 @@ pub struct Policy {
     /// `None` if the policy does not say.
     pub other_requests: Option<OtherRequests>,
     pub max_body_bytes: u64,
+    /// It has `spend: memory`.
+    pub forgets_spend: bool,
     pub identity: Identity,
     pub pools: TiVec<PoolIndex, Pool>,
     pub default_pool: Option<DefaultPool>,
@@ -81,18 +85,14 @@ impl Policy {
         self.classes.iter().map(|class| class.deadline).max().unwrap_or_default()
     }
 
-    /// Each pool's key, from the environment that `variable` reads.
-    pub fn keys(
-        &self,
-        variable: impl Fn(&str) -> Option<String>,
-    ) -> Result<TiVec<PoolIndex, Option<String>>, PolicyError> {
-        let key = |pool: &Pool, Credential { env, .. }: &Credential| {
-            server::read_secret(&format!("pools.{}.credential.env", pool.name), env, &variable)
-        };
-        self.pools
-            .iter()
-            .map(|pool| pool.credential.as_ref().map(|credential| key(pool, credential)).transpose())
-            .collect()
+    /// Each of etcd's endpoints repeats its password.
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        let of_pools = self.pools.iter().filter_map(|pool| Some(&pool.credential.as_ref()?.secret));
+        of_pools.chain(self.services().flat_map(|service| &service.secrets))
+    }
+
+    pub fn max_queued_bytes(&self) -> u64 {
+        self.classes.iter().map(|class| class.terms.max_bytes_in_all).max().unwrap_or(0)
     }
 
     /// A pool that a later policy has dropped is `other`.
@@ -162,7 +162,17 @@ pub enum Identity {
         path: Vec<String>,
         source: &'static str,
     },
-    ApiKeys(HashMap<[u8; 32], String>),
+    /// By their SHA-256.
+    ApiKeys(HashMap<[u8; 32], ApiKey>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ApiKey {
+    pub tenant: String,
+    pub name: Option<String>,
+    pub expires_unix_ms: Option<u64>,
+    /// Set by an override.
+    pub is_revoked: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -196,7 +206,7 @@ impl Pool {
 
 #[derive(Clone, Debug)]
 pub struct Credential {
-    pub env: String,
+    pub secret: Secret,
     pub header: Option<String>,
 }
 
@@ -341,6 +351,8 @@ pub struct Tenant {
     pub classes: Vec<ClassIndex>,
     /// The policy wrote that list out, so even a rule cannot go beyond it.
     pub is_confined: bool,
+    /// `None` allows all.
+    pub models: Option<Arc<[Pattern]>>,
     pub weight: f32,
     pub limits: Option<TenantLimits>,
 }

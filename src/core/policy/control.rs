@@ -7,6 +7,9 @@ use super::index::ClassIndex;
 use super::terms::Budget;
 use crate::{Duration, Id, Stage};
 
+/// A revoked key must not come back before it has been taken out of the policy. Other overrides last at most a day.
+pub const LONGEST_OVERRIDE: Duration = Duration::from_mins(365 * 24 * 60);
+
 #[derive(Clone, Debug)]
 pub struct Operator {
     pub name: String,

@@ -8,13 +8,15 @@ pub mod control;
 mod error;
 mod index;
 mod pattern;
+pub mod secret;
 pub mod server;
+pub mod spend;
 pub mod store;
 pub mod terms;
 
 pub use self::abilities::{Abilities, Feature};
 pub use self::base_url::BaseUrl;
-pub use self::choices::{Mode, MtlsField, OtherRequests, Power};
+pub use self::choices::{Mode, MtlsField, OtherRequests, Power, Spend};
 pub use self::compiled::{
     Batch, Cache, Class, Credential, DefaultPool, Fallback, Fleet, Identity, Model, Policy, Reduce, Retry, Rule,
     Semantic, Tenant, *,
@@ -23,7 +25,8 @@ pub use self::control::{Condition, Escalation, Operator, Order, Payer, Promotion
 pub use self::error::PolicyError;
 pub use self::index::{ClassIndex, ModelIndex, PoolIndex, TiVec};
 pub use self::pattern::{Pattern, Workloads};
-pub use self::server::{CLUSTER_PREFIX, Certificates, Secret, Service};
+pub use self::secret::{FILES_CLUSTER, Secret, Source};
+pub use self::server::{CLUSTER_PREFIX, Certificates, Service};
 pub use self::store::{Defer, Keys, Store};
 pub use self::terms::{
     BreakerTerms, Budget, ClassTerms, FleetTerms, Period, PoolTerms, Rate, SlowdownTerms, TenantLimits,

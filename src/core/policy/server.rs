@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::base_url::BaseUrl;
-use super::error::PolicyError;
+use super::secret::Secret;
 
 /// The variable in which a configuration gives the start that it has added to the names of the clusters that it defines.
 pub const CLUSTER_PREFIX: &str = "WEIRGATE_CLUSTER_PREFIX";
@@ -17,13 +17,6 @@ pub struct Service {
     pub url: Option<http::Uri>,
     pub secrets: Vec<Secret>,
     pub certificates: Certificates,
-}
-
-#[derive(Clone, Debug)]
-pub struct Secret {
-    /// Where the policy names the variable.
-    pub key: &'static str,
-    pub variable: String,
 }
 
 /// PEM files on Envoy's machine.
@@ -43,21 +36,4 @@ impl Service {
     pub fn authority(&self) -> String {
         self.url.as_ref().map_or_else(|| "localhost".into(), |url| BaseUrl::of(url).host_header)
     }
-}
-
-impl Secret {
-    pub fn read(&self, variable: impl Fn(&str) -> Option<String>) -> Result<String, PolicyError> {
-        read_secret(self.key, &self.variable, variable)
-    }
-}
-
-/// The value of the variable `name`, which the policy names at `path`.
-pub fn read_secret(path: &str, name: &str, variable: impl Fn(&str) -> Option<String>) -> Result<String, PolicyError> {
-    let secret = variable(name).map(|secret| secret.trim().to_owned());
-    secret.filter(|secret| !secret.is_empty() && !secret.contains(char::is_control)).ok_or_else(|| {
-        let fix = "set it for Envoy, and list it under `vm_config.environment_variables.host_env_keys`";
-        // Some keys pass for the name of a variable, but none is in capitals.
-        let name = if name.contains(char::is_lowercase) { "the variable".into() } else { format!("`{name}`") };
-        PolicyError::new(path, format!("{name} holds no key; {fix}"))
-    })
 }

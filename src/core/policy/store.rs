@@ -1,6 +1,5 @@
 //! The store of deferred jobs, and what a class may put there.
 
-use super::error::PolicyError;
 use super::pattern::Workloads;
 use super::server::Service;
 use crate::Duration;
@@ -32,13 +31,4 @@ pub struct Keys {
     pub secret: String,
     /// Temporary keys come with one.
     pub token: Option<String>,
-}
-
-impl Store {
-    /// From the environment that `variable` reads.
-    pub fn keys(&self, variable: impl Fn(&str) -> Option<String>) -> Result<Keys, PolicyError> {
-        let mut read = self.service.secrets.iter().map(|secret| secret.read(&variable));
-        let mut next = || read.next().transpose();
-        Ok(Keys { id: next()?.unwrap_or_default(), secret: next()?.unwrap_or_default(), token: next()? })
-    }
 }

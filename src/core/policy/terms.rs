@@ -75,6 +75,8 @@ pub struct ClassTerms {
     pub max_wait: Duration,
     pub max_queue: u32,
     pub max_queued_bytes: u64,
+    /// Of all the queues in this Envoy.
+    pub max_bytes_in_all: u64,
     pub reserve: f64,
     pub min_share: f64,
     pub preemptible: bool,
@@ -100,6 +102,8 @@ pub struct FleetTerms {
     pub id: Id,
     pub lease: Duration,
     pub floor: f64,
+    /// It has one member, which only keeps its spend there and has the whole of every other limit.
+    pub is_alone: bool,
 }
 
 impl FleetTerms {
@@ -110,6 +114,9 @@ impl FleetTerms {
 
     /// The time between a member's calls: one round. A larger fleet slows down, to spare etcd.
     pub fn pace(&self, members: usize) -> Duration {
+        if self.is_alone {
+            return Duration::from_millis(20);
+        }
         Duration::from_millis(2 * members as u64).max(Duration::from_millis(100)).min(self.renewal())
     }
 }

@@ -289,6 +289,9 @@ impl Replica {
     ) -> Result<T, Refusal> {
         loop {
             self.catch_up()?;
+            if self.ledger().shutdown().is_some() {
+                return Err(Refusal::shutting_down());
+            }
             let Some(owner) = self.member else {
                 self.join()?;
                 continue;
@@ -296,6 +299,7 @@ impl Replica {
             let (now, ticket) = (self.moment(), self.ledger().next_ticket());
             let (mut claim, noted) = draft(self.ledger(), now)?;
             claim.reach = self.ledger().reach(&claim);
+            self.ledger().allow_for_grant(&mut claim, now);
             if !claim.is_subrequest {
                 self.mark_serving(owner);
             }
@@ -392,7 +396,12 @@ impl Replica {
         Ok(())
     }
 
-    /// For a filter that Envoy has replaced.
+    /// Whether it is a member with no ticket.
+    pub fn is_idle_member(&self) -> bool {
+        self.member.is_some() && self.holdings.is_empty()
+    }
+
+    /// For a filter that Envoy has replaced, or that has drained.
     pub fn leave(&mut self) -> Result<(), Corrupt> {
         let member = self.member.take();
         self.write(|_| member.map(JournalEntry::Left))?;

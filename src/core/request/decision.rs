@@ -22,6 +22,8 @@ bitflags::bitflags! {
         const ABANDONED = 1 << 9;
         /// Only in observe mode: it would have waited.
         const QUEUED = 1 << 10;
+        /// The gate made the call itself, for a job or for the semantic cache.
+        const INTERNAL = 1 << 11;
     }
 }
 

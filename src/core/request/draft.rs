@@ -35,7 +35,7 @@ impl Call {
         {
             claim.pool_reason = PoolReason::State;
         }
-        let agreed = policy.fleet.as_ref().filter(|_| claim.spread.is_some()).and_then(|_| {
+        let agreed = policy.shared_fleet().filter(|_| claim.spread.is_some()).and_then(|_| {
             let usual = route.pools(policy, &self.profile).filter(|it| !it.deployment(policy).is_overflow);
             warmth::by_hash(ask, usual.filter(|it| choice.is_sound(it)).map(|it| it.pool(policy)))
         });

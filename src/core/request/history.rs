@@ -1,5 +1,9 @@
 //! What a request keeps from one attempt to the next.
 
+use std::rc::Rc;
+
+use super::tags::{RequestName, Tags};
+use crate::health::Outcome;
 use crate::host::Clock;
 use crate::{Duration, Headers, Id, Instant, Money, Usage};
 
@@ -38,6 +42,17 @@ impl std::ops::AddAssign for Charge {
     }
 }
 
+/// An attempt that has ended.
+#[derive(Clone, Copy)]
+pub struct PastAttempt {
+    pub pool: Id,
+    pub outcome: Outcome,
+    /// The pool's, if it answered.
+    pub status: Option<u16>,
+    pub sent: Instant,
+    pub took: Duration,
+}
+
 #[derive(Clone)]
 pub struct History {
     pub sender: Sender,
@@ -53,6 +68,8 @@ pub struct History {
     pub waited: Duration,
     pub charge: Charge,
     pub not_before: Instant,
+    pub ended: Vec<PastAttempt>,
+    pub tags: Rc<Tags>,
 }
 
 impl History {
@@ -68,7 +85,18 @@ impl History {
             waited: Duration::ZERO,
             charge: Charge::default(),
             not_before: Instant::ZERO,
+            ended: Vec::new(),
+            tags: Rc::new(Tags::of(headers)),
         }
+    }
+
+    pub fn name(&self) -> RequestName {
+        RequestName { unix_ms: self.arrived_unix_ms, nonce: self.nonce }
+    }
+
+    /// An attempt is charged when it ends, which is just after the next was planned.
+    pub fn carry_over(&mut self, earlier: &History) {
+        (self.charge, self.ended) = (earlier.charge, earlier.ended.clone());
     }
 
     pub fn is_subrequest(&self) -> bool {

@@ -21,11 +21,10 @@ const ROUTER_CONTROLS: [&[u8]; 7] = [
 ];
 
 /// Where a request goes, and with which key.
-#[derive(Clone, Copy)]
 pub struct Destination<'a> {
     pub pool: &'a Pool,
     /// The pool's own key, if the request may use it. It replaces the caller's.
-    pub pool_key: Option<&'a str>,
+    pub pool_key: Option<String>,
     /// The caller's key was not meant for this pool.
     pub drops_caller_key: bool,
     /// The name that the pool has for the model, if it differs from the caller's.
@@ -97,7 +96,7 @@ impl HeaderRewrite {
             let usual =
                 || keys::header_for(Rules::of(pool.provider, endpoint).key_header, endpoint, &self.key_carriers).into();
             let name: Cow<str> = credential.header.clone().map_or_else(usual, Cow::Owned);
-            let value = keys::header_value(&name, key);
+            let value = keys::header_value(&name, &key);
             headers.set.push((name, value));
         }
         if let Some(target) =

@@ -8,6 +8,7 @@ use crate::health::Outcome;
 use crate::routing::{Reduction, Route};
 use crate::{Duration, Instant};
 
+#[derive(Clone)]
 pub struct Summary {
     pub decision: Decision,
     /// Set if it is only observed: what the policy would have done.
@@ -21,6 +22,7 @@ pub struct Summary {
     pub sent: Option<SentAttempt>,
 }
 
+#[derive(Clone)]
 pub struct SentAttempt {
     pub route: Route,
     pub pool_reason: PoolReason,

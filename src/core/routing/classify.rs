@@ -1,12 +1,13 @@
 //! Who is calling, and what the policy allows this request.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use crate::policy::{ClassIndex, Identity, Pattern, Policy, Promotion, Rule};
+use crate::policy::{ApiKey, ClassIndex, Identity, Pattern, Policy, Promotion, Rule};
 use crate::protocol::{Endpoint, keys};
-use crate::{Duration, Headers, Id, Money, Refusal};
+use crate::{Duration, Headers, Id, Money, Refusal, time};
 
 /// The tenant of a caller that sends no header to name one.
 pub const ANONYMOUS: &str = "anonymous";
@@ -23,12 +24,21 @@ pub struct Caller {
     pub api_key: Id,
     /// All of them are among the policy's `api_keys`.
     pub has_only_gate_keys: bool,
+    /// That of the key which showed its tenant.
+    pub key_name: Option<String>,
 }
 
 impl Caller {
     /// For a request that shows no tenant.
     pub fn nobody() -> Caller {
-        Caller { tenant: "none".into(), id: Id::NONE, is_known: true, api_key: Id::NONE, has_only_gate_keys: false }
+        Caller {
+            tenant: "none".into(),
+            id: Id::NONE,
+            is_known: true,
+            api_key: Id::NONE,
+            has_only_gate_keys: false,
+            key_name: None,
+        }
     }
 }
 
@@ -42,6 +52,14 @@ pub struct Profile {
     pub deadline_unix_ms: u64,
     pub max_wait: Duration,
     pub max_cost: Option<Money>,
+    /// Those that its tenant may use. `None` allows all.
+    pub models: Option<Arc<[Pattern]>>,
+}
+
+impl Profile {
+    pub fn may_use(&self, model: &str) -> bool {
+        self.models.as_ref().is_none_or(|allowed| allowed.iter().any(|pattern| pattern.matches(model)))
+    }
 }
 
 pub fn is_plain_text(text: &str) -> bool {
@@ -76,7 +94,9 @@ pub fn identify(
     headers: &Headers,
     endpoint: &Endpoint,
     property: impl Fn(&[&str]) -> Option<Vec<u8>>,
+    unix_ms: u64,
 ) -> Result<Caller, Refusal> {
+    let mut key_name = None;
     let (tenant, is_named): (Cow<str>, bool) = match &policy.identity {
         Identity::OneTenant => ("default".into(), true),
         Identity::Header(name) => control(headers, name)?.map_or((ANONYMOUS.into(), true), |name| (name.into(), false)),
@@ -90,14 +110,13 @@ pub fn identify(
                 false,
             )
         }
-        Identity::ApiKeys(owners) => {
-            let owner = keys::presented(headers, endpoint).find_map(|key| owners.get(&Sha256::digest(&*key).0));
-            (
-                owner
-                    .ok_or(Refusal::denied("The API key is missing or unknown; send one that the policy lists."))?
-                    .into(),
-                true,
-            )
+        Identity::ApiKeys(listed) => {
+            let key = keys::presented(headers, endpoint).find_map(|key| listed.get(&Sha256::digest(&*key).0));
+            let key =
+                key.ok_or(Refusal::denied("The API key is missing or unknown; send one that the policy lists."))?;
+            check_key(key, unix_ms)?;
+            key_name.clone_from(&key.name);
+            (key.tenant.as_str().into(), true)
         }
     };
     let sent = || keys::presented(headers, endpoint);
@@ -105,8 +124,20 @@ pub fn identify(
         api_key: sent().fold(Id::NONE, |earlier, key| earlier.with(&key)),
         has_only_gate_keys: matches!(policy.identity, Identity::ApiKeys(_))
             && (sent().nth(1).is_none() || sent().all(|key| policy.is_gate_key(&key))),
+        key_name,
         ..Caller::of(policy, tenant.into_owned(), is_named)
     })
+}
+
+fn check_key(key: &ApiKey, unix_ms: u64) -> Result<(), Refusal> {
+    match key.expires_unix_ms.filter(|end| unix_ms >= *end) {
+        _ if key.is_revoked => Err(Refusal::denied("The API key has been revoked; ask the operator for another.")),
+        Some(end) => Err(Refusal::denied(format!(
+            "The API key expired at {}; ask the operator for another.",
+            time::timestamp(end)
+        ))),
+        None => Ok(()),
+    }
 }
 
 impl Caller {
@@ -114,7 +145,14 @@ impl Caller {
     pub fn of(policy: &Policy, tenant: String, is_named: bool) -> Caller {
         let listed = policy.tenants.get(&tenant);
         let id = listed.map_or_else(|| Id::of(&tenant), |listed| listed.id);
-        Caller { id, is_known: is_named || listed.is_some(), tenant, api_key: Id::NONE, has_only_gate_keys: false }
+        Caller {
+            id,
+            is_known: is_named || listed.is_some(),
+            tenant,
+            api_key: Id::NONE,
+            has_only_gate_keys: false,
+            key_name: None,
+        }
     }
 }
 
@@ -166,6 +204,7 @@ pub fn classify(
     let timeout = duration("x-weirgate-timeout")?.into_iter().chain(until_deadline).fold(class.deadline, Ord::min);
     Ok(Profile {
         class: class_at,
+        models: policy.tenant(&caller.tenant).models.clone(),
         workload,
         sensitivities: sensitivities(headers, &rules)?,
         timeout,

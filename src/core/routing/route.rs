@@ -137,6 +137,11 @@ pub fn primary(policy: &Policy, profile: &Profile, name: &str, api: &'static Api
         "" => Refusal::invalid("The request names no model; add `model`."),
         _ => Refusal::denied(format!("The policy does not list the model `{name}`; use one that it does.")),
     })?;
+    if !profile.may_use(name) {
+        return Err(Refusal::denied(format!(
+            "This tenant may not use the model `{name}`; GET /v1/models lists those that it may."
+        )));
+    }
     // A wider pattern must not give the same model another price or pool.
     let own = &policy.models[model].name;
     let is_meant = |other: &&Model| {
@@ -158,7 +163,7 @@ pub fn fallbacks<'a>(
     primary: &'a Route,
 ) -> impl Iterator<Item = (&'a Fallback, Route)> + use<'a> {
     let named = policy.classes[profile.class].fallbacks.iter().filter(|fallback| fallback.from.matches(&primary.name));
-    named.map(|fallback| {
+    named.filter(|fallback| profile.may_use(&fallback.to_name)).map(|fallback| {
         let route = Route::new(policy, profile, fallback.to, &fallback.to_name, primary.api);
         (fallback, Route { is_fallback: true, key_pool: primary.key_pool, ..route })
     })

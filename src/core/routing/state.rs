@@ -55,7 +55,7 @@ pub fn bind(ask: RoutedRequest, maker: Option<Maker>, tries: u32) -> Option<Bind
     }
     // Encrypted reasoning cannot be looked up, so each attempt tries the next pool.
     let pools: Vec<_> = primary.pools(policy, profile).filter(|_| body.links.mark.is_some() && !has_response).collect();
-    let first = policy.fleet.as_ref().and_then(|_| warmth::by_hash(ask, pools.iter().map(|it| it.pool(policy))));
+    let first = policy.shared_fleet().and_then(|_| warmth::by_hash(ask, pools.iter().map(|it| it.pool(policy))));
     let first = pools.iter().position(|it| Some(it.pool(policy).id) == first).unwrap_or(0);
     match pools.get((first + tries as usize) % pools.len().max(1)) {
         Some(route) => bound(route, tries as usize + 1 < pools.len()),

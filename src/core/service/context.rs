@@ -7,6 +7,7 @@ use crate::policy::Policy;
 use crate::replica::Replica;
 use crate::request::{Attempt, Call, Head, Reply, Summary};
 use crate::routing::{Caller, Route};
+use crate::secrets::Secrets;
 use crate::telemetry::{AuditLog, Metrics, NONE, Name, OTHER, Subject, Timing};
 use crate::{Duration, Id, Instant, Memory, Refusal};
 
@@ -21,6 +22,7 @@ pub struct Environment<'a> {
     /// Comes before the name of each cluster that was made from a `url`.
     pub cluster_prefix: &'a str,
     pub variable: &'a dyn Fn(&str) -> Option<String>,
+    pub secrets: &'a Secrets,
     /// It differs from worker to worker.
     pub seed: u64,
 }

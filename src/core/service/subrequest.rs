@@ -26,6 +26,8 @@ pub struct Subrequest {
     pub key_pool: Option<PoolIndex>,
     /// A request to wake when it has finished.
     pub waiter: Option<RequestId>,
+    /// Its charge is shared out among callers' records, so it has none of its own.
+    pub is_shared: bool,
 }
 
 pub struct SubrequestResult {

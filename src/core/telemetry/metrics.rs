@@ -242,7 +242,7 @@ impl Metrics {
     }
 
     /// Gauges are set from the ledger, since counting up and down would drift when a worker dies.
-    pub fn publish(&mut self, policy: &Policy, ledger: &Ledger, now: Instant) {
+    pub fn publish(&mut self, policy: &Policy, ledger: &Ledger, is_file_rejected: bool, now: Instant) {
         // Another worker may have written a passing value, and then died.
         if now >= self.republish_at {
             self.published.clear();
@@ -261,7 +261,8 @@ impl Metrics {
                 set("overrides", &[("kind", Name(Id::of(power.name()), power.name()))], count as u64);
             }
         }
-        if let Some(lease) = ledger.lease() {
+        set("policy_rejected", &[], is_file_rejected.into());
+        if let Some(lease) = ledger.lease().filter(|lease| !lease.terms.is_alone) {
             set("fleet_connected", &[], lease.is_connected(now).into());
             set("fleet_members", &[], if lease.heard > 0 { lease.members.into() } else { 0 });
         }

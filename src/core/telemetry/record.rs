@@ -6,13 +6,28 @@ use crate::admission::PoolReason;
 use crate::health::Outcome;
 use crate::policy::Policy;
 use crate::printable::json_line;
-use crate::request::{Call, Charge, Decision, Deferrable, Head, History, Summary};
+use crate::protocol::Endpoint;
+use crate::request::{Call, Charge, Decision, Deferrable, Head, History, PastAttempt, Summary};
 use crate::routing::{Caller, Profile};
 use crate::{Id, Instant, Reason, Stage, time};
+
+/// Every record starts with this.
+pub const START: &str = r#"{"start_time""#;
+const MAX_PATH_BYTES: usize = 256;
 
 #[derive(Serialize)]
 struct Record<'a> {
     start_time: String,
+    request_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    caller_request_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    app: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<&'a str>,
+    path: &'a str,
     class: Option<&'a str>,
     tenant: &'a str,
     workload: Option<&'a str>,
@@ -54,6 +69,16 @@ struct CallRecord<'a> {
     output_tokens: u64,
     tokens_estimated: bool,
     cost: f64,
+    attempt_log: Vec<AttemptRecord<'a>>,
+}
+
+#[derive(Serialize)]
+struct AttemptRecord<'a> {
+    pool: &'a str,
+    outcome: &'a str,
+    status: Option<u16>,
+    dispatch_ms: u64,
+    duration_ms: u64,
 }
 
 impl<'a> Record<'a> {
@@ -61,12 +86,18 @@ impl<'a> Record<'a> {
         policy: &'a Policy,
         caller: &'a Caller,
         profile: Option<&'a Profile>,
-        history: &History,
+        (endpoint, history): (&'a Endpoint, &'a History),
         decision: Decision,
         would: Option<Decision>,
     ) -> Self {
         Record {
             start_time: time::timestamp(history.arrived_unix_ms),
+            request_id: history.name().to_string(),
+            caller_request_id: history.tags.caller_request_id.as_deref(),
+            trace_id: history.tags.trace_id.as_deref(),
+            app: history.tags.app.as_deref(),
+            key: caller.key_name.as_deref(),
+            path: &endpoint.path[..endpoint.path.floor_char_boundary(MAX_PATH_BYTES)],
             class: profile.map(|profile| policy.classes[profile.class].name.as_str()),
             tenant: &caller.tenant,
             workload: profile.and_then(|profile| profile.workload.as_deref()),
@@ -81,7 +112,20 @@ impl<'a> Record<'a> {
 
 /// For a request that never became a call. `would` is what an observed policy wanted.
 pub fn of_head(policy: &Policy, head: &Head, decision: Decision, would: Option<Decision>) -> String {
-    json_line(&Record::new(policy, &head.caller, head.profile.as_ref(), &head.history, decision, would))
+    json_line(&Record::new(
+        policy,
+        &head.caller,
+        head.profile.as_ref(),
+        (&head.endpoint, &head.history),
+        decision,
+        would,
+    ))
+}
+
+/// Adds the status that the caller got, which only Envoy knows for sure.
+pub fn with_status(mut record: String, status: Option<u16>) -> String {
+    record.pop();
+    record + &format!(r#","status":{}}}"#, serde_json::Value::from(status))
 }
 
 /// `stage` is that of the pool that the call asked for.
@@ -90,6 +134,13 @@ pub fn of_call(policy: &Policy, call: &Call, summary: &Summary, stage: Stage, no
         (summary.sent.as_ref(), call.history.arrived, summary.charge);
     // A replay of the log needs the size of a request that never ran.
     let never_ran = usage.total() == 0;
+    let attempt = |it: &PastAttempt| AttemptRecord {
+        pool: policy.pool_name(it.pool),
+        outcome: it.outcome.name(),
+        status: it.status,
+        dispatch_ms: (it.sent - arrived).as_millis(),
+        duration_ms: it.took.as_millis(),
+    };
     let record = CallRecord {
         model: &call.primary.name,
         streams: call.streams(),
@@ -112,7 +163,15 @@ pub fn of_call(policy: &Policy, call: &Call, summary: &Summary, stage: Stage, no
         output_tokens: usage.output,
         tokens_estimated: is_estimate || never_ran,
         cost: cost.units(),
+        attempt_log: call.history.ended.iter().map(attempt).collect(),
     };
-    let common = Record::new(policy, &call.caller, Some(&call.profile), &call.history, summary.decision, summary.would);
+    let common = Record::new(
+        policy,
+        &call.caller,
+        Some(&call.profile),
+        (&call.endpoint, &call.history),
+        summary.decision,
+        summary.would,
+    );
     json_line(&Record { call: Some(record), ..common })
 }

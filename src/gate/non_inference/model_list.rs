@@ -26,10 +26,10 @@ impl Gate {
     }
 
     /// The caller's key goes only to a pool that it is known to be meant for.
-    fn list_request(&self, head: &Head, pool: PoolIndex, is_meant: bool) -> HeaderEdit {
+    fn list_request(&self, head: &Head, pool: PoolIndex, is_meant: bool) -> Result<HeaderEdit, Refusal> {
         let rule = KeyRule { lends_pools: true, drops_callers: !is_meant };
-        HeaderRewrite::of(&self.policy, head, false)
-            .to(self.pools.destination(&self.policy, pool, rule), &head.endpoint)
+        let destination = self.pools.destination(&self.policy, pool, rule)?;
+        Ok(HeaderRewrite::of(&self.policy, head, false).to(destination, &head.endpoint))
     }
 
     pub(in crate::gate) fn start_listing(&mut self, head: Box<Head>) -> Step {
@@ -44,13 +44,13 @@ impl Gate {
         pools.dedup();
         let default = self.policy.default_pool.filter(|default| !default.is_guess).map(|default| default.pool);
         let call = |pool| {
-            let mut edit = self.list_request(&head, pool, Some(pool) == default);
+            let mut edit = self.list_request(&head, pool, Some(pool) == default).ok()?;
             if let Some(whole) = shape.and_then(|shape| shape.whole_page).filter(|_| !head.endpoint.has_query()) {
                 edit.replace(":path", format!("{}?{whole}", head.endpoint.raw_path()));
             }
-            (pool, edit)
+            Some((pool, edit))
         };
-        match pools.into_iter().map(call).collect::<Vec<_>>() {
+        match pools.into_iter().filter_map(call).collect::<Vec<_>>() {
             calls if calls.is_empty() => self.finish_listing(&head, &[]),
             calls => self.fan_out(Asker::Listing(head), calls),
         }
@@ -61,7 +61,10 @@ impl Gate {
             Ok(route) if route.model(&self.policy).name.is_exact() => {
                 self.answer_with(head, Reply::json(200, &(shape.entry)(name)))
             }
-            Ok(route) => self.pass(head, self.list_request(head, route.pool, true), Default::default()),
+            Ok(route) => match self.list_request(head, route.pool, true) {
+                Ok(headers) => self.pass(head, headers, Default::default()),
+                Err(refusal) => self.refuse_head(head, None, refusal),
+            },
             Err(refusal) => {
                 let reply = Reply::refusing_head(head.endpoint.vendor, refusal, &mut self.random);
                 self.answer_with(head, Reply { status: 404, ..reply })

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use serde_json::{Value, json};
-use weirgate_control::{authenticate, list_overrides};
+use weirgate_control::{Supervisor, authenticate, list_overrides};
 use weirgate_core::request::{Actions, Head, OWN_ROUTES, Reply};
 use weirgate_core::telemetry::record;
 use weirgate_core::{Duration, Refusal, RequestId};
@@ -19,6 +19,9 @@ const ROSTER_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Gate {
     pub(in crate::gate) fn answer_own_route(&mut self, id: RequestId, mut head: Box<Head>) -> Step {
+        if let Some(reply) = self.supervisor.as_ref().and_then(|it| it.answer(context!(self), &head)) {
+            return Step::finish(Action::Reply(reply), None);
+        }
         let identified = head.objection.take().map_or(Ok(()), Err);
         let route = head.endpoint.path.strip_prefix(OWN_ROUTES).unwrap_or_default();
         if let Some((job, jobs)) = route.strip_prefix("jobs/").zip(self.jobs.as_mut()) {
@@ -50,6 +53,7 @@ impl Gate {
     /// `roster` is the list of the fleet's members, if it could be read.
     fn status(&mut self, roster: Option<Value>) -> Reply {
         let mut status = weirgate_control::status(context!(self));
+        status["policy"]["rejected"] = self.supervisor.as_ref().and_then(Supervisor::rejection).into();
         if let Some(fleet) = weirgate_fleet::membership(context!(self)) {
             status["fleet"] = fleet;
             status["fleet"]["members"] = roster.into();

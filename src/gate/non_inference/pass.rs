@@ -61,7 +61,7 @@ impl Gate {
     ) -> Result<Step, Refusal> {
         let lends_pools = self.lends_to_other(head, profile, head.endpoint.purpose == Purpose::Count)?;
         let rule = KeyRule { lends_pools, drops_callers: route.drops_callers_key(&self.policy) };
-        let pool = self.pools.destination(&self.policy, route.pool, rule);
+        let pool = self.pools.destination(&self.policy, route.pool, rule)?;
         let (model, is_observed) = (route.upstream_name(&self.policy), head.always_passes(&self.policy));
         let edit = body.edit(&Changes { model, ..Changes::default() });
         let mut headers =
@@ -87,7 +87,7 @@ impl Gate {
             Some(default) => {
                 route::check_trust(&self.policy.pools[default.pool], &profile)?;
                 let rule = KeyRule { lends_pools, drops_callers: default.is_guess };
-                rewrite.to(self.pools.destination(&self.policy, default.pool, rule), &head.endpoint)
+                rewrite.to(self.pools.destination(&self.policy, default.pool, rule)?, &head.endpoint)
             }
             None => rewrite.without_pool(&head.endpoint),
         };

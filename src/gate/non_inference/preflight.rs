@@ -2,12 +2,11 @@
 
 use weirgate_core::host::Fetched;
 use weirgate_core::policy::{Identity, PoolIndex};
-use weirgate_core::request::{Head, HeaderEdit, HeaderRewrite};
+use weirgate_core::request::{Destination, Head, HeaderEdit, HeaderRewrite};
 use weirgate_core::{Refusal, RequestId};
 
 use crate::gate::cors::{Consent, REQUEST_HEADERS};
 use crate::gate::driver::Gate;
-use crate::gate::pools::KeyRule;
 use crate::gate::table::{Asker, Step};
 
 const MAX_POOLS_ASKED: usize = 16;
@@ -24,7 +23,7 @@ impl Gate {
 
     /// With the headers that the page asks about and that no provider will see.
     fn preflight_for(&self, head: &Head, pool: PoolIndex) -> (HeaderEdit, String) {
-        let pool = self.pools.destination(&self.policy, pool, KeyRule { lends_pools: false, drops_callers: true });
+        let pool = Destination { pool: &self.policy.pools[pool], pool_key: None, drops_caller_key: true, model: None };
         let mut headers = HeaderRewrite::of(&self.policy, head, false).to(pool, &head.endpoint);
         let is_identity = |name: &str| matches!(&self.policy.identity, Identity::Header(own) if own == name);
         let asked = head.headers.text(REQUEST_HEADERS).unwrap_or_default().to_ascii_lowercase();

@@ -60,7 +60,7 @@ impl Gate {
         let id = call.body.links.previous_response.as_deref().filter(|id| marks::is_response_id(id));
         let read = |route: Route| {
             let rule = KeyRule { lends_pools: true, drops_callers: route.drops_callers_key(&self.policy) };
-            let edit = call.rewrite.to(self.pools.destination(&self.policy, route.pool, rule), &call.endpoint);
+            let edit = call.rewrite.to(self.pools.destination(&self.policy, route.pool, rule).ok()?, &call.endpoint);
             Some((route.pool, read_of(id?, &call.endpoint, edit)))
         };
         let reads = self.routes_of(&call).into_iter().filter_map(read).collect();
@@ -117,9 +117,10 @@ impl Gate {
         };
         let read = |(pool, _)| {
             let rule = KeyRule { lends_pools, drops_callers: !self.takes_key(pool) };
-            (pool, read_of(id, &head.endpoint, rewrite.to(self.pools.destination(policy, pool, rule), &head.endpoint)))
+            let edit = rewrite.to(self.pools.destination(policy, pool, rule).ok()?, &head.endpoint);
+            Some((pool, read_of(id, &head.endpoint, edit)))
         };
-        Ok(policy.pools.iter_enumerated().filter(may_have_it).take(MAX_POOLS_ASKED).map(read).collect())
+        Ok(policy.pools.iter_enumerated().filter(may_have_it).take(MAX_POOLS_ASKED).filter_map(read).collect())
     }
 
     pub(super) fn finish_lookup(&mut self, head: &Head, replies: &[(PoolIndex, Fetched)]) -> Step {
@@ -153,7 +154,7 @@ impl Gate {
         route::check_trust(&self.policy.pools[pool], &profile)?;
         let rule = KeyRule { lends_pools: self.lends_to_other(head, &profile, is_own)?, drops_callers: !takes_key };
         let rewrite = HeaderRewrite::of(&self.policy, head, false);
-        let headers = rewrite.to(self.pools.destination(&self.policy, pool, rule), &head.endpoint);
+        let headers = rewrite.to(self.pools.destination(&self.policy, pool, rule)?, &head.endpoint);
         Ok(self.pass(head, headers, Default::default()))
     }
 }

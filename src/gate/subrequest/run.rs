@@ -12,6 +12,7 @@ use weirgate_core::{Headers, Refusal, RequestId};
 use super::table::{AfterAttempt, Open};
 use crate::gate::action::{Action, ReplyStart};
 use crate::gate::driver::Gate;
+use crate::gate::in_flight::Stop;
 use crate::gate::pools::{BACKSTOP, copy_headers};
 
 impl Gate {
@@ -83,6 +84,9 @@ impl Gate {
                 }
             }
             (Action::Reply(reply), None) => self.end_subrequest_attempt(id, Some(reply), false),
+            (Action::Reply(reply), Some(flight)) if flight.stop() == Some(Stop::Unreachable) => {
+                self.end_subrequest_attempt(id, Some(reply), false)
+            }
             // The gate has given up on its fetch, and its service need not wait for that to end.
             (Action::Reply(reply), Some(flight)) if flight.next_attempt().is_none() => {
                 self.hand_back(

@@ -46,6 +46,10 @@ impl Subrequests {
         self.open.get(&id).is_some_and(|open| open.handle.is_awaited())
     }
 
+    pub fn is_shared(&self, id: RequestId) -> bool {
+        self.open.get(&id).is_some_and(|open| open.subrequest.is_shared)
+    }
+
     pub fn key_pool(&self, id: RequestId) -> Option<PoolIndex> {
         self.open.get(&id)?.subrequest.key_pool
     }

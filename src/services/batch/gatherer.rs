@@ -161,6 +161,7 @@ impl Gatherer {
             body: template.frame.merge(offers.iter().map(|offer| &offer.inputs)).into(),
             key_pool: template.key_pool,
             waiter: None,
+            is_shared: true,
         });
         self.running.push((subrequest, batch));
     }

@@ -87,11 +87,13 @@ impl Question {
             deadline_unix_ms: cx.clock.unix_ms() + timeout.as_millis(),
             max_wait: call.profile.max_wait.min(timeout),
             max_cost: None,
+            models: None,
             ..call.profile.clone()
         };
         let (caller, key_pool) = (call.caller.clone(), call.primary.key_pool);
         let (headers, body) = (std::mem::take(headers), std::mem::take(body));
-        let subrequest = cx.effects.start(Subrequest { caller, profile, headers, body, key_pool, waiter });
+        let subrequest =
+            cx.effects.start(Subrequest { caller, profile, headers, body, key_pool, waiter, is_shared: false });
         self.embedding = Embedding::Running(subrequest);
         Some(cx.now() + timeout)
     }

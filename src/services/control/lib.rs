@@ -7,9 +7,11 @@ mod monitor;
 mod operators;
 mod overrides;
 mod status;
+mod supervisor;
 
 pub use self::escalations::Escalations;
 pub use self::monitor::PoolMonitor;
 pub use self::operators::{MAX_BODY_BYTES, OperatorApi, authenticate};
 pub use self::overrides::{Overrides, list_overrides};
 pub use self::status::status;
+pub use self::supervisor::Supervisor;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use weirgate_core::admission::Term;
-use weirgate_core::policy::{Operator, Order, Policy, PolicyError};
+use weirgate_core::policy::{Operator, Order, Policy, PolicyError, Power};
 use weirgate_core::protocol::keys;
 use weirgate_core::request::{Head, Reply};
 use weirgate_core::service::Context;
@@ -97,6 +97,8 @@ impl OperatorApi {
             .map_err(|error| audited(cx, Some(&operator.name), Value::Null, invalid(error)))?;
         impose(cx, overrides, operator, &order, lasts).map_err(|refusal| {
             let mut what = order.action();
+            // What names no key may be the key itself.
+            what.entry(Power::Revoke.name()).and_modify(|key| *key = "(hidden)".into());
             what.insert("reason".into(), order.reason.clone().into());
             audited(cx, Some(&operator.name), what.into(), refusal)
         })

@@ -62,7 +62,7 @@ fn pool_status(cx: &Context, pool: &Pool) -> Value {
 fn lowered_by(cx: &Context, pool: &Pool) -> Vec<&'static str> {
     let (ledger, now, most) = (cx.ledger(), cx.now(), pool.terms.max_active);
     let slots = Resource { owner: pool.id, kind: ResourceKind::PoolSlots };
-    let share = ledger.lease().map_or(most, |lease| lease.validity.slots(lease.allowed(slots), most, now));
+    let share = ledger.lease().map_or(most, |lease| lease.slots(slots, most, now));
     let is_unwell = ledger.limit(pool.id, now).is_some_and(|limit| limit < share);
     let is_adaptive = pool.terms.min_active.is_some() && ledger.stage(pool.id, now) == Stage::Normal;
     let causes = [(share < most, "fleet"), (is_unwell, if is_adaptive { "adaptive" } else { "health" })];
@@ -72,7 +72,7 @@ fn lowered_by(cx: &Context, pool: &Pool) -> Vec<&'static str> {
 fn budgets(cx: &Context) -> Vec<Value> {
     let describe = |kind: &str, name: &str, payer, budget: Budget| {
         let remaining = cx.ledger().unspent(payer, &budget, cx.replica.moment().hour);
-        json!({kind: name, "amount": budget.amount.units(), "per": budget.per, "remaining": remaining.units()})
+        json!({kind: name, "amount": budget.amount.units(), "per": budget.per, "remaining": cx.ledger().knows_spend(payer).then(|| remaining.units())})
     };
     let classes = cx.policy.classes.iter();
     let of_classes = classes.filter_map(|it| Some(describe("class", &it.name, Payer::Class(it.id), it.terms.budget?)));

@@ -31,6 +31,9 @@ pub struct Setting {
     pub password: Option<String>,
     /// Envoy's own name for itself.
     pub node: Option<String>,
+    /// The name to join under at first, by which a successor will know it; and that of its own predecessor.
+    pub first_id: Option<Id>,
+    pub replaces: Option<Id>,
 }
 
 pub struct Agent {
@@ -38,7 +41,11 @@ pub struct Agent {
     keys: Keys,
     client: Client,
     node: Option<String>,
+    first_id: Option<Id>,
+    replaces: Option<Id>,
     member: Option<Member>,
+    /// Its own leader has written a grant that it has not asked for yet.
+    is_grant_due: bool,
     member_call: Option<Pending>,
     /// The member's next call is made between these two.
     soonest: Instant,
@@ -59,7 +66,8 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(fleet: &Fleet, Setting { clock, http, cluster_prefix, password, node }: Setting, seed: u64) -> Agent {
+    pub fn new(fleet: &Fleet, setting: Setting, seed: u64) -> Agent {
+        let Setting { clock, http, cluster_prefix, password, node, first_id, replaces } = setting;
         let endpoints = fleet.endpoints.iter();
         let endpoints =
             endpoints.map(|it| Endpoint { cluster: it.cluster_in_envoy(&cluster_prefix), authority: it.authority() });
@@ -70,7 +78,10 @@ impl Agent {
             keys: Keys::of(&fleet.name),
             client: Client::new(clock, http, endpoints, fleet.user.clone().zip(password)),
             node,
+            first_id,
+            replaces,
             member: None,
+            is_grant_due: false,
             member_call: None,
             soonest: Instant::ZERO,
             latest: Instant::ZERO,
@@ -118,7 +129,8 @@ impl Agent {
                 match self.member.as_mut().map(|member| member.hear(&outcome, sent, replica, &self.keys)).transpose()? {
                     Some(Heard::Unreadable(cause)) => return self.fail(cause, replica).map(|()| true),
                     Some(Heard::Forgotten) => self.enrol(replica)?,
-                    Some(Heard::Well) | None => {}
+                    Some(Heard::Told) if self.fleet.terms.is_alone => self.leader.iter_mut().for_each(Leader::hurry),
+                    Some(Heard::Well | Heard::Told) | None => {}
                 }
                 // A server that takes no write must not be called in a tight loop.
                 let soonest = if outcome.succeeded { sent + MILLISECOND } else { now + BETWEEN_LOOKS };
@@ -150,7 +162,8 @@ impl Agent {
     }
 
     fn enrol(&mut self, replica: &mut Replica) -> Result<(), Corrupt> {
-        let (old, id) = (self.member.take().map(|member| member.id), Id::of(&self.random.u64(..).to_string()));
+        let old = self.member.take().map(|member| member.id);
+        let id = self.first_id.take().unwrap_or_else(|| Id::of(&self.random.u64(..).to_string()));
         (self.leader, self.leader_call) = (None, None);
         replica
             .change_lease(|replica| (replica.ledger().lease()?.incarnation == old).then_some(Change::Enrolled(id)))
@@ -163,6 +176,10 @@ impl Agent {
             (Answer::Failed(cause), _) => Err(Some(cause)),
             _ => Ok(()),
         };
+        if self.fleet.terms.is_alone && self.leader.as_mut().is_some_and(|it| std::mem::take(&mut it.has_granted)) {
+            self.is_grant_due = true;
+            self.call_at(now);
+        }
         if let Err(cause) = heard {
             (self.leader, self.campaign_at) = (None, now + LEADER_SILENCE / if cause.is_some() { 2 } else { 10 });
             self.trouble = cause.or(self.trouble.take());
@@ -178,7 +195,9 @@ impl Agent {
             Some(_) => {}
         }
         let now = replica.moment();
-        if self.leader.is_none() && self.failures == 0 && now.at >= self.campaign_at {
+        if replica.ledger().is_drained() {
+            self.leader = None;
+        } else if self.leader.is_none() && self.failures == 0 && now.at >= self.campaign_at {
             self.leader = replica.ledger().lease().and_then(|lease| self.campaign(lease.pace(), now.at));
         }
         let is_free = self.leader_call.is_none() && !self.client.needs_login();
@@ -202,8 +221,8 @@ impl Agent {
             return self.enrol(replica);
         };
         self.member.take_if(|member| member.id != id);
-        let member = self.member.get_or_insert_with(|| Member::new(id, self.node.clone()));
-        match member.next(replica, policy, &self.keys, self.wants_roster)? {
+        let member = self.member.get_or_insert_with(|| Member::new(id, self.node.clone(), self.replaces));
+        match member.next(replica, policy, &self.keys, std::mem::take(&mut self.is_grant_due) || self.wants_roster)? {
             Next::Call(mut txn) => {
                 self.is_reading_roster = self.wants_roster;
                 if self.wants_roster {
@@ -220,7 +239,8 @@ impl Agent {
         let member = self.member.as_ref()?;
         let seen = member.leader?;
         let is_silent = now >= seen.since + LEADER_SILENCE + pace.mul_f64(self.campaign_delay);
-        (seen.revision == 0 || seen.member == Some(member.id) || is_silent)
-            .then(|| Leader::new(member.id, seen.revision, now))
+        let is_vacant =
+            seen.member.is_some_and(|it| [Some(Id::NONE), Some(member.id), member.replaces].contains(&Some(it)));
+        (seen.revision == 0 || is_vacant || is_silent).then(|| Leader::new(member.id, seen.revision, now))
     }
 }

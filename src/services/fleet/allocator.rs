@@ -114,7 +114,7 @@ impl Allocator {
                 total: total.max(0.0),
                 is_slots: kind.is_slots(),
                 is_whole: kind.is_slots() || kind.measure() == Some(Measure::Requests),
-                most_spare: if kind.is_budget() { fleet.budget_float * limit } else { f64::INFINITY },
+                float: kind.is_budget().then_some(fleet.budget_float * limit),
                 elapsed,
                 pace,
                 is_tidying,
@@ -173,6 +173,7 @@ fn decide(round: &Round, holders: &[Holder], spent: Option<f64>, decisions: &mut
         exposure: holder.exposure(),
         can_be_cut: holder.granted().is_none_or(|line| holder.member.report.heard >= line.lowered_at),
         used: if round.is_slots { holder.line.held } else { holder.history().1 },
+        ahead: holder.line.ahead.or(round.float.map(|float| float / holders.len() as f64)).unwrap_or(0.0).max(0.0),
         history: holder.history().0,
     });
     let mut stakes: Vec<_> = stakes.collect();

@@ -36,6 +36,10 @@ pub struct Leader {
     has_backlog: bool,
     /// Another round could change something.
     is_unsettled: bool,
+    /// A report has come since its last read began.
+    is_hurried: bool,
+    /// It has written more than its beat, since this was last cleared.
+    pub has_granted: bool,
     beat_at: Instant,
     read_at: Instant,
     pub next_call: Instant,
@@ -52,6 +56,8 @@ impl Leader {
             phase: Phase::Load,
             has_backlog: false,
             is_unsettled: true,
+            is_hurried: false,
+            has_granted: false,
             beat_at: Instant::ZERO,
             read_at: now,
             next_call: Instant::ZERO,
@@ -62,13 +68,21 @@ impl Leader {
         self.phase == Phase::Load
     }
 
+    /// For a report that is known to be there.
+    pub fn hurry(&mut self) {
+        (self.is_hurried, self.next_call) = (true, Instant::ZERO);
+    }
+
     /// Call at `next_call`. `None` if it has nothing to write.
     pub fn call(&mut self, keys: &Keys, fleet: &Fleet, now: Moment) -> Option<Txn> {
         let mut txn = Txn::default();
         txn.guard(&keys.leader, self.revision);
         match self.phase {
             Phase::Load => [&keys.reports, &keys.grants, &keys.spends].iter().for_each(|folder| txn.read(folder, 0)),
-            Phase::Read => txn.read(&keys.reports, self.membership.cursor),
+            Phase::Read => {
+                self.is_hurried = false;
+                txn.read(&keys.reports, self.membership.cursor);
+            }
             Phase::Decide | Phase::Flush => {
                 let (is_beat, mut first) = (now.at >= self.beat_at, Vec::new());
                 if self.phase == Phase::Decide && (self.is_unsettled || is_beat) {
@@ -82,6 +96,7 @@ impl Leader {
                     self.rest(fleet);
                     return None;
                 }
+                self.has_granted |= txn.has_writes();
                 txn.put(&keys.leader, &records::encode(&Lead { member: self.id }));
                 self.beat_at = now.at + BEAT;
             }
@@ -90,8 +105,13 @@ impl Leader {
     }
 
     fn rest(&mut self, fleet: &Fleet) {
-        (self.phase, self.next_call) =
-            (Phase::Read, self.read_at + fleet.terms.pace(self.membership.members.len()) / 2);
+        let pause = match fleet.terms.is_alone {
+            _ if self.is_hurried => Duration::ZERO,
+            true if self.is_unsettled => BEAT / 8,
+            true => BEAT,
+            false => fleet.terms.pace(self.membership.members.len()) / 2,
+        };
+        (self.phase, self.next_call) = (Phase::Read, self.read_at + pause);
     }
 
     /// Fails if it can lead no longer, with the cause if that is not simply a guard.

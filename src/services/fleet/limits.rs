@@ -9,6 +9,8 @@ use weirgate_core::{Duration, Id, SortedMap};
 
 /// With up to this many listed tenants, each has its lines before its first request.
 const TENANTS_IN_ADVANCE: usize = 64;
+/// A fleet of one has only a line for each budget, and only its own reports to read.
+const TENANTS_IN_ADVANCE_ALONE: usize = 512;
 /// Any other line is closed when it has been idle for this long.
 const IDLE: Duration = Duration::from_secs(30);
 const IDLE_WHEN_FULL: Duration = Duration::from_secs(2);
@@ -27,13 +29,18 @@ impl Limits {
         let classes = policy.classes.iter().flat_map(|class| resource::of_class(class.id, &class.terms));
         let limited: Vec<_> = policy.tenants.values().filter_map(|tenant| Some((tenant.id, tenant.limits?))).collect();
         let tenants = limited.iter().flat_map(|(id, limits)| resource::of_tenant(*id, limits));
-        let listed: SortedMap<_, _> = pools.chain(classes).chain(tenants).collect();
-        let is_in_advance = |resource: &Resource| !resource.kind.is_tenants() || limited.len() <= TENANTS_IN_ADVANCE;
+        let is_alone = policy.shared_fleet().is_none();
+        let is_shared = |(resource, _): &(Resource, Limit)| !is_alone || resource.kind.is_budget();
+        let listed: SortedMap<_, _> = pools.chain(classes).chain(tenants).filter(is_shared).collect();
+        let most = if is_alone { TENANTS_IN_ADVANCE_ALONE } else { TENANTS_IN_ADVANCE };
+        let is_in_advance = |resource: &Resource| !resource.kind.is_tenants() || limited.len() <= most;
         Limits {
             always_open: listed.keys().copied().filter(is_in_advance).collect(),
             listed,
             tenants: policy.tenants.values().map(|tenant| (tenant.id, ())).collect(),
-            unlisted: resource::of_tenant(Id::NONE, &policy.unlisted_tenant.limits.unwrap_or_default()).collect(),
+            unlisted: resource::of_tenant(Id::NONE, &policy.unlisted_tenant.limits.unwrap_or_default())
+                .filter(is_shared)
+                .collect(),
         }
     }
 
@@ -48,7 +55,7 @@ impl Limits {
         }
     }
 
-    /// Lines that are idle, or whose period is over.
+    /// Lines that are idle, or whose period is over. At a stop, all.
     pub fn to_close(&self, ledger: &Ledger, wanted: &BTreeMap<Resource, LeaseDemand>, now: Moment) -> Option<Change> {
         let lease = ledger.lease()?;
         let idle = if lease.is_full() { IDLE_WHEN_FULL } else { IDLE };
@@ -57,7 +64,8 @@ impl Limits {
             // A budget that is closed while the fleet cannot be reached could not be opened again.
             let is_needed = self.always_open.binary_search(&resource).is_ok()
                 || resource.kind.is_budget() && lease.has_lapsed(now.at);
-            self.get(resource).is_some_and(|limit| line.is_outdated(limit, now.hour))
+            ledger.is_drained()
+                || self.get(resource).is_some_and(|limit| line.is_outdated(limit, now.hour))
                 || !is_needed && now.at >= line.touched + idle && is_free()
         };
         let closed: Vec<_> = lease.lines.iter().filter(is_over).map(|(resource, _)| *resource).collect();

@@ -33,6 +33,8 @@ pub enum Next {
 
 pub enum Heard {
     Well,
+    /// etcd has taken its report.
+    Told,
     /// The fleet has closed this member's account, so it must join anew.
     Forgotten,
     Unreadable(String),
@@ -41,6 +43,7 @@ pub enum Heard {
 pub struct Member {
     pub id: Id,
     node: Option<String>,
+    pub replaces: Option<Id>,
     /// Of its report. `None` until it has looked.
     revision: Option<Revision>,
     /// With the revision of the overrides that it includes.
@@ -48,6 +51,7 @@ pub struct Member {
     peaks: Peaks,
     /// The last report that etcd took, and when it was sent.
     told: (Report, Instant),
+    has_told: bool,
     telling: Option<Report>,
     grant: (Grant, Revision),
     short_since: Option<Instant>,
@@ -58,10 +62,12 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(id: Id, node: Option<String>) -> Member {
+    pub fn new(id: Id, node: Option<String>, replaces: Option<Id>) -> Member {
         Member {
             id,
             node,
+            replaces,
+            has_told: false,
             revision: None,
             limits: Default::default(),
             peaks: Peaks::default(),
@@ -93,29 +99,40 @@ impl Member {
         }
         let (limits, wanted) = (&self.limits.0, self.peaks.lease_demands(replica.ledger(), pace, replica.moment()));
         replica.change_lease(|replica| limits.to_close(replica.ledger(), &wanted, replica.moment()))?;
-        replica.change_lease(|replica| limits.to_open(replica.ledger().lease()?, &wanted))?;
+        replica
+            .change_lease(|it| limits.to_open(it.ledger().lease().filter(|_| !it.ledger().is_drained())?, &wanted))?;
         let (ledger, now) = (replica.ledger(), replica.moment());
         let Some(lease) = self.lease(replica) else { return Ok(Next::At(Instant::ZERO)) };
 
-        let report = Report { node: self.node.clone(), ..Report::of(ledger, lease, limits, wanted, now) };
+        let report = Report {
+            node: self.node.clone(),
+            replaces: self.replaces,
+            ..Report::of(ledger, lease, limits, wanted, now)
+        };
         let untold = self.notices.untold(ledger, policy, now.at, replica.clock().unix_ms());
         self.short_since = report.is_short(lease).then(|| self.short_since.unwrap_or(now.at));
         let is_hurried =
             self.short_since.is_some_and(|since| now.at < since + ROUNDS_OF_HURRY * pace) || lease.heard == 0;
         let tell_at = self.told.1 + if untold.is_empty() { self.report_gap(&report, lease) } else { pace / 4 };
-        let due = tell_at.min(self.called_at + if is_hurried { pace / 4 } else { pace });
-        let is_first = self.told.0.lines.is_empty();
-        if now.at < due && !is_forced && !is_first {
+        // A member that is alone hears of each grant from its own leader.
+        let idle_gap = if lease.terms.is_alone { lease.terms.renewal() } else { pace };
+        let due = tell_at.min(self.called_at + if is_hurried { pace / 4 } else { idle_gap });
+        let must_tell = !self.has_told || report.has_left;
+        if now.at < due && !is_forced && !must_tell {
             return Ok(Next::At(due));
         }
 
         let mut txn = Txn::default();
         // A call that is due anyway takes the report a little early.
-        self.telling = self.revision.filter(|_| is_first || now.at + pace / 4 >= tell_at).map(|revision| {
+        self.telling = self.revision.filter(|_| must_tell || now.at + pace / 4 >= tell_at).map(|revision| {
             // Or an earlier report that was delayed could land on this one.
             txn.guard(&keys.report(self.id), revision);
             txn.put(&keys.report(self.id), &records::encode(&report));
             self.notices.tell(&untold, keys, &mut txn, replica.clock().unix_ms());
+            // Deleting the key would let a late write of an earlier leader pass its guard.
+            if report.has_left && self.leader.is_some_and(|leader| leader.member == Some(self.id)) {
+                txn.put(&keys.leader, &records::encode(&Lead { member: Id::NONE }));
+            }
             report
         });
         txn.read(&keys.grant(self.id), self.grant.1);
@@ -167,7 +184,10 @@ impl Member {
             }
             replica.change_lease(|replica| changes(self.lease(replica)?, &self.grant.0))?;
         }
+        let heard = if self.telling.is_some() { Heard::Told } else { Heard::Well };
         if let Some(report) = self.telling.take() {
+            replica.change_lease(|_| report.has_left.then_some(Change::Left))?;
+            self.has_told = true;
             (self.told, self.was_short) = ((report, sent), self.short_since.is_some());
             // With nobody to divide them, the shares would stay as they are for good.
             let is_led = |lease: &&Lease| self.leader.is_some_and(|leader| now < leader.since + lease.terms.lease);
@@ -180,7 +200,7 @@ impl Member {
                 Some((JournalEntry::Preempted(replica.ledger().victim_for_fleet(pool, priority, replica.now())?), ()))
             })?;
         }
-        Ok(Heard::Well)
+        Ok(heard)
     }
 
     fn sight_leader(&mut self, outcome: &Outcome, keys: &Keys, now: Instant) {

@@ -183,10 +183,12 @@ impl Membership {
     pub fn do_chores(&mut self, keys: &Keys, lease: Duration, txn: &mut Txn, now: Moment) -> Vec<Id> {
         let (mut touched, mut gone, mut spent) = (Vec::new(), Vec::new(), BTreeSet::new());
         let mut lines = 0;
+        let replaced: BTreeSet<_> = self.members.values().filter_map(|member| member.report.replaces).collect();
         for (&id, member) in self.members.iter_mut() {
             member.forget_closed_lines();
             let lapses = !member.has_lapsed() && member.silence(now.at) >= lease;
-            let is_leaving = member.has_lapsed() && member.silence(now.at) >= member.lingers(lease).max(lease + GRACE);
+            let is_lost = member.has_lapsed() && member.silence(now.at) >= member.lingers(lease).max(lease + GRACE);
+            let is_leaving = is_lost || member.report.has_left || replaced.contains(&id);
             let is_full = touched.len() >= MAX_CHORES || lines >= MAX_CLEANUP_LINES;
             if is_full || !(lapses || is_leaving || member.line_to_settle(false).is_some()) {
                 continue;

@@ -73,6 +73,7 @@ pub fn pot_of_spend(name: &str) -> Option<Pot> {
 /// Rewritten by the leader with each of its writes, which fences off the leader before it.
 #[derive(Serialize, Deserialize)]
 pub struct Lead {
+    /// `Id::NONE` once the leader has left.
     pub member: Id,
 }
 
@@ -92,6 +93,12 @@ pub struct Report {
     /// How long its requests may go on after it is lost.
     pub lingers_s: u32,
     pub lines: Vec<ReportLine>,
+    /// It has stopped in order, and this is its last report.
+    #[serde(default)]
+    pub has_left: bool,
+    /// A member that it knows to have ended: its own earlier run.
+    #[serde(default)]
+    pub replaces: Option<Id>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +111,9 @@ pub struct ReportLine {
     pub is_listed: bool,
     pub used: f64,
     pub held: f64,
+    /// How much of a budget it would hold ahead of need. A line without it takes an equal part of `budget_float`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ahead: Option<f64>,
     #[serde(rename = "appetite")]
     pub lease_demand: LeaseDemand,
 }

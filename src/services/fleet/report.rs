@@ -66,14 +66,16 @@ impl Report {
                 // Only requests under an earlier policy still use it.
                 None => (u32::MAX.into(), u32::MAX.into()),
             };
+            let held = if is_open { ledger.held(resource) } else { 0.0 };
             ReportLine {
+                ahead: resource.kind.is_budget().then(|| line.recent.ahead(held, now.at)),
                 serial: line.serial,
                 pot: (resource, line.hours),
                 limit: is_open.then_some(limit),
                 burst,
                 is_listed: limits.is_listed(resource),
                 used: line.used,
-                held: if is_open { ledger.held(resource) } else { 0.0 },
+                held,
                 lease_demand: is_open.then(|| wanted.remove(&resource)).flatten().unwrap_or_default(),
             }
         };
@@ -83,6 +85,8 @@ impl Report {
         let is_near_floor = lease.heard > 0 && now.at + lease.terms.lease >= lease.validity.rises_at;
         Report {
             node: None,
+            replaces: None,
+            has_left: ledger.is_drained(),
             heard: lease.heard,
             lapses: lease.lapses + u32::from(lease.has_lapsed(now.at)),
             floor: if is_near_floor { lease.validity.floor } else { 0.0 },

@@ -45,6 +45,8 @@ pub struct Stake<'a> {
     pub can_be_cut: bool,
     /// The slots that it holds, or what it has used since the last round.
     pub used: f64,
+    /// For a budget, the most that it should have to spare.
+    pub ahead: f64,
     pub history: LineHistory,
 }
 
@@ -53,7 +55,8 @@ pub struct Round {
     pub is_slots: bool,
     /// Only whole units are of use.
     pub is_whole: bool,
-    pub most_spare: f64,
+    /// Set for a budget: the most that all members together have to spare.
+    pub float: Option<f64>,
     pub elapsed: Duration,
     pub pace: Duration,
     /// Spare shares are taken back even if nobody lacks anything.
@@ -180,7 +183,12 @@ impl Round {
     fn spare(&self, stakes: &[Stake], unwanted: f64) -> Vec<f64> {
         let unwanted = if self.is_whole { (unwanted + ROUNDING).floor() } else { unwanted }.max(0.0);
         let kept = if self.is_whole { (unwanted * KEPT_IN_HAND).floor() } else { unwanted * KEPT_IN_HAND };
-        let handed = (unwanted - kept).min(self.most_spare);
+        let handed = unwanted - kept;
+        // What a lost member held of a budget counts as spent, so each gets only what it is likely to use.
+        if let Some(float) = self.float {
+            let part = (handed.min(float) / stakes.iter().map(|stake| stake.ahead).sum::<f64>().max(DUST)).min(1.0);
+            return stakes.iter().map(|stake| stake.ahead * part).collect();
+        }
         let (equal, used) = (1.0 / stakes.len() as f64, stakes.iter().map(|stake| stake.history.used).sum::<f64>());
         let part = |stake: &Stake| if used > DUST { (equal + stake.history.used / used) / 2.0 } else { equal };
         let mut spare: Vec<f64> = stakes.iter().map(|stake| handed * part(stake)).collect();

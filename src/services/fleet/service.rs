@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use weirgate_core::admission::lease::Change;
 use weirgate_core::admission::{Override, Term};
 use weirgate_core::host::LeaderLock;
-use weirgate_core::policy::PolicyError;
+use weirgate_core::policy::control::LONGEST_OVERRIDE;
+use weirgate_core::policy::spend::{SERVE_LAST_RUN, SERVE_RUN};
 use weirgate_core::replica::{AGENT, Corrupt};
 use weirgate_core::service::{Context, Effect, Environment};
 use weirgate_core::telemetry::Event;
-use weirgate_core::{DAY, Duration, Instant, SECOND};
+use weirgate_core::{Duration, Id, Instant, SECOND};
 
 use crate::agent::{Agent, Setting};
 use crate::notices::Notices;
@@ -21,6 +22,8 @@ const LOCK_TIMEOUT: Duration = SECOND;
 /// Shared values: when an operator last asked for the members, and the answer with its time.
 const ROSTER_ASKED: &str = "roster-asked";
 const ROSTER: &str = "roster";
+/// It exists once an agent has been given the run's own name, which must never be used twice.
+const NAME_TAKEN: &str = "run-named";
 
 pub struct Fleet {
     setting: Setting,
@@ -40,12 +43,16 @@ fn share(cx: &Context, name: &str, value: &impl Serialize) {
 }
 
 fn is_connected(cx: &Context) -> bool {
-    cx.ledger().lease().is_some_and(|lease| lease.is_connected(cx.now()))
+    cx.policy.shared_fleet().and(cx.ledger().lease()).is_some_and(|lease| lease.is_connected(cx.now()))
+}
+
+fn has_left(cx: &Context) -> bool {
+    cx.ledger().lease().is_some_and(|lease| lease.has_left)
 }
 
 /// This Envoy's place in its fleet, for an operator. `None` without a fleet.
 pub fn membership(cx: &Context) -> Option<Value> {
-    let (fleet, lease) = cx.policy.fleet.as_ref().zip(cx.ledger().lease())?;
+    let (fleet, lease) = cx.policy.shared_fleet().zip(cx.ledger().lease())?;
     Some(json!({"name": fleet.name, "member": lease.incarnation, "connected": is_connected(cx)}))
 }
 
@@ -76,7 +83,7 @@ fn follow_notices(cx: &mut Context, notices: &Notices) -> Result<(), Corrupt> {
         notices.to_impose(ledger, unix_ms).cloned()
     {
         let term = Term::Until {
-            at: cx.now() + Duration::from_millis(until_unix_ms - unix_ms).min(DAY),
+            at: cx.now() + Duration::from_millis(until_unix_ms - unix_ms).min(LONGEST_OVERRIDE),
             unix_ms: until_unix_ms,
         };
         cx.effects.push(Effect::Impose(Override { id, by, order, since_unix_ms, term }.into()));
@@ -101,28 +108,25 @@ fn announce(cx: &mut Context, agent: &Agent) -> Result<(), Corrupt> {
 
 impl Fleet {
     /// `None` if the policy has no fleet. `node` is this Envoy's name in the fleet's status.
-    pub fn new(env: &Environment, node: Option<&str>) -> Result<Option<Fleet>, PolicyError> {
-        let Some(fleet) = &env.policy.fleet else { return Ok(None) };
+    pub fn new(env: &Environment, node: Option<&str>) -> Option<Fleet> {
+        let fleet = env.policy.fleet.as_ref()?;
+        let member_in = |run| Some(Id::of(&(env.variable)(run)?).with(env.name));
         let setting = Setting {
             clock: env.clock.clone(),
             http: env.http.clone(),
             cluster_prefix: env.cluster_prefix.into(),
-            password: fleet
-                .endpoints
-                .iter()
-                .flat_map(|it| &it.secrets)
-                .next()
-                .map(|it| it.read(env.variable))
-                .transpose()?,
+            password: fleet.endpoints.iter().flat_map(|it| &it.secrets).next().and_then(|it| env.secrets.get(it).ok()),
+            first_id: member_in(SERVE_RUN),
+            replaces: member_in(SERVE_LAST_RUN),
             node: node.filter(|node| !node.is_empty()).map(|node| node.chars().take(256).collect()),
         };
-        Ok(Some(Fleet {
+        Some(Fleet {
             setting,
             nonce: env.seed,
             agent: None,
             next_election: Instant::ZERO,
             roster_asked_at: Instant::ZERO,
-        }))
+        })
     }
 
     pub fn next_poll(&self) -> Option<Instant> {
@@ -131,7 +135,7 @@ impl Fleet {
 
     /// Call on every poll, after catching up. Carry out its effects, and then call `send`.
     pub fn receive(&mut self, cx: &mut Context) -> Result<(), Corrupt> {
-        match cx.replica.has_latest_policy() {
+        match cx.replica.has_latest_policy() && !has_left(cx) {
             true if cx.now() >= self.next_election => self.elect(cx, true),
             true => {}
             false => self.resign(cx),
@@ -154,7 +158,7 @@ impl Fleet {
     }
 
     pub fn send(&mut self, cx: &mut Context) -> Result<(), Corrupt> {
-        let Some(agent) = &mut self.agent else { return Ok(()) };
+        let Some(agent) = self.agent.as_mut().filter(|_| !has_left(cx)) else { return Ok(()) };
         // Waiters start before the next report counts them.
         cx.replica.schedule()?;
         agent.send(cx.replica, cx.policy)
@@ -177,7 +181,9 @@ impl Fleet {
             self.agent = None;
         } else if let (None, Some(fleet)) = (&self.agent, &cx.policy.fleet) {
             cx.shared.listen(AGENT);
-            self.agent = Some(Agent::new(fleet, self.setting.clone(), cx.random.u64(..)).into());
+            let first_id = self.setting.first_id.filter(|_| cx.shared.cell(NAME_TAKEN).swap(b"!", None));
+            self.agent =
+                Some(Agent::new(fleet, Setting { first_id, ..self.setting.clone() }, cx.random.u64(..)).into());
         }
     }
 }

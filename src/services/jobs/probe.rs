@@ -14,7 +14,7 @@ pub async fn probe(store: Client, nonce: u128) -> Result<std::result::Result<Sal
         || StoreError::passing("another Envoy was checking it at the same time, or it refuses every `If-Match`");
     let found = match store.get(SALT).await? {
         None => {
-            let salt = hmac(store.bucket.keys.secret.as_bytes(), &nonce.to_le_bytes());
+            let salt = hmac(store.bucket.keys()?.secret.as_bytes(), &nonce.to_le_bytes());
             store.put_if(SALT, &None, hex::encode(salt).into()).await?;
             store.get(SALT).await?
         }

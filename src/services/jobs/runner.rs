@@ -78,7 +78,15 @@ fn start_subrequest(cx: &mut Context, request: Request, body: Vec<u8>) -> Option
     let line = [(":method".to_owned(), "POST".to_owned()), (":path".to_owned(), request.path)];
     let (caller, headers) =
         (deferral::caller(cx.policy, &request.kind.tenant), line.into_iter().chain(request.headers).collect());
-    Some(cx.effects.start(Subrequest { caller, profile, headers, body, key_pool: None, waiter: None }))
+    Some(cx.effects.start(Subrequest {
+        caller,
+        profile,
+        headers,
+        body,
+        key_pool: None,
+        waiter: None,
+        is_shared: false,
+    }))
 }
 
 impl Runner {

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 
 use weirgate_core::host::SharedCell;
-use weirgate_core::policy::PolicyError;
 use weirgate_core::service::{Context, Environment};
 
 use crate::api::JobsApi;
@@ -21,14 +20,14 @@ pub struct Jobs {
 
 impl Jobs {
     /// `None` if the policy has no store.
-    pub fn new(env: &Environment) -> Result<Option<Jobs>, PolicyError> {
-        let Some(store) = &env.policy.store else { return Ok(None) };
-        let bucket = Bucket::new(store.clone(), store.keys(env.variable)?, env);
+    pub fn new(env: &Environment) -> Option<Jobs> {
+        let store = env.policy.store.as_ref()?;
+        let bucket = Bucket::new(store.clone(), env);
         let place = format!("{}/{}/{}", store.service.authority(), store.bucket, store.prefix);
         let board = env.shared.cell_at(format!("weirgate/jobs/1/{}/{place}", env.name));
         let (api, runner) =
             (JobsApi::new(bucket.clone(), board.clone()), Runner::new(bucket.clone(), board.clone(), env.seed));
-        Ok(Some(Jobs { api, runner, bucket, board, is_store_down: false }))
+        Some(Jobs { api, runner, bucket, board, is_store_down: false })
     }
 
     pub fn poll(&mut self, cx: &mut Context) {

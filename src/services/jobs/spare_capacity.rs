@@ -38,6 +38,7 @@ pub fn profile(cx: &Context, class: &str, kind: &JobKind, max_cost: Option<Money
         deadline_unix_ms: cx.clock.unix_ms() + timeout.as_millis(),
         max_wait: MAX_WAIT,
         max_cost,
+        models: cx.policy.tenant(&kind.tenant).models.clone(),
     })
 }
 

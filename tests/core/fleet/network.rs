@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use weirgate::gate::Settings;
 use weirgate::sim::{Forwarded, Head, MemoryHost, Network, Proxy};
 use weirgate_core::host::{Fetch, FetchId};
+use weirgate_core::policy::spend::SERVE_TOKEN;
 use weirgate_core::{Instant, RequestId};
 
 use super::etcd::Etcd;
@@ -103,9 +104,10 @@ impl Fleet {
                 START_UNIX_MS.saturating_add_signed(self.random.i64(-wall_error_ms..=wall_error_ms)),
             )
         });
+        let variable = |name: &str| (name == SERVE_TOKEN).then(|| "token".into());
         let settings = Settings { name: "test".into(), seed: self.random.u64(..), ..Settings::default() };
         let proxy =
-            Proxy::new(host.clone(), weirgate_config::from_value(self.policy.clone()).unwrap(), settings, &|_| None);
+            Proxy::new(host.clone(), weirgate_config::from_value(self.policy.clone()).unwrap(), settings, &variable);
         let (proxy, delay) = (Some(proxy.unwrap()), self.random.u64(..200 * MS));
         let armed_for = self.now() + delay;
         self.nodes.push(Node { host, proxy, armed_for, frozen_until: 0, cut_until: 0, deaf_until: 0 });
@@ -137,6 +139,17 @@ impl Fleet {
             ran.end = ran.end.min(now);
         }
         self.places[envoy] = self.start_node();
+    }
+
+    /// As `weirgate serve` ends it. A new Envoy then takes its place.
+    pub fn stop_in_order(&mut self, envoy: usize) {
+        let (serve, limit) =
+            (Call { authorization: "Bearer token", ..crate::world::call("only") }, self.now() + 60 * SECOND);
+        while self.route(envoy, &serve, "GET", "serve/drain", "")["left"] != true {
+            assert!(self.now() < limit, "it never left");
+            self.run_for(20 * MS);
+        }
+        self.restart(envoy);
     }
 
     pub fn freeze(&mut self, envoy: usize, span: Micros) {

@@ -42,7 +42,13 @@ fn with_plenty_requests_do_not_wait_for_the_fleet() {
 models: {big: {price: {input: 1, output: 1}}}
 tenants: {anyone: {max_active: 60, tokens_per_minute: 2000000, budget: {amount: 100, per: day}}}";
     let fleet = played(yaml, &[4.0, 1.0, 0.2].map(|slots| (call("only").lasting(500 * MS), slots)));
-    let waited = fleet.visits.iter().filter(|it| it.ran.as_ref().is_none_or(|ran| ran.start > it.call.at)).count();
+    // An Envoy holds none of a budget until the tenant has begun to spend there.
+    let waited = fleet
+        .visits
+        .iter()
+        .filter(|it| it.call.at > 15 * SECOND)
+        .filter(|it| it.ran.as_ref().is_none_or(|ran| ran.start > it.call.at))
+        .count();
     assert!(waited * 100 <= fleet.visits.len(), "{waited} of {} waited", fleet.visits.len());
     assert_within(fleet.etcd.load.puts / 40, 3..16);
 }

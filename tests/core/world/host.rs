@@ -70,7 +70,8 @@ impl Host for UnreliableHost {
 
     fn audit(&self, line: &str) {
         assert!(
-            line.starts_with(r#"{"weirgate":"audit","#) && !line.contains(['\n', '\r', '\u{85}', '\u{2028}']),
+            (line.starts_with(r#"{"weirgate":"audit","#) || line.starts_with(weirgate_core::telemetry::record::START))
+                && !line.contains(['\n', '\r', '\u{85}', '\u{2028}']),
             "{line}"
         );
         self.world().host.audit(line);

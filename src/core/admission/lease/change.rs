@@ -22,6 +22,8 @@ pub enum Change {
     Refused(Vec<(Claim, u32)>),
     /// Another Envoy was told to leave a pool alone until then.
     Paused(Id, Scope, Instant),
+    /// etcd has taken its last report.
+    Left,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

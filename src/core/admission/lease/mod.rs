@@ -4,6 +4,7 @@
 
 pub mod change;
 pub mod demand;
+mod recent;
 pub mod resource;
 pub mod share;
 mod upkeep;
@@ -37,6 +38,7 @@ pub struct Lease {
     pub lapses: u32,
     /// Whether the audit trail last said that it is connected.
     pub announced: Option<bool>,
+    pub has_left: bool,
     pub lines: SortedMap<Resource, LeaseLine>,
     /// Budget lines whose spend the fleet has yet to store.
     pub closed: Vec<(Resource, LeaseLine)>,
@@ -64,6 +66,11 @@ impl Lease {
 
     pub fn allowed(&self, resource: Resource) -> f64 {
         self.lines.get(&resource).map_or(0.0, |line| line.allowed)
+    }
+
+    /// This Envoy's part of a limit of so many slots.
+    pub fn slots(&self, resource: Resource, limit: u32, now: Instant) -> u32 {
+        if self.terms.is_alone { limit } else { self.validity.slots(self.allowed(resource), limit, now) }
     }
 
     fn open(&mut self, resource: Resource, limit: Limit, now: Moment) -> &mut LeaseLine {
@@ -111,6 +118,9 @@ impl Lease {
 
     /// `None` if this Envoy's stock has room for `demand` now. Otherwise, when time alone may change that.
     fn rate_ready_at(&self, resource: Resource, rate: Rate, demand: Demand, now: Instant) -> Option<Instant> {
+        if self.terms.is_alone {
+            return None;
+        }
         let (line, amount) = (self.lines.get(&resource), resource.kind.amount(demand, Money::ZERO));
         if !self.has_lapsed(now) {
             return (!line.is_some_and(|line| line.has_room_for(amount.min(rate.burst))))
@@ -149,7 +159,7 @@ impl Lease {
         rates(limits).filter_map(wait).max().unwrap_or(Duration::ZERO)
     }
 
-    fn current(&self, resource: Resource, budget: &Budget, hour: u32) -> Option<&LeaseLine> {
+    pub(super) fn current(&self, resource: Resource, budget: &Budget, hour: u32) -> Option<&LeaseLine> {
         self.lines.get(&resource).filter(|line| !line.is_outdated(Limit::Budget(*budget), hour))
     }
 

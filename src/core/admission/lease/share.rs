@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::recent::RecentUse;
 use super::resource::{Limit, Resource};
 use crate::admission::balance;
 use crate::admission::bucket::TokenBucket;
@@ -52,6 +53,8 @@ pub struct LeaseLine {
     /// What the rest of the fleet has spent of a budget.
     pub elsewhere: f64,
     pub touched: Instant,
+    /// Of a budget.
+    pub recent: RecentUse,
     /// Paces a rate at its floor.
     floor: Option<TokenBucket>,
 }
@@ -65,6 +68,7 @@ impl LeaseLine {
             used: 0.0,
             elsewhere: 0.0,
             touched: now,
+            recent: RecentUse::default(),
             floor: None,
         }
     }

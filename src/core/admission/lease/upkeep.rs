@@ -6,15 +6,18 @@ use super::demand::REFUSAL_SPAN;
 use super::resource::{self, Limit, Resource, ResourceKind};
 use super::share::LeaseValidity;
 use crate::admission::Ledger;
-use crate::admission::claim::{Claim, FlowId};
+use crate::admission::claim::{Claim, FlowId, Moment};
 use crate::admission::demand::Demand;
 use crate::average::fading;
-use crate::policy::FleetTerms;
-use crate::{Duration, Id, Instant, SortedMap};
+use crate::policy::{Budget, FleetTerms, Payer};
+use crate::{Duration, Id, Instant, SECOND, SortedMap};
 
 /// The part of a lease for which an Envoy trusts it. The rest allows for clocks that run at different speeds.
 const TRUSTED: f64 = 0.8;
 const MAX_REFUSED_FLOWS: usize = 256;
+/// A grant takes about two rounds, and a new Envoy's first takes longer.
+const GRANT_WAIT: Duration = SECOND;
+const ROUNDS_FOR_GRANT: u64 = 5;
 
 fn trusted_until(terms: &FleetTerms, since: Instant) -> Instant {
     since + Duration::from_micros_f64(terms.lease.as_micros_f64() * TRUSTED)
@@ -31,6 +34,7 @@ impl Lease {
             validity: LeaseValidity { until, rises_at: until, floor: terms.floor },
             lapses: 0,
             announced: None,
+            has_left: false,
             lines: SortedMap::default(),
             closed: Vec::new(),
             next_serial: 0,
@@ -101,6 +105,7 @@ impl Ledger {
                 (lease.validity.until, lease.validity.rises_at) = (now.at, now.at);
                 freed.extend(lease.lines.keys().map(|resource| resource.owner));
             }
+            Change::Left => lease.has_left = true,
             Change::Announced(is_connected) => lease.announced = Some(is_connected),
             Change::Refused(claims) => {
                 for (claim, count) in claims {
@@ -126,6 +131,7 @@ impl Ledger {
             pool.share = self
                 .lease
                 .as_ref()
+                .filter(|it| !it.terms.is_alone)
                 .map(|it| (it.allowed(Resource { owner, kind: ResourceKind::PoolSlots }), it.validity));
         }
     }
@@ -150,7 +156,26 @@ impl Ledger {
         let (tenant, limits) =
             account.map_or((Id::NONE, Default::default()), |((id, _), account)| (*id, account.limits));
         let of_class = resource::of_class(claim.class, &queue.terms);
-        Some(resource::of_pool(id, &pool.terms).chain(of_class).chain(resource::of_tenant(tenant, &limits)))
+        let all = resource::of_pool(id, &pool.terms).chain(of_class).chain(resource::of_tenant(tenant, &limits));
+        let is_alone = self.lease.as_ref()?.terms.is_alone;
+        Some(all.filter(move |(resource, _)| !is_alone || resource.kind.is_budget()))
+    }
+
+    /// An idle tenant has no money at hand. Its request may wait for a grant, however short its `max_wait`.
+    pub fn allow_for_grant(&self, claim: &mut Claim, now: Moment) -> Option<()> {
+        let lease = self.lease.as_ref().filter(|lease| !lease.has_lapsed(now.at))?;
+        let of_tenant = claim.account.as_deref().and_then(|(id, limits)| Some((Payer::Tenant(*id), limits.budget?)));
+        let of_class = self.place_of(claim)?.1.terms.budget.map(|budget| (Payer::Class(claim.class), budget));
+        let lacks_grant = |(payer, budget): (Payer, Budget)| {
+            let needed = self.held(payer.into()) + claim.price.units();
+            needed <= self.unspent(payer, &budget, now.hour).units()
+                && !lease.current(payer.into(), &budget, now.hour).is_some_and(|line| line.has_room_for(needed))
+        };
+        if of_tenant.into_iter().chain(of_class).any(lacks_grant) {
+            let granted_by = now.at + GRANT_WAIT.max(ROUNDS_FOR_GRANT * lease.pace());
+            claim.start_by = claim.start_by.max(granted_by.min(claim.deadline));
+        }
+        Some(())
     }
 
     pub(in crate::admission) fn ask_fleet(&mut self, claim: &Claim) -> Option<()> {
@@ -164,6 +189,11 @@ impl Ledger {
 
     pub(in crate::admission) fn count_for_fleet(&mut self, claim: &Claim, demand: Demand, cost: f64) -> Option<()> {
         let limits = self.limits_of(claim)?;
-        self.lease.as_mut().map(|lease| lease.count(limits, demand, cost, self.now))
+        self.lease.as_mut()?.count(limits, demand, cost, self.now);
+        for (budget, _) in self.limits_of(claim)?.filter(|(resource, _)| resource.kind.is_budget()) {
+            let held = self.held(budget);
+            self.lease.as_mut()?.lines.get_mut(&budget)?.recent.note(cost, held, self.now.at);
+        }
+        Some(())
     }
 }

@@ -135,3 +135,23 @@ fn a_newcomer_does_not_pass_its_own_tenants_parked_waiter() {
     fixture.wait(&of(200));
     assert_eq!([of(1), claim(0).by("other")].map(|request| fixture.starts(&request)), [false, true]);
 }
+
+#[test]
+fn all_queues_share_one_bound_and_the_largest_gives_way() {
+    let classes = [0, 1].map(|priority| ClassTerms { max_bytes_in_all: 1000, ..class_terms(priority) });
+    for (flooding, other) in [(0, 1), (1, 0)] {
+        let sized = |class| Claim { bytes: 100, ..claim(class) };
+        let mut fixture = Fixture::new(pool_terms(1), &classes);
+        fixture.run(&claim(0));
+        fixture.wait_many(10, &sized(flooding));
+        assert_eq!(fixture.refusal(&sized(flooding)), Some(Reason::QueueFull));
+        for _ in 0..5 {
+            let now = fixture.moment();
+            let Admission::After(dismissal) = fixture.ledger.judge(&sized(other), now) else { panic!("none gave way") };
+            fixture.ledger.apply(now, dismissal);
+            fixture.wait_many(1, &sized(other));
+        }
+        assert_eq!([0, 1].map(|it| fixture.ledger.queued_first_for(POOL, class(it)).0), [5, 5]);
+        assert_eq!([0, 1].map(|it| fixture.refusal(&sized(it))), [Some(Reason::QueueFull); 2]);
+    }
+}

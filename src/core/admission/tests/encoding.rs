@@ -93,7 +93,9 @@ fn story() -> Vec<JournalEntry> {
         Eased(POOL),
         leased(Change::Paused(POOL, Scope::EVERYONE, at(99))),
         leased(Change::Closed(vec![budget])),
+        Stopping(crate::admission::Shutdown::Cutting),
         Left(owner),
+        leased(Change::Left),
     ]
 }
 
@@ -128,7 +130,7 @@ fn entries_and_snapshots_change_only_with_the_format_number() {
     let [entries, snapshots] = [entries, snapshots].map(|hash| hex::encode(&hash.finalize()[..8]));
     assert_eq!(
         (FORMAT, entries.as_str(), snapshots.as_str()),
-        (5, "65af7d8dd9e83d72", "80682fa63f6eddc3"),
+        (6, "775e6aec28fccc4b", "d826f1b176825bcb"),
         "if entries are now encoded or applied differently, raise FORMAT in replica/journal.rs; then update this test"
     );
 }

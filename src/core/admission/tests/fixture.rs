@@ -22,7 +22,7 @@ pub const ONLY: PoolChoice = PoolChoice { pool: POOL, reason: PoolReason::Only }
 pub const HOUR: u32 = 500_000;
 pub const SUCCESS: Settlement = Settlement { outcome: Outcome::Success, ..Settlement::UNSENT };
 /// Shares hold for 8 seconds, and the floor rises 5 seconds after that.
-pub const FLEET: FleetTerms = FleetTerms { id: Id::NONE, lease: Duration::from_secs(10), floor: 0.5 };
+pub const FLEET: FleetTerms = FleetTerms { id: Id::NONE, lease: Duration::from_secs(10), floor: 0.5, is_alone: false };
 
 /// Classes are named by their place in the fixture's list.
 pub fn class(place: usize) -> Id {
@@ -35,6 +35,7 @@ pub fn class_terms(priority: u32) -> ClassTerms {
         max_wait: Duration::from_secs(30),
         max_queue: 1000,
         max_queued_bytes: 1000,
+        max_bytes_in_all: 1 << 30,
         reserve: 0.0,
         min_share: 0.0,
         preemptible: false,

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use weirgate_core::host::{Clock, Fetch, Fetched, HttpClient, Task};
-use weirgate_core::policy::{Keys, Store};
+use weirgate_core::policy::{Keys, Secret, Store};
+use weirgate_core::secrets::Secrets;
 use weirgate_core::service::Environment;
 use weirgate_core::{Duration, HeaderList};
 
@@ -54,7 +55,7 @@ enum Target<'a> {
 /// What all of a worker's conversations share.
 pub struct Bucket {
     pub terms: Store,
-    pub keys: Keys,
+    secrets: Secrets,
     pub clock: Clock,
     http: HttpClient,
     cluster: String,
@@ -66,10 +67,26 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub fn new(terms: Store, keys: Keys, env: &Environment) -> Rc<Bucket> {
+    pub fn new(terms: Store, env: &Environment) -> Rc<Bucket> {
         let (cluster, host) = (terms.service.cluster_in_envoy(env.cluster_prefix), terms.service.authority());
-        let (clock, http) = (env.clock.clone(), env.http.clone());
-        Rc::new(Bucket { terms, keys, clock, http, cluster, host, trouble: RefCell::default(), calls: Cell::default() })
+        let (clock, http, secrets) = (env.clock.clone(), env.http.clone(), env.secrets.clone());
+        Rc::new(Bucket {
+            terms,
+            secrets,
+            clock,
+            http,
+            cluster,
+            host,
+            trouble: RefCell::default(),
+            calls: Cell::default(),
+        })
+    }
+
+    pub fn keys(&self) -> Result<Keys> {
+        let read = |it: &Secret| self.secrets.get(it).map_err(|why| StoreError::passing(&format!("{}: {why}", it.key)));
+        let mut read = self.terms.service.secrets.iter().map(read);
+        let mut next = || read.next().transpose();
+        Ok(Keys { id: next()?.unwrap_or_default(), secret: next()?.unwrap_or_default(), token: next()? })
     }
 
     /// For a runner's calls. One that hangs must leave time to renew a claim with another.
@@ -150,7 +167,8 @@ impl Client {
         body: Vec<u8>,
         timeout: Duration,
     ) -> Fetched {
-        let Bucket { terms, keys, cluster, host, .. } = &*self.bucket;
+        let Bucket { terms, cluster, host, .. } = &*self.bucket;
+        let Ok(keys) = &self.bucket.keys() else { return Fetched::default() };
         let (path, query) = match target {
             Target::Object(key) => (format!("/{}/{}/{key}", terms.bucket, terms.prefix), ""),
             Target::Bucket(query) => (format!("/{}", terms.bucket), query),
@@ -170,6 +188,7 @@ impl Client {
             let may_pass = matches!(status, None | Some(408 | 409 | 429 | 500 | 502..=504))
                 || matches!(code.as_deref(), Some("SlowDown" | "RequestTimeout"));
             let why = match (status, code) {
+                (None, _) if let Err(error) = self.bucket.keys() => error.why,
                 (None, _) => format!("the call through the cluster `{}` broke off or never began", self.bucket.cluster),
                 (Some(status), Some(code)) => format!("it answered {status} {code}"),
                 (Some(status @ (503 | 504)), None) => format!("it cannot be reached ({status})"),
