@@ -1,11 +1,11 @@
 //! What the provider will bill for an attempt.
 
-use weirgate_core::admission::{Claim, Tokens};
+use weirgate_core::admission::{Claim, Tokens, narrow};
 use weirgate_core::health::Outcome;
 use weirgate_core::policy::Policy;
 use weirgate_core::protocol::reply::{Extras, Seen};
 use weirgate_core::request::Charge;
-use weirgate_core::routing::allowance::{self, narrow};
+use weirgate_core::routing::allowance;
 use weirgate_core::{Duration, Instant, Money, Usage};
 
 use super::in_flight::{InFlight, Stop};

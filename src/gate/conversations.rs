@@ -1,9 +1,8 @@
 //! Ties a call to its conversation when it arrives, and notes what its reply leaves at the pool.
 
-use weirgate_core::admission::SHORTEST_CACHED;
+use weirgate_core::admission::{SHORTEST_CACHED, narrow};
 use weirgate_core::conversation::{Entry, Maker};
 use weirgate_core::request::Call;
-use weirgate_core::routing::allowance::narrow;
 use weirgate_core::routing::{route, state};
 use weirgate_core::{Headers, Id, Refusal, RequestId};
 

@@ -1,11 +1,10 @@
 //! The one place where a request that has ended gives back what it holds, and is charged, counted and recorded.
 
 use weirgate_cache::Ended;
-use weirgate_core::admission::{KeyFate, Settlement};
+use weirgate_core::admission::{KeyFate, Settlement, narrow};
 use weirgate_core::health::Outcome;
 use weirgate_core::host::Origin;
 use weirgate_core::request::{Actions, Call, Charge, Decision, Head, PastAttempt, Sender, Summary};
-use weirgate_core::routing::allowance::narrow;
 use weirgate_core::telemetry::{Timing, record};
 use weirgate_core::{Duration, Reason, Refusal, RequestId, SECOND, Stage};
 

@@ -15,7 +15,7 @@ use super::scale::Scale;
 use super::{agents, callers};
 use crate::scenario::{self, Document};
 use crate::seconds;
-use crate::traffic::{Caller, Flow, Pace};
+use crate::traffic::{CALL_ID_HEADER, Caller, Flow, OUTPUT_TOKENS_HEADER, POOL_HEADER, Pace};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Event {
@@ -192,7 +192,8 @@ impl<'a> Traffic<'a> {
                 name.parse().ok().with_context(|| format!("headers: `{}` is no header's name", name.escape_debug()))?;
             let is_ours = ["x-weirgate-class", "x-weirgate-tenant", "host", "content-length", "content-type"];
             ensure!(
-                !is_ours.contains(&name.as_str()) && !name.as_str().starts_with("x-simulated-"),
+                !is_ours.contains(&name.as_str())
+                    && ![CALL_ID_HEADER, OUTPUT_TOKENS_HEADER, POOL_HEADER].contains(&name.as_str()),
                 "headers: `{name}` is set by the drill; remove it"
             );
             caller.headers.push((name.to_string(), value.0.clone()));

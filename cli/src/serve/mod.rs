@@ -1,5 +1,6 @@
 //! `weirgate serve`: runs Envoy with the filter, keeps its spend, and follows the policy's file until a signal ends it.
 
+mod credentials;
 mod filter;
 mod reload;
 mod signals;
@@ -11,12 +12,9 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
-use weirgate_core::policy::Source;
-use weirgate_core::policy::secret::key_in;
 
 use self::filter::Filter;
 use self::reload::Reloader;
@@ -49,7 +47,7 @@ impl Serve {
         module: &Module,
         log: &AccessLog,
     ) -> Result<()> {
-        require_credentials(&file)?;
+        credentials::require(&file)?;
         let state = State::start(self.state.as_deref(), path, &file, ports.port)?;
         let variables = state.variables();
         let config = Reloadable::new(&file, ports, &module.on_disk()?, log, state.address, &variables)?;
@@ -84,24 +82,6 @@ impl Serve {
         envoy.stop().await?;
         state.save()
     }
-}
-
-fn require_credentials(file: &PolicyFile) -> Result<()> {
-    for secret in file.policy().secrets() {
-        let key = &secret.key;
-        match &secret.source {
-            Source::Variable(name) => ensure!(
-                env::var_os(name).is_some_and(|secret| !secret.is_empty()),
-                "{key}: the environment variable {name} is unset or empty; export the key in it"
-            ),
-            // The path is not repeated, since it may be a key that was pasted there.
-            Source::File(path) => {
-                let bytes = fs::read(path).with_context(|| format!("{key}: cannot read the file"))?;
-                key_in(&bytes).map_err(|why| anyhow!("{key}: the file holds no key: {why}"))?;
-            }
-        }
-    }
-    Ok(())
 }
 
 /// Envoy binds with SO_REUSEPORT, so it would silently share a port that another Envoy has.

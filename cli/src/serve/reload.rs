@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow};
 use tokio::signal::unix::Signal;
 use weirgate_core::telemetry::Event as AuditEvent;
 
+use super::credentials;
 use super::filter::Filter;
 use super::state::State;
 use super::watch::Watch;
@@ -66,7 +67,7 @@ impl Reloader<'_> {
         if file.document() == self.serving.document() {
             return Ok(false);
         }
-        super::require_credentials(&file)?;
+        credentials::require(&file)?;
         self.state.open_for(&file)?;
         self.config.publish(&file, self.admin).await?;
         weirgate_config::warnings(file.policy()).iter().for_each(|warning| say(&format!("warning: {warning}")));

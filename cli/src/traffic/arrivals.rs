@@ -10,8 +10,9 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, Gamma, LogNormal};
 
-use super::agent::{Agent, first_calls};
+use super::agent::Agent;
 use super::pace::Pace;
+use super::tasks::first_calls;
 use super::workload::{Call, Caller, USUAL_INPUT_TOKENS};
 
 /// Of the gamma-distributed gaps between arrivals. Below 1, they are burstier than Poisson's.

@@ -16,6 +16,7 @@ mod provider;
 mod record;
 mod score;
 mod server;
+mod tasks;
 mod workload;
 
 pub use self::agent::Agent;

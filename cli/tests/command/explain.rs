@@ -211,7 +211,7 @@ fn a_question_that_makes_no_sense_names_its_cause() {
 fn post(port: u16, headers: [&str; 2], body: &str) -> TcpStream {
     let (mut connection, call) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), call(1));
     connection.set_read_timeout(Some(LIMIT)).unwrap();
-    let for_provider = call.headers(0).filter(|(name, _)| name.starts_with("x-simulated"));
+    let for_provider = call.headers(0).filter(|(name, _)| name.starts_with("x-request-id-"));
     let mut lines =
         vec![format!("POST {CHAT_PATH} HTTP/1.1\r\nhost: gateway\r\nconnection: close"), headers.join("\r\n")];
     lines.extend(for_provider.map(|(name, value)| format!("{name}: {value}")));

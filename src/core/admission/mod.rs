@@ -67,7 +67,7 @@ use self::retry_budget::RetryBudget;
 use self::scarcity::Scarcity;
 pub use self::scarcity::{Episode, Impact};
 pub use self::schedule::Plan;
-pub use self::tokens::Tokens;
+pub use self::tokens::{Tokens, narrow};
 use self::usage_estimates::UsageEstimates;
 pub use self::view::{Funding, TicketState};
 use crate::health::Outcome;

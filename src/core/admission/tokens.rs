@@ -4,6 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::Counting;
 
+pub fn narrow(tokens: u64) -> u32 {
+    u32::try_from(tokens).unwrap_or(u32::MAX)
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tokens {
     pub input: u32,

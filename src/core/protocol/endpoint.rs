@@ -11,7 +11,7 @@ use super::model_list::ModelList;
 use super::request::scan;
 use super::tier::Service;
 use super::vendor::Vendor;
-use super::{anthropic, gemini, generic, ollama, openai, scheduling};
+use super::{anthropic, gemini, generic, ollama, openai, session};
 use crate::protocol::request::Body;
 use crate::{Headers, Id, Refusal};
 
@@ -86,7 +86,7 @@ impl Endpoint {
         let is_any = self.api() == &generic::ANY;
         let mut body = if is_any { generic::read_body(headers, bytes) } else { scan(&self.api().request, bytes) }?;
         body.service = body.service.or(Service::in_headers(headers));
-        body.links.session = scheduling::session(headers).map(Id::of).or(body.links.session);
+        body.links.session = session::named_in(headers).map(Id::of).or(body.links.session);
         match self.model() {
             Some(model) => body.model = Some(model.into()),
             None => body.require_model(),

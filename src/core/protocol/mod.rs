@@ -23,6 +23,7 @@ pub mod quota;
 pub mod reply;
 pub mod request;
 pub mod scheduling;
+mod session;
 pub mod tier;
 pub mod validation;
 mod vendor;

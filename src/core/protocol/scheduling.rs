@@ -1,7 +1,6 @@
 //! How a request's class and its service tier are told to a server.
 
 use super::provider::Provider;
-use crate::Headers;
 
 const VLLM: &str = "x-vllm-priority";
 const SGLANG: &str = "x-override-priority";
@@ -44,23 +43,4 @@ pub fn tier_header(provider: Option<Provider>, tier: &str) -> Option<&'static st
         (Provider::Vertex, _) => Some("x-vertex-ai-llm-shared-request-type"),
         _ => None,
     }
-}
-
-/// The headers in which clients and routers name a conversation. Those that name a part of one come first.
-const SESSIONS: [&str; 11] = [
-    "x-claude-code-agent-id",
-    "x-claude-code-session-id",
-    "thread-id",
-    "session-id",
-    "session_id",
-    "conversation_id",
-    "x-session-affinity",
-    "x-opencode-session",
-    "x-session-id",
-    "x-smg-routing-key",
-    "x-litellm-session-id",
-];
-
-pub fn session(headers: &Headers) -> Option<&str> {
-    SESSIONS.iter().find_map(|name| headers.text(name).filter(|value| !value.is_empty()))
 }

@@ -4,13 +4,14 @@ use super::compressed::Unpacked;
 use super::decision::Actions;
 use super::history::History;
 use super::rewrite::HeaderRewrite;
-use crate::admission::{Claim, IdempotencyKey, Ledger, Moment, Placement, PoolChoice, PoolReason, RetryRole, Spread};
+use crate::admission::{
+    Claim, IdempotencyKey, Ledger, Moment, Placement, PoolChoice, PoolReason, RetryRole, Spread, narrow,
+};
 use crate::conversation::Conversation;
 use crate::health::Applicant;
 use crate::policy::{Class, Policy};
 use crate::protocol::request::{Body, Savings};
 use crate::protocol::{CapPlace, Endpoint, Purpose};
-use crate::routing::allowance::narrow;
 use crate::routing::state::Binding;
 use crate::routing::{Caller, Choice, Profile, Reduction, Route, RoutedRequest, Uses};
 use crate::{Duration, Headers, Id, Instant};

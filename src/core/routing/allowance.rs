@@ -3,7 +3,7 @@
 use super::affordable::{self, SAFE_CAP};
 use super::route::RoutedRequest;
 use super::warmth;
-use crate::admission::{CapRule, Claim, Ledger, Moment, Tokens};
+use crate::admission::{CapRule, Claim, Ledger, Moment, Tokens, narrow};
 use crate::protocol::reply::Seen;
 use crate::protocol::{CapPlace, Counting, OutputCounting, Rules, provider};
 use crate::{Reason, Refusal, Usage};
@@ -14,10 +14,6 @@ const FIRST_GUESS: u64 = 512;
 const LONGEST_ANSWER: u64 = 131_072;
 /// A prompt may have this much more tokens than its bytes suggest, and an added cap still fits the context.
 const PROMPT_MARGIN: f64 = 4.0 / 3.0;
-
-pub fn narrow(tokens: u64) -> u32 {
-    u32::try_from(tokens).unwrap_or(u32::MAX)
-}
 
 #[derive(Clone, Copy, Default)]
 pub struct Grant {

@@ -1,8 +1,7 @@
 //! What a request's conversation says of its size, and of where its prompt is cached.
 
-use super::allowance::narrow;
 use super::route::RoutedRequest;
-use crate::admission::{Claim, EarlierTurn, Ledger, PoolChoice, PoolReason, SHORTEST_CACHED, Turn};
+use crate::admission::{Claim, EarlierTurn, Ledger, PoolChoice, PoolReason, SHORTEST_CACHED, Turn, narrow};
 use crate::conversation::Match;
 use crate::policy::Pool;
 use crate::{Id, Instant};

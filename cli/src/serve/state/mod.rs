@@ -11,6 +11,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
+use etcetera::BaseStrategy;
 use weirgate_core::Id;
 use weirgate_core::policy::spend::{SERVE_LAST_RUN, SERVE_RUN, SERVE_TOKEN};
 
@@ -103,5 +104,6 @@ fn default_folder(policy_path: &Path) -> Result<Option<PathBuf>> {
         .components()
         .for_each(|part| if part == path::Component::ParentDir { _ = path.pop() } else { path.push(part) });
     let name = format!("{}-{}", path.file_stem().unwrap_or_default().display(), Id::of(&path.to_string_lossy()));
-    Ok(dirs::state_dir().or_else(dirs::data_local_dir).map(|home| home.join("weirgate").join(name)))
+    let home = etcetera::choose_base_strategy().ok().and_then(|folders| folders.state_dir());
+    Ok(home.map(|home| home.join("weirgate").join(name)))
 }

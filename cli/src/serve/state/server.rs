@@ -48,7 +48,10 @@ pub fn start(store: Shared, token: String) -> Result<SocketAddr> {
             Ok::<_, Infallible>(reply)
         }
     });
-    let serve = async { anyhow::Ok(http_server::accept(tokio::net::TcpListener::from_std(listener)?, service).await) };
+    let serve = async {
+        http_server::accept(tokio::net::TcpListener::from_std(listener)?, service).await;
+        anyhow::Ok(())
+    };
     thread::spawn(move || runtime.block_on(serve));
     Ok(address)
 }

@@ -4,12 +4,10 @@ use super::caps::Caps;
 use super::conversation::ConversationFormat;
 use super::effort::{Effort, MIN_THINKING_BUDGET};
 use super::json::{BodyEdit, Place, Splice};
+use super::links::Links;
 use super::needs::Needs;
-use super::prefixes::Prefixes;
 use super::prompt::Prompt;
-use crate::Id;
 use crate::protocol::cap_field::CapPlace;
-use crate::protocol::marks::Mark;
 use crate::protocol::request::savings::Savings;
 use crate::protocol::tier::Service;
 
@@ -52,17 +50,6 @@ pub struct Body {
     pub(in crate::protocol) thinking_budget: Option<(Place, u64)>,
     /// Set if this is a Chat stream that will not report its usage unless asked.
     pub(in crate::protocol) usage_place: Option<Place>,
-}
-
-/// What ties a request to earlier ones.
-#[derive(Debug, Default)]
-pub struct Links {
-    pub prefixes: Prefixes,
-    /// Its caller's own name for the conversation.
-    pub session: Option<Id>,
-    /// The latest that it brings back.
-    pub mark: Option<Mark>,
-    pub previous_response: Option<String>,
 }
 
 /// What to change in a body.

@@ -5,9 +5,9 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::body::Links;
 use super::json::{Key, each_field, each_item, is_nothing, is_too_deep};
 use super::lenient_key::Word;
+use super::links::Links;
 use super::needs::{Needs, Quirks};
 use super::prefixes::PrefixScan;
 use super::prompt::Prompt;

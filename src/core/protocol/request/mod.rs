@@ -11,6 +11,7 @@ pub(super) mod fields;
 mod format;
 mod json;
 mod lenient_key;
+mod links;
 mod needs;
 mod prefixes;
 mod prompt;
@@ -18,7 +19,7 @@ mod savings;
 #[cfg(test)]
 mod tests;
 
-pub use self::body::{Body, Changes, Links, MAX_MODEL_BYTES};
+pub use self::body::{Body, Changes, MAX_MODEL_BYTES};
 pub use self::cache_form::Wording;
 pub(super) use self::caps::{Caps, ChatField};
 pub use self::conversation::ConversationFormat;
@@ -28,6 +29,7 @@ pub use self::fields::{Fields, MAX_CHOICES, MAX_TOKENS, MODEL, Name, PRIORITY, S
 pub use self::format::RequestFormat;
 pub use self::json::{BodyEdit, Place, Splice, each_field, each_item};
 pub(super) use self::lenient_key::sole_fields;
+pub use self::links::Links;
 pub use self::needs::{Needs, Quirks};
 pub use self::prefixes::{Prefix, Prefixes};
 pub use self::prompt::{BYTES_PER_TOKEN, Prompt};
