@@ -9,7 +9,7 @@ use crate::world::{MINUTE, MS, SECOND, call};
 
 const QUICK_SEEDS: &str = "0..16";
 const STORM: u64 = 40 * SECOND;
-/// By then each lease that the storm broke has been settled.
+/// By then each lease that the storm broke has been settled, unless an Envoy was frozen for long.
 const CALM: std::ops::Range<u64> = 60 * SECOND..70 * SECOND;
 /// In tokens.
 const BUDGET: u64 = 3000;
@@ -40,15 +40,18 @@ tenants:
     );
     let weather = Weather { mishaps: random.f64() * 0.15, drift, wall_error_ms: 10 * 60_000 };
     let mut fleet = Fleet::seeded(&yaml, envoys, weather, seed);
+    let like = |class, tenant| call(class).of(tenant).lasting(300 * MS).tokens(10, 20).capped(50);
+    let mut shares = Vec::new();
     for envoy in 0..envoys {
-        let like = |class, tenant| call(class).of(tenant).lasting(300 * MS).tokens(10, 20).capped(50);
         for tenant in ["narrow", "slow", "poor"] {
             let (class, from) = (["high", "low"][random.usize(..2)], random.u64(..STORM / 2));
             fleet.send(envoy, load(random, &like(class, tenant), 1.0, from..STORM));
         }
         let (share, from) = ((1.5 + random.f64()) * f64::from(slots) / envoys as f64, random.u64(..STORM));
         fleet.send(envoy, load(random, &like("low", "anyone"), share, from..CALM.end));
+        shares.push(share);
     }
+    let (mut frozen, mut longest_freeze) = (vec![0..0; envoys], 0);
     while fleet.now() < STORM {
         fleet.run_for(random.u64(..8 * SECOND));
         let (envoy, span) = (random.usize(..envoys), random.u64(..10 * SECOND).min(STORM.saturating_sub(fleet.now())));
@@ -56,12 +59,23 @@ tenants:
             0 => (0..envoys).for_each(|envoy| fleet.restart(envoy)),
             1 => fleet.etcd_down_until = fleet.now() + span,
             2 | 3 => fleet.restart(envoy),
-            4 | 5 => fleet.freeze(envoy, span),
+            4 | 5 => {
+                let since = if frozen[envoy].contains(&fleet.now()) { frozen[envoy].start } else { fleet.now() };
+                frozen[envoy] = since..fleet.now() + span;
+                longest_freeze = longest_freeze.max(frozen[envoy].end - since);
+                fleet.freeze(envoy, span);
+            }
             _ => fleet.cut_off(envoy, span),
         }
     }
     fleet.weather.mishaps = 0.0;
-    fleet.run_until(CALM.end);
+    // A freeze lengthens requests, and a lost Envoy's slots are kept for twice as long as its requests took.
+    let calm_from = CALM.start.max(STORM + 12 * SECOND + 2 * longest_freeze);
+    let calm = calm_from..calm_from + (CALM.end - CALM.start);
+    for (envoy, share) in shares.into_iter().enumerate() {
+        fleet.send(envoy, load(random, &like("low", "anyone"), share, CALM.end..calm.end));
+    }
+    fleet.run_until(calm.end);
 
     let of = |tenant: &'static str| move |visit: &Visit| visit.call.tenant == tenant;
     // One that has never joined takes itself for the whole fleet.
@@ -79,7 +93,7 @@ tenants:
         let over = starts[first..].iter().zip(1..).find(|((until, _), count)| f64::from(*count) > allowed(*until));
         require(over.is_none(), || format!("a rate is over its limit from {from}: {over:?}"))?;
     }
-    let used = fleet.slots_used(CALM, |_| true) / f64::from(slots);
+    let used = fleet.slots_used(calm, |_| true) / f64::from(slots);
     require(used > if has_floor { 0.6 } else { 0.75 }, || {
         format!("only {used} of {slots} slots came back to {envoys} Envoys")
     })
