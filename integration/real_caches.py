@@ -21,7 +21,8 @@ from openai import OpenAI
 SLOTS, CONVERSATIONS, TURNS = 3, 5, 5
 TARGET = 0.8
 # The slots are then all the cache that a server has. By default it also keeps 8 GB of prompts.
-SMALL_CACHE = replace(CHAT, flags=("--cache-ram", "0"))
+# And by default a shared system prompt is likeness enough to take another conversation's slot.
+SMALL_CACHE = replace(CHAT, flags=("--cache-ram", "0", "--slot-prompt-similarity", "0.5"))
 WORDS = ["river", "stone", "market", "winter", "garden", "engine", "letter", "bridge", "forest"]
 
 
