@@ -17,6 +17,17 @@ use crate::scenario::{self, Document};
 use crate::seconds;
 use crate::traffic::{CALL_ID_HEADER, Caller, Flow, OUTPUT_TOKENS_HEADER, POOL_HEADER, Pace};
 
+const DRILLS_HEADERS: [&str; 8] = [
+    "x-weirgate-class",
+    "x-weirgate-tenant",
+    "host",
+    "content-length",
+    "content-type",
+    CALL_ID_HEADER,
+    OUTPUT_TOKENS_HEADER,
+    POOL_HEADER,
+];
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Event {
     pub label: String,
@@ -190,12 +201,7 @@ impl<'a> Traffic<'a> {
         for (name, value) in written.headers.iter().flatten() {
             let name: HeaderName =
                 name.parse().ok().with_context(|| format!("headers: `{}` is no header's name", name.escape_debug()))?;
-            let is_ours = ["x-weirgate-class", "x-weirgate-tenant", "host", "content-length", "content-type"];
-            ensure!(
-                !is_ours.contains(&name.as_str())
-                    && ![CALL_ID_HEADER, OUTPUT_TOKENS_HEADER, POOL_HEADER].contains(&name.as_str()),
-                "headers: `{name}` is set by the drill; remove it"
-            );
+            ensure!(!DRILLS_HEADERS.contains(&name.as_str()), "headers: `{name}` is set by the drill; remove it");
             caller.headers.push((name.to_string(), value.0.clone()));
         }
         let span = |span: &Option<Span>| span.as_ref().map(|span| self.scale.span(Duration::from(span.0)));

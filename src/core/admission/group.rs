@@ -143,7 +143,7 @@ impl Group {
         let (queue, demand) = (self.queue(claim.class)?, Demand::of(claim.tokens));
         let work = self.work(claim, demand, self.expected_hold(queue, claim), now);
         let (bound, priority) = (self.credit_bound(queue, work, now), queue.terms.priority);
-        let is_stoppable = queue.terms.preemptible && !queue.terms.is_observed && !self.is_owed(queue, claim, now);
+        let is_stoppable = queue.is_preemptible() && !self.is_owed(queue, claim, now);
         if let Some(earlier) = claim.earlier_turn() {
             self.pools.get_mut(&earlier.pool).into_iter().for_each(|pool| pool.cache.working_set.remove(earlier.id));
         }

@@ -208,9 +208,7 @@ impl Ledger {
             let Some(group) = self.groups.of_mut(claim.pool) else { continue };
             match (state, group.queue_mut(claim.class)) {
                 (State::Waiting { .. }, _) => _ = group.add_waiter(claim, *id, self.now.at),
-                (State::Running(run), Some(queue)) => {
-                    queue.add_running(claim, *id, run, queue.terms.preemptible && !queue.terms.is_observed)
-                }
+                (State::Running(run), Some(queue)) => queue.add_running(claim, *id, run, queue.is_preemptible()),
                 _ => {}
             }
         }

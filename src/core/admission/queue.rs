@@ -70,6 +70,11 @@ impl Queue {
             Queue { traffic: std::mem::take(&mut self.traffic), ..Queue::new(self.class, self.terms, self.loaded_at) };
     }
 
+    /// An observed request is never stopped.
+    pub fn is_preemptible(&self) -> bool {
+        self.terms.preemptible && !self.terms.is_observed
+    }
+
     pub fn add_running(&mut self, claim: &Claim, ticket: TicketId, run: &Run, is_stoppable: bool) {
         self.active += 1;
         self.flows.start(claim, run.work);

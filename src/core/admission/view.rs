@@ -3,8 +3,7 @@
 use super::balance::{self, BudgetBalance};
 use super::cap_rules::CapRule;
 use super::claim::{Claim, MemberId, Moment, PoolChoice, PoolReason, TicketId};
-use super::entry::Shutdown;
-use super::entry::{Dismissal, Label};
+use super::entry::{Dismissal, Label, Shutdown};
 use super::forecast::Forecast;
 use super::group::Group;
 use super::idempotency::IdempotencyKey;
@@ -116,12 +115,9 @@ impl Ledger {
 
     /// For `Claim::reach`. Zero if that is all of its group.
     pub fn reach(&self, claim: &Claim) -> u64 {
-        let usual: Vec<_> = match self.groups.of(claim.pool) {
-            Some(group) if group.pools.len() > 1 => claim.placements().filter(|it| it.overflow == 0).collect(),
-            _ => return 0,
-        };
-        let group = self.groups.of(claim.pool).filter(|group| group.pools.len() > usual.len());
-        group.map_or(0, |group| group.reach(|pool| usual.iter().any(|it| it.pool == pool)))
+        let Some(group) = self.groups.of(claim.pool).filter(|group| group.pools.len() > 1) else { return 0 };
+        let usual: Vec<_> = claim.placements().filter(|it| it.overflow == 0).collect();
+        if group.pools.len() > usual.len() { group.reach(|pool| usual.iter().any(|it| it.pool == pool)) } else { 0 }
     }
 
     /// Whether a conversation of the tenant may go on at the pool without waiting for room in its cache.

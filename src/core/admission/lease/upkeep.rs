@@ -150,14 +150,14 @@ impl Ledger {
         claim: &Claim,
         id: Id,
     ) -> Option<impl Iterator<Item = (Resource, Limit)> + use<>> {
-        let (group, queue) = self.lease.as_ref().and_then(|_| self.place_of(claim))?;
+        let is_alone = self.lease.as_ref()?.terms.is_alone;
+        let (group, queue) = self.place_of(claim)?;
         let pool = group.pools.get(&id)?;
         let account = claim.account.as_deref().zip(self.accounts.get(claim));
         let (tenant, limits) =
             account.map_or((Id::NONE, Default::default()), |((id, _), account)| (*id, account.limits));
         let of_class = resource::of_class(claim.class, &queue.terms);
         let all = resource::of_pool(id, &pool.terms).chain(of_class).chain(resource::of_tenant(tenant, &limits));
-        let is_alone = self.lease.as_ref()?.terms.is_alone;
         Some(all.filter(move |(resource, _)| !is_alone || resource.kind.is_budget()))
     }
 
