@@ -77,12 +77,13 @@ def test_a_budget_is_neither_refilled_nor_overspent_across_stops_and_kills(lab, 
 
 @pytest.mark.both_envoys
 def test_a_stop_turns_waiters_away_lets_streams_end_and_loses_nothing(lab, tmp_path, envoy):
-    policy = lab.policy(POLICY.replace("max_active: 8", "max_active: 2"))
+    policy = lab.policy(POLICY.replace("max_active: 8", "max_active: 2").replace("5s", "60s"))
     gate = serve(lab, tmp_path, policy, envoy=envoy)
     lab.main.script = mid_stream(HOLD)
     streams = [gate.send(paid()) for _ in range(2)]
     for call in streams:
         call.read_until(WORDS[0])
+    gate.wait_for("active", 2)
     waiters = [gate.enqueue(paid()) for _ in range(3)]
 
     gate.signal(signal.SIGINT)

@@ -37,6 +37,8 @@ class Gate:
     port: int
     _admin_port: int
     _is_killed = False
+    # How many calls had been sent when the gauge of waiters was last known to be right.
+    _counted_calls = 0
 
     def __init__(
         self,
@@ -108,9 +110,13 @@ class Gate:
 
     def enqueue(self, request: Request, http: type[Call] = Http1) -> Call:
         """Returns once the request is waiting, which fixes its place in the order of arrival."""
+        if len(self._calls) != self._counted_calls:
+            # The gauge may still show a call that waited for a moment, as for a grant.
+            time.sleep(_GAUGE_LAG)
         waiting = self.metric("queued")
         call = self.send(request, http)
         self.wait_for("queued", waiting + 1)
+        self._counted_calls = len(self._calls)
         return call
 
     def samples(self, name: str) -> list[Sample]:
