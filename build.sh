@@ -73,7 +73,7 @@ lint() {
     machete=$(tool cargo-machete)
     "$deny" --locked --workspace check licenses
     # Given a relative path, it skips the root package and still succeeds.
-    "$machete" "$PWD/Cargo.toml" "$PWD"/{cli,fuzz,postlink,src/config,src/core,src/services/*}/Cargo.toml
+    "$machete" "$PWD/Cargo.toml" "$PWD"/{cli,fuzz,postlink,src/config,src/core,src/services/*,src/translate}/Cargo.toml
     "$PYTHON" scripts/import_circles.py
     cargo fmt --all --check
     cargo clippy --locked --workspace --all-targets -- -D warnings

@@ -38,3 +38,4 @@ pub use self::refusal::{Reason, Refusal};
 pub use self::sorted::SortedMap;
 pub use self::stage::Stage;
 pub use self::time::{Backoff, DAY, Duration, HOUR, Instant, MILLISECOND, MINUTE, SECOND};
+pub use weirgate_translate as translate;

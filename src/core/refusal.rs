@@ -29,6 +29,7 @@ pub enum Reason {
     DeadlineExceeded,
     NotCached,
     ShuttingDown,
+    TranslationUnsupported,
 }
 
 const RETRY: bool = true;
@@ -59,6 +60,7 @@ impl Reason {
             Self::DeadlineExceeded => ("deadline_exceeded", 504, FINAL),
             Self::NotCached => ("not_cached", 504, FINAL),
             Self::ShuttingDown => ("shutting_down", 503, RETRY),
+            Self::TranslationUnsupported => ("translation_unsupported", 400, FINAL),
         }
     }
 

@@ -2,9 +2,10 @@
 
 use weirgate_core::health::Outcome;
 use weirgate_core::policy::Class;
-use weirgate_core::protocol::reply::{Seen, Watch};
+use weirgate_core::protocol::reply::{Relay, RelayTerms, Seen, Watch};
+use weirgate_core::protocol::{ApiError, Vendor};
 use weirgate_core::request::{Attempt, Call, Decision, HeaderEdit, History, SentAttempt, Summary};
-use weirgate_core::{Duration, Instant, Reason};
+use weirgate_core::{Duration, Instant, Reason, Refusal};
 
 /// A plain reply shows nothing until it is whole, so its silence may last this much longer for each token of its cap.
 const SLOWEST_TOKEN: Duration = Duration::from_millis(100);
@@ -63,6 +64,10 @@ pub enum Stop {
 pub struct ReplySoFar {
     /// Set once the headers have come.
     pub watch: Option<Watch>,
+    /// Set until then, if its request was changed for its pool.
+    pub relay_terms: Option<Box<RelayTerms>>,
+    /// Set after that, if it is rewritten for the caller.
+    pub relay: Option<Box<Relay>>,
     /// Set if the pool itself has answered.
     pub status: Option<u16>,
     /// From the headers of an error.
@@ -75,6 +80,25 @@ pub struct ReplySoFar {
     pub bytes: usize,
     /// Each piece is held for a moment, so that an event can be added.
     pub holds_pieces: bool,
+}
+
+impl ReplySoFar {
+    /// Whether an event of the gate's own could follow what the caller has been sent.
+    pub fn takes_event(&self) -> bool {
+        match &self.relay {
+            Some(relay) => relay.streams() && !relay.has_failed(),
+            None => self.watch.as_ref().is_some_and(|watch| watch.event_break().is_some()),
+        }
+    }
+
+    /// What makes the caller's SDK raise, if the reply `takes_event`.
+    pub fn error_event(&self, vendor: &Vendor, refusal: &Refusal) -> Option<Vec<u8>> {
+        let error = self.takes_event().then(|| ApiError::in_stream(refusal))?;
+        match &self.relay {
+            Some(relay) => Some(relay.error_event(&error)),
+            None => Some([self.watch.as_ref()?.event_break()?.as_bytes(), &vendor.error_event(&error)].concat()),
+        }
+    }
 }
 
 /// What the ledger has yet to be told of the attempt.
@@ -173,6 +197,7 @@ impl InFlight {
             route,
             pool_reason: self.attempt.pool_reason,
             reduction: *reduction,
+            dropped: self.attempt.dropped.clone(),
             at: self.sent,
             first_output,
             outcome,

@@ -6,7 +6,9 @@ use weirgate_core::admission::IdempotencyKey;
 use weirgate_core::policy::OtherRequests;
 use weirgate_core::protocol::request::Body;
 use weirgate_core::protocol::{Endpoint, Purpose, generic, validation};
-use weirgate_core::request::{Call, Decision, Deferrable, Head, HeaderRewrite, History, Reply, Sender, Unpacked};
+use weirgate_core::request::{
+    Call, Decision, Deferrable, Head, HeaderRewrite, History, Portable, Reply, Sender, Unpacked,
+};
 use weirgate_core::routing::{Caller, Profile, Route, RoutedRequest, classify, reduce, route};
 use weirgate_core::{Headers, Reason, Refusal, RequestId};
 use weirgate_jobs::Source;
@@ -208,9 +210,11 @@ impl Gate {
         }
         let read =
             Unpacked::of(&mut head.headers, bytes, self.policy.max_body_bytes, &self.memory).and_then(|unpacked| {
-                Ok((head.endpoint.read_body(&head.headers, unpacked.as_ref().map_or(bytes, |it| &it.bytes))?, unpacked))
+                let bytes = unpacked.as_ref().map_or(bytes, |it| &it.bytes);
+                head.endpoint.refine(bytes);
+                Ok((head.endpoint.read_body(&head.headers, bytes)?, unpacked))
             });
-        let objection = head.objection.take();
+        let (objection, sent_length) = (head.objection.take(), bytes.len());
         let (body, unpacked) = match read {
             Ok(read) => read,
             Err(refusal) => return Break(self.refuse_head(&head, head.endpoint.model(), objection.unwrap_or(refusal))),
@@ -252,14 +256,16 @@ impl Gate {
                 conversation: None,
                 route: &primary,
             };
-            let passed = self
-                .route_without_slot(ask)
-                .and_then(|route| self.pass_to_model(&head, &profile, &route, &body, unpacked.as_deref()));
+            let passed = self.route_without_slot(ask).and_then(|route| {
+                self.pass_to_model(&head, &profile, &route, (&body, bytes, sent_length), unpacked.as_deref())
+            });
             return Break(passed.unwrap_or_else(|it| self.refuse_head(&head, Some(&primary.name), it)));
         }
         let rewrite = HeaderRewrite::of(&self.policy, &head, self.policy.classes[profile.class].terms.is_observed);
         let may_reduce = self.replica.ledger().is_any_pool_slow();
         let savings = may_reduce.then(|| reduce::savings(&self.policy, &profile, primary.api, &body, bytes)).flatten();
+        let portable =
+            Portable::of(&self.policy, (&head, &profile, &primary), (&body, bytes, sent_length), &self.memory);
         let Head { headers, endpoint, caller, history, .. } = head;
         let (ready, has_queued) = (self.now().max(history.not_before), false);
         let mut call = Box::new(Call {
@@ -272,6 +278,7 @@ impl Gate {
             conversation: None,
             body,
             unpacked: None,
+            portable,
             savings,
             key,
             deferrable,

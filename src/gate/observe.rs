@@ -31,8 +31,12 @@ impl Gate {
         let pool_reason = self.pin_observed(&mut call);
         let is_cached = self.cache.would_answer(context!(self), id, &call);
         let would = if is_cached { Actions::CACHED.into() } else { self.take_shadow_ticket(id, &mut call) };
-        let mut attempt =
-            Attempt::plain(Some(call.first_route()).filter(|it| !it.is_fallback).unwrap_or(&call.primary).clone());
+        let route = Some(call.first_route()).filter(|it| !it.is_fallback).unwrap_or(&call.primary);
+        // A pool that cannot read it as it came could not serve it at all.
+        let planned = call.plan(&self.policy, route, &mut |route| Ok(Attempt::plain(route.clone())));
+        call.portable.take_if(|_| planned.is_err());
+        let route = Some(call.first_route()).filter(|it| !it.is_fallback).unwrap_or(&call.primary);
+        let mut attempt = planned.unwrap_or_else(|_| Attempt::plain(route.clone()));
         attempt.pool_reason = pool_reason;
         self.send(id, call, attempt, Some(would))
     }
@@ -47,7 +51,7 @@ impl Gate {
             return PoolReason::Only;
         };
         let chosen = attempt.at(&self.policy, ledger.likely_pool(&claim, now.at));
-        call.binding = Some(Binding { route: chosen.route.pinned(), is_guess: false });
+        call.binding = Some(Binding { route: chosen.route.speaking(call.primary.api).pinned(), is_guess: false });
         chosen.pool_reason
     }
 

@@ -5,8 +5,8 @@ use weirgate_core::admission::CapRule;
 use weirgate_core::health::Outcome;
 use weirgate_core::host::Origin;
 use weirgate_core::policy::Policy;
-use weirgate_core::protocol::CapField;
 use weirgate_core::protocol::reply::{Fault, Seen, Watch};
+use weirgate_core::protocol::{CapField, Protocol};
 use weirgate_core::routing::{Blame, Circumstances, SAFE_CAP};
 
 use super::in_flight::{InFlight, Stop};
@@ -26,6 +26,7 @@ impl InFlight {
                 && (route.model(policy).name.is_exact() || route.upstream_name(policy).is_some()),
             is_about_own_cap: self.cap_rule().is_some(),
             is_pool_a_guess: self.call.binding.as_ref().is_some_and(|binding| binding.is_guess),
+            is_translated: self.attempt.is_translated,
             retry_after: self.reply.retry_after.max(seen.retry_delay()),
         };
         Some(Blame::of(fault, circumstances))
@@ -45,15 +46,15 @@ impl InFlight {
         let only = |field| CapRule { field: Some(field), ..CapRule::default() };
         if seen.is_rejection() {
             let cap = attempt.cap.filter(|_| seen.fault() == Some(Fault::Request))?;
-            if body.needs_cap_field(place) && seen.cap_complaint().rejects(place.field) {
+            if !attempt.is_translated && body.needs_cap_field(place) && seen.cap_complaint().rejects(place.field) {
                 return Some(only(place.field.other()));
             }
             let is_own_guess = body.cap().is_none() && attempt.worst_output.is_some() && cap > SAFE_CAP;
             return (is_own_guess && seen.cap_complaint().is_too_high)
                 .then_some(CapRule { field: None, takes_only_small: true });
         }
-        let allowed = attempt.cap.or(body.cap()).filter(|_| body.has_two_cap_fields() && !body.needs.hosted_tools)?
-            * body.choices;
+        let is_chat = attempt.route.api.protocol == Some(Protocol::Chat);
+        let allowed = attempt.cap.or(body.cap()).filter(|_| is_chat && !body.needs.hosted_tools)? * body.choices;
         let has_overrun = seen.usage()?.output > (allowed as f64 * OVERRUN) as u64 + OVERRUN_TOKENS;
         // No server ignores the older field.
         has_overrun.then(|| only(CapField::MaxTokens))

@@ -1,12 +1,14 @@
 //! The pool's reply on its way to the caller. Its start is held while another attempt could still take its place.
 
+use weirgate_cache::Begun;
 use weirgate_core::admission::JournalEntry;
 use weirgate_core::health::Timed;
 use weirgate_core::host::Origin;
-use weirgate_core::protocol::reply::{Fault, Watch, limits};
+use weirgate_core::protocol::reply::{Fault, Relay, Watch, limits};
 use weirgate_core::request::reply::jittered;
 use weirgate_core::request::{CallerRetry, HeaderEdit};
 use weirgate_core::routing::{Party, route};
+use weirgate_core::translate::{ReplyHead, Text};
 use weirgate_core::{Duration, Headers, Instant, Reason, Refusal, RequestId};
 
 use super::action::{ReplyPiece, ReplyStart};
@@ -35,6 +37,9 @@ fn may_release(flight: &mut InFlight, now: Instant) -> bool {
     let (Upstream::HeadersHeld(held), Some(watch)) = (&mut flight.upstream, &flight.reply.watch) else { return false };
     held.is_timed |= now > flight.sent + FIRST_MOMENTS;
     let (seen, reply) = (watch.seen(), &flight.reply);
+    if let Some(relay) = reply.relay.as_ref().filter(|relay| relay.has_failed() || !relay.streams()) {
+        return relay.has_failed();
+    }
     // A plain 200 can hold an error in place of the answer.
     let is_unmistakable = flight.call.streams() || seen.has_output() || reply.bytes > LARGEST_ERROR_BYTES;
     let has_answer = seen.fault().is_none() && (reply.first_output.is_some() && is_unmistakable || seen.is_finished);
@@ -122,8 +127,13 @@ impl Gate {
         let mut edit = self.response_headers(id, &flight.call, &flight.summary(None));
         self.cors.pass_reply(id, flight.attempt.route.pool(&self.policy).id, headers, &mut edit.set);
         (flight.reply.watch, flight.reply.last_byte) = (Some(watch), self.now());
+        flight.reply.relay = is_from_pool.then(|| self.start_relay(flight, status, headers, &mut edit)).flatten();
+        let media_type = flight.reply.relay.as_ref().map(|relay| relay.media_type()).or(headers.text("content-type"));
         match status {
-            200 => self.cache.start_recording(context!(self), id, &flight.call, &flight.attempt, flight.sent, headers),
+            200 => {
+                let reply = Begun { attempt: &flight.attempt, sent: flight.sent, headers, media_type };
+                self.cache.start_recording(context!(self), id, &flight.call, reply)
+            }
             _ => self.cache.give_up(context!(self), id),
         }
         if flight.is_observed() {
@@ -135,18 +145,71 @@ impl Gate {
         }
         let is_timed = flight.call.streams() && flight.call.class(&self.policy).first_output_timeout.is_some();
         let may_be_replaced = (is_timed || self.may_retry(id, &flight.call)) && !format.is_free_form;
-        if !is_from_pool || !is_error && !may_be_replaced {
+        // A reply that is rewritten may turn out to be a failure, which its status must then say.
+        if !is_from_pool || !is_error && !may_be_replaced && flight.reply.relay.is_none() {
             return ReplyStart::Pass(edit);
         }
         let now = self.now();
-        let until = if is_error { now + LONGEST_ERROR_HOLD } else { flight.sent + LONGEST_HOLD };
+        let until = match &flight.reply.relay {
+            _ if is_error => now + LONGEST_ERROR_HOLD,
+            Some(relay) if !relay.streams() => Instant::NEVER,
+            _ => flight.sent + LONGEST_HOLD,
+        };
         flight.upstream =
             Upstream::HeadersHeld(HeldHeaders { edit, until, is_timed: is_error || now > flight.sent + FIRST_MOMENTS });
         ReplyStart::Hold
     }
 
+    fn start_relay(
+        &mut self,
+        flight: &mut InFlight,
+        status: u16,
+        headers: &Headers,
+        edit: &mut HeaderEdit,
+    ) -> Option<Box<Relay>> {
+        let terms = flight.reply.relay_terms.take()?;
+        let head = ReplyHead {
+            nonce: self.random.u64(..),
+            unix_seconds: self.clock.unix_ms() / 1000,
+            model: Text::owning(&flight.attempt.route.name),
+            streams: terms.streams(),
+        };
+        let relay = Relay::new(*terms, head, status, headers, self.now())?;
+        edit.remove.extend(["content-length", "content-encoding", "etag"].map(Into::into));
+        edit.set("content-type", relay.media_type());
+        edit.set(":status", relay.status());
+        Some(relay.into())
+    }
+
     /// `piece` holds only bytes that the gate has not seen. Call with `is_last` also when trailers end the reply.
     pub fn on_response_body(&mut self, id: RequestId, piece: &[u8], is_last: bool) -> ReplyPiece {
+        let mut passing = self.watch_piece(id, piece, is_last);
+        let Some(State::InFlight(flight)) = self.requests.get_mut(id) else { return passing };
+        let is_unseen = flight.held_headers().is_some();
+        if flight.reply.first_output.is_some() && !is_unseen {
+            // No other attempt can follow.
+            flight.call.portable = None;
+        }
+        let is_stopped = flight.stop().is_some();
+        if let Some(relay) = flight.reply.relay.as_mut().filter(|_| !is_stopped) {
+            let failure = passing.start.as_mut().and_then(|start| Some((start, relay.take_failure()?)));
+            passing.replacement = Some(match failure {
+                Some((start, (status, body))) => {
+                    start.replace(":status", status);
+                    start.replace("content-type", "application/json");
+                    body
+                }
+                None if is_unseen => Vec::new(),
+                None => relay.take(self.clock.now()),
+            });
+        }
+        if !is_stopped && flight.would.is_none() && flight.call.class(&self.policy).cache.is_some() {
+            self.cache.record(context!(self), id, passing.replacement.as_deref().unwrap_or(piece));
+        }
+        passing
+    }
+
+    fn watch_piece(&mut self, id: RequestId, piece: &[u8], is_last: bool) -> ReplyPiece {
         let Some(State::InFlight(flight)) = self.requests.get_mut(id) else { return ReplyPiece::default() };
         let InFlight { call, attempt, sent, would, upstream, reply, owed, .. } = &mut **flight;
         let Some(watch) = &mut reply.watch else { return ReplyPiece::default() };
@@ -159,14 +222,19 @@ impl Gate {
         let (class, progress) = (call.class(&self.policy), watch.seen().progress());
         let mut replacement = watch.feed(piece, is_last);
         (reply.last_byte, reply.bytes) = (self.clock.now(), reply.bytes.saturating_add(piece.len()));
-        if would.is_none() && class.cache.is_some() {
-            self.cache.record(context!(self), id, replacement.as_deref().unwrap_or(piece));
+        if let Some(relay) = &mut reply.relay {
+            relay.feed(piece, is_last, watch.seen(), &self.memory);
+            if relay.has_failed() {
+                watch.fail();
+            }
         }
-        let event_break = watch.event_break().filter(|_| would.is_none());
-        if let Some(gap) = event_break.filter(|_| is_last && watch.lacks_ending()) {
+        let (Some(watch), takes_event) = (&reply.watch, would.is_none() && reply.takes_event()) else {
+            return ReplyPiece::default();
+        };
+        if takes_event && is_last && watch.lacks_ending() {
             let refusal = Refusal::new(Reason::RouteUnavailable, "The provider's stream ended before its answer did.");
-            let event = call.endpoint.vendor.error_event(&refusal);
-            replacement = Some([replacement.as_deref().unwrap_or(piece), gap.as_bytes(), &event].concat());
+            let event = reply.error_event(call.endpoint.vendor, &refusal).unwrap_or_default();
+            replacement = Some([replacement.as_deref().unwrap_or(piece), &event].concat());
         }
         let (has_output, is_progress) = match call.streams() && watch.is_readable() && !attempt.route.api.is_general() {
             true => (watch.seen().has_output(), watch.seen().progress() > progress),
@@ -183,7 +251,7 @@ impl Gate {
         }
         let is_near_deadline = self.clock.now() + HOLD_BEFORE_DEADLINE >= call.deadline();
         let may_be_cut = class.terms.preemptible || class.stall_timeout.is_some() || is_near_deadline;
-        reply.holds_pieces |= may_be_cut && !is_last && event_break.is_some();
+        reply.holds_pieces |= may_be_cut && !is_last && takes_event;
 
         let mut passing = ReplyPiece { replacement, is_held: reply.holds_pieces, start: None };
         let changes_timer = owed.timing.is_some() || class.stall_timeout.is_some() || !call.streams() && !is_last;
@@ -246,8 +314,12 @@ impl Gate {
         // Its `first_output_timeout` may yet pass, and then only an event can say so.
         let is_awaited =
             flight.reply.first_output.is_none() && flight.call.class(&self.policy).first_output_timeout.is_some();
-        flight.reply.holds_pieces |=
-            is_awaited && !is_complete && flight.reply.bytes > 0 && watch.event_break().is_some();
+        flight.reply.holds_pieces |= is_awaited && !is_complete && flight.reply.bytes > 0 && flight.reply.takes_event();
+        // Gemini says it in the body, where this caller's SDK does not look.
+        if let Some(delay) = watch.seen().retry_delay().filter(|_| flight.attempt.is_translated) {
+            headers.set_retry_after(delay);
+            flight.reply.retry_after = Some(delay);
+        }
 
         let blame = flight.blame(&self.policy);
         if let Some(pause) = blame.and_then(|blame| blame.pause) {
@@ -264,7 +336,7 @@ impl Gate {
         self.clock.read();
         let call = &flight.call;
         let has_fallback = || route::fallbacks(&self.policy, &call.profile, &call.primary).next().is_some();
-        match blame.filter(|_| is_rejection) {
+        match blame.filter(|blame| is_rejection && blame.party != Party::Translation) {
             // However long this pool asks to be left alone, the next attempt goes to another.
             Some(_) if self.has_other_pool(flight) => {
                 headers.set_should_retry(true);

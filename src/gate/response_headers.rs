@@ -33,6 +33,9 @@ impl Gate {
                 headers.set("x-weirgate-full-class", &class.name);
             }
         }
+        if let Some(sent) = summary.sent.as_ref().filter(|sent| !sent.dropped.0.is_empty()) {
+            headers.set("x-weirgate-dropped", &sent.dropped);
+        }
         headers.set("x-weirgate-action", actions);
         if let Some(would) = summary.would {
             headers.set("x-weirgate-would", would.actions);

@@ -74,11 +74,9 @@ impl Gate {
         };
         flight.upstream = Upstream::Stopped(Stop::Cut(refusal.reason));
         // An answer that is whole needs only its connection closed.
-        match watch.event_break().filter(|_| flight.reply.holds_pieces && !watch.seen().is_finished) {
-            Some(gap) => {
-                let event = [gap.as_bytes(), &flight.call.endpoint.vendor.error_event(&refusal)].concat();
-                (Some(self.now() + RESET_DELAY), Some(Action::Flush(event)))
-            }
+        let may_add = flight.reply.holds_pieces && !watch.seen().is_finished;
+        match flight.reply.error_event(flight.call.endpoint.vendor, &refusal).filter(|_| may_add) {
+            Some(event) => (Some(self.now() + RESET_DELAY), Some(Action::Flush(event))),
             None => (None, Some(Action::Reset)),
         }
     }

@@ -53,7 +53,9 @@ impl Head {
         self.headers.iter().rfind(|(other, _)| other == name).map(|(_, value)| value.as_str())
     }
 
-    fn edited(mut self, HeaderEdit { set, remove }: HeaderEdit) -> Head {
+    fn edited(mut self, edit: HeaderEdit) -> Head {
+        self.status = edit.status().unwrap_or(self.status);
+        let HeaderEdit { set, remove } = edit;
         self.headers.retain(|(name, _)| !remove.contains(name) && set.iter().all(|(other, _)| other != name));
         self.headers.extend(set);
         self

@@ -60,6 +60,8 @@ fn outcome(fate: &Fate, reading: Option<&Reading>) -> Vec<String> {
             pool_reason,
             cap,
             reduced,
+            translated_to,
+            dropped,
             may_be_deferred,
             full_job_class,
         } => {
@@ -82,6 +84,9 @@ fn outcome(fate: &Fate, reading: Option<&Reading>) -> Vec<String> {
                 _ => None,
             });
             let cap = cap.map(|cap| format!("Its answer is capped at {cap} tokens."));
+            let translation = translated_to.map(|protocol| format!("It is translated to {protocol}."));
+            let dropped = (!dropped.is_empty()).then(|| format!("It goes without {}.", list(dropped)));
+            let cuts = translation.into_iter().chain(dropped).chain(cuts);
             let (before, says) = match reading.and_then(|it| it.batching.as_ref()) {
                 Some(Batching::GathersForMs(wait)) => (
                     Some(format!("It first waits up to {wait}ms for others like it, to share one call with them.")),

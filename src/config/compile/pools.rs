@@ -1,7 +1,7 @@
 //! Pools, with their limits and their breakers.
 
 use weirgate_core::policy::{BreakerTerms, Credential, Pool, PoolTerms, Rate, SlowdownTerms};
-use weirgate_core::protocol::Provider;
+use weirgate_core::protocol::{Protocol, Provider, Surface};
 use weirgate_core::{Duration, Id, Instant};
 
 use super::common::{Result, fail, lower_case, request_rate, secret, token_rate};
@@ -18,11 +18,18 @@ pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
     }
     let preemptions = written.preemptions_per_minute.map_or(12.0 * f64::from(max_active), |rate| rate.0);
     let (id, provider) = (Id::of(&name), written.provider.or_else(|| Provider::at(&written.url.as_ref()?.0)));
+    let protocols = written.protocols.map(|list| list.0);
+    let is_path = |protocol: &Protocol| matches!(protocol, Protocol::Azure | Protocol::Vertex);
+    if protocols.as_ref().is_some_and(|all| all.is_empty() || all.iter().any(is_path)) {
+        let advice = "list any of `chat`, `responses`, `messages`, `gemini` and `embeddings`; a cloud is a `provider`";
+        return fail(format!("{path}.protocols"), advice);
+    }
     Ok(Pool {
         id,
         cluster: written.cluster.map_or_else(|| name.clone(), |cluster| cluster.0),
         name,
         provider,
+        surface: Surface::new(provider, protocols, written.url.as_ref().map(|url| &url.0)),
         url: written.url.map(|url| url.0),
         passes_gate_keys: matches!(written.credential, Some(written::PoolKey::Callers(_))),
         credential: match written.credential {

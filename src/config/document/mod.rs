@@ -104,6 +104,8 @@ pub struct Pool {
     pub cluster: Option<Text>,
     /// Whose rules it follows. Default: that of a well-known host in `url`.
     pub provider: Option<Provider>,
+    /// What it speaks. A call in another protocol is translated to the first that can carry it. Default: its provider's.
+    pub protocols: Option<List<Protocol>>,
     /// Replaces the caller's key. `caller` passes that on, even if it is one of `api_keys`.
     #[serde(default, deserialize_with = "credential")]
     pub credential: Option<PoolKey>,

@@ -17,6 +17,7 @@ use super::server::Service;
 use super::store::{Defer, Store};
 use super::terms::{Budget, ClassTerms, FleetTerms, PoolTerms, TenantLimits};
 use crate::protocol::Provider;
+use crate::protocol::Surface;
 use crate::protocol::request::Effort;
 use crate::tariff::Tariff;
 use crate::{Duration, Id, SortedMap};
@@ -183,6 +184,7 @@ pub struct Pool {
     pub url: Option<http::Uri>,
     /// `None` if neither the policy nor the URL says.
     pub provider: Option<Provider>,
+    pub surface: Surface,
     pub credential: Option<Credential>,
     /// It has `credential: caller`.
     pub passes_gate_keys: bool,

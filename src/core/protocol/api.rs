@@ -29,6 +29,18 @@ impl Api {
     pub fn is_general(&self) -> bool {
         self.request.quirks.is_general
     }
+
+    /// `None` if it has no codec.
+    pub fn translatable(&self) -> Option<weirgate_translate::Protocol> {
+        use weirgate_translate::Protocol::{Chat, Gemini, Messages, Responses};
+        match self.protocol.filter(|_| !self.embeds)? {
+            Protocol::Chat => Some(Chat),
+            Protocol::Responses => Some(Responses),
+            Protocol::Messages => Some(Messages),
+            Protocol::Gemini => Some(Gemini),
+            Protocol::Embeddings | Protocol::Azure | Protocol::Vertex => None,
+        }
+    }
 }
 
 impl PartialEq for Api {

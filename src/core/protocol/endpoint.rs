@@ -7,25 +7,19 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_
 
 use super::api::{Api, PathMatch, Purpose};
 use super::apis::APIS;
+use super::cloud::Cloud;
 use super::model_list::ModelList;
 use super::request::scan;
 use super::tier::Service;
 use super::vendor::Vendor;
-use super::{anthropic, gemini, generic, ollama, openai, session};
+use super::{anthropic, bedrock, gemini, generic, ollama, openai, session};
 use crate::protocol::request::Body;
 use crate::{Headers, Id, Refusal};
 
-const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'@');
+pub const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'@');
 const PATH: &AsciiSet = &SEGMENT.remove(b'/').remove(b':');
 /// Some servers take a request's method from a header.
 pub const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
-
-/// A cloud that serves another vendor's API under its own paths and keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cloud {
-    Azure,
-    Vertex,
-}
 
 #[derive(Debug)]
 pub struct Endpoint {
@@ -37,6 +31,8 @@ pub struct Endpoint {
     pub purpose: Purpose,
     /// Decoded and tidied as a lenient server would, so that no spelling slips past a rule.
     pub path: String,
+    /// Set for one that the gate has chosen at a pool, where the caller's habits say nothing.
+    pub key_header: Option<&'static str>,
     model_at: Option<Range<usize>>,
     /// As it was sent: the path, then the query.
     target: String,
@@ -74,7 +70,34 @@ impl Endpoint {
         let (api, found) = is_post.then(known).flatten().unzip();
         let PathMatch { purpose, model_at } = found.unwrap_or_default();
         let vendor = api.and_then(|api| api.vendor).unwrap_or_else(|| guess_vendor(&lower, cloud, headers));
-        Endpoint { api, vendor, cloud, purpose, path, model_at, target }
+        Endpoint { api, vendor, cloud, purpose, path, key_header: None, model_at, target }
+    }
+
+    /// Where a rewritten call goes.
+    pub fn at_pool(api: &'static Api, cloud: Option<Cloud>, target: String, key_header: &'static str) -> Endpoint {
+        let (vendor, purpose, key_header) = (api.vendor.unwrap_or(&openai::VENDOR), Purpose::Call, Some(key_header));
+        Endpoint { api: Some(api), vendor, cloud, purpose, path: String::new(), key_header, model_at: None, target }
+    }
+
+    /// Bedrock's InvokeModel takes each model's own body, so only that shows a Messages call.
+    pub fn refine(&mut self, body: &[u8]) {
+        let has = |key: &str| memchr::memmem::find(body, key.as_bytes()).is_some();
+        if self.vendor != &bedrock::VENDOR || self.model().is_none() || self.api != Some(&generic::ANY) {
+            return;
+        }
+        let purpose = match self.path.rsplit('/').next() {
+            Some("invoke") => Purpose::Call,
+            Some("invoke-with-response-stream") => Purpose::Stream,
+            _ => return,
+        };
+        if has("\"anthropic_version\"") && has("\"messages\"") {
+            (self.api, self.cloud, self.purpose) = (Some(&anthropic::MESSAGES), Some(Cloud::Bedrock), purpose);
+        }
+    }
+
+    /// Gemini streams one JSON list, unless it is asked for events.
+    pub fn streams_as_list(&self) -> bool {
+        self.api == Some(&gemini::GENERATE) && self.query("alt").as_deref() != Some("sse")
     }
 
     /// For a request that has none, the one in which any model can be asked about.
@@ -183,7 +206,9 @@ fn tidy(raw: &str) -> String {
 }
 
 fn guess_vendor(path: &str, cloud: Option<Cloud>, headers: &Headers) -> &'static Vendor {
-    if headers.get("anthropic-version").is_some() {
+    if path.contains("/model/") && (path.ends_with("/invoke") || path.ends_with("/invoke-with-response-stream")) {
+        &bedrock::VENDOR
+    } else if headers.get("anthropic-version").is_some() {
         &anthropic::VENDOR
     } else if cloud == Some(Cloud::Vertex) || path.contains("/v1beta") || headers.get("x-goog-api-key").is_some() {
         &gemini::VENDOR

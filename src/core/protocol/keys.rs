@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use super::anthropic;
-use super::endpoint::{Cloud, Endpoint};
+use super::cloud::Cloud;
+use super::endpoint::Endpoint;
 use super::provider::KeyHeader;
 use crate::Headers;
 
@@ -57,6 +58,7 @@ pub fn header_for(rule: KeyHeader, endpoint: &Endpoint, carriers: &[&str]) -> &'
     match (rule, endpoint.cloud) {
         (KeyHeader::Bearer, _) => BEARER,
         (KeyHeader::Azure, _) if endpoint.vendor != &anthropic::VENDOR => "api-key",
+        _ if let Some(own) = endpoint.key_header => own,
         (_, Some(Cloud::Vertex)) if carriers.contains(&"x-goog-api-key") => "x-goog-api-key",
         (_, Some(Cloud::Vertex)) => BEARER,
         _ => (endpoint.vendor.key_header)(carriers),

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::api::{Api, Protocol};
 use super::cap_field::{CapField, CapPlace};
-use super::endpoint::{Cloud, Endpoint};
+use super::cloud::Cloud;
+use super::endpoint::Endpoint;
 use super::quota::{Counting, OutputCounting};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,17 +3,17 @@
 use super::compressed::Unpacked;
 use super::decision::Actions;
 use super::history::History;
+use super::portable::Portable;
 use super::rewrite::HeaderRewrite;
-use crate::admission::{
-    Claim, IdempotencyKey, Ledger, Moment, Placement, PoolChoice, PoolReason, RetryRole, Spread, narrow,
-};
+use crate::admission::{Claim, IdempotencyKey, Ledger, Placement, PoolChoice, PoolReason, RetryRole, Spread, narrow};
 use crate::conversation::Conversation;
 use crate::health::Applicant;
 use crate::policy::{Class, Policy};
 use crate::protocol::request::{Body, Savings};
 use crate::protocol::{CapPlace, Endpoint, Purpose};
 use crate::routing::state::Binding;
-use crate::routing::{Caller, Choice, Profile, Reduction, Route, RoutedRequest, Uses};
+use crate::routing::{Caller, Choice, Profile, Reduction, Route, RoutedRequest};
+use crate::translate::Dropped;
 use crate::{Duration, Headers, Id, Instant};
 
 pub struct Call {
@@ -30,6 +30,8 @@ pub struct Call {
     pub body: Body,
     /// Set until it is sent, if it came compressed.
     pub unpacked: Option<Box<Unpacked>>,
+    /// Set while it may yet go to a pool that would not take it as it was sent.
+    pub portable: Option<Box<Portable>>,
     pub savings: Option<Box<Savings>>,
     pub key: Option<Box<IdempotencyKey>>,
     pub deferrable: Deferrable,
@@ -60,6 +62,9 @@ pub struct Attempt {
     pub cap_place: CapPlace,
     pub worst_output: Option<u64>,
     pub reduction: Reduction,
+    pub is_translated: bool,
+    /// What its pool is not sent of it.
+    pub dropped: Dropped,
     pub pool_reason: PoolReason,
     /// The same at the model's other pools, until one is chosen.
     pub(super) elsewhere: Vec<Attempt>,
@@ -74,6 +79,8 @@ impl Attempt {
             cap_place: CapPlace::default(),
             worst_output: None,
             reduction: Reduction::default(),
+            is_translated: false,
+            dropped: Dropped::default(),
             pool_reason: PoolReason::Only,
             elsewhere: Vec::new(),
         }
@@ -94,6 +101,7 @@ impl Attempt {
         Actions::CAPPED.only_if(self.cap.is_some() && self.cap != self.reduction.cap)
             | Actions::REDUCED.only_if(!self.reduction.is_none())
             | Actions::REROUTED.only_if(self.route.is_fallback)
+            | Actions::TRANSLATED.only_if(self.is_translated)
     }
 }
 
@@ -184,24 +192,6 @@ impl Call {
             source: route.source(policy, &self.caller),
             arrived: self.history.arrived,
             random_draw: self.history.random_draw() as f32,
-        }
-    }
-
-    pub fn choice<'a>(&'a self, policy: &'a Policy, ledger: &'a Ledger, now: Moment) -> Choice<'a> {
-        Choice {
-            policy,
-            ledger,
-            now,
-            caller: &self.caller,
-            arrived: self.history.arrived,
-            profile: &self.profile,
-            primary: self.first_route(),
-            uses: Uses::of(&self.endpoint, &self.body),
-            waited: self.has_queued.then(|| now.at - self.ready),
-            start_by: self.waits_until().min(self.deadline()),
-            random_draw: self.history.random_draw(),
-            failures: &self.history.failures,
-            may_defer: self.deferrable == Deferrable::Yes,
         }
     }
 }

@@ -31,9 +31,6 @@ impl Unpacked {
 
     /// Turns an edit of the unpacked body into one of the body that Envoy holds.
     pub fn replace(&self, edit: &BodyEdit, headers: &mut HeaderEdit) -> BodyEdit {
-        let sent = edit.apply(&self.bytes);
-        headers.remove.push("content-encoding".into());
-        headers.replace("content-length", sent.len());
-        BodyEdit::replacing(self.packed_length, sent)
+        headers.replace_body(self.packed_length, edit.apply(&self.bytes))
     }
 }

@@ -11,7 +11,8 @@ bitflags::bitflags! {
         const CAPPED = 1;
         const REDUCED = 1 << 1;
         const REROUTED = 1 << 2;
-        const CACHED = 1 << 3;
+        const TRANSLATED = 1 << 12;
+        const CACHED =  1 << 3;
         const BATCHED = 1 << 4;
         const DEFERRED = 1 << 5;
         const REFUSED = 1 << 6;

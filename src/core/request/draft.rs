@@ -1,11 +1,31 @@
 //! What a call would ask of each pool of one model.
 
-use super::call::{Attempt, Call};
-use crate::admission::{Claim, Placement, PoolReason, RetryRole, Spread};
-use crate::routing::{Choice, Grant, Reduction, Route, allowance, warmth};
+use super::call::{Attempt, Call, Deferrable};
+use crate::admission::{Claim, Ledger, Moment, Placement, PoolReason, RetryRole, Spread};
+use crate::policy::Policy;
+use crate::routing::{Carrier, Choice, Grant, Reduction, Route, Uses, allowance, warmth};
 use crate::{Id, Reason, Refusal, Stage};
 
 impl Call {
+    pub fn choice<'a>(&'a self, policy: &'a Policy, ledger: &'a Ledger, now: Moment) -> Choice<'a> {
+        Choice {
+            policy,
+            ledger,
+            now,
+            caller: &self.caller,
+            arrived: self.history.arrived,
+            profile: &self.profile,
+            primary: self.first_route(),
+            uses: Uses::of(&self.endpoint, &self.body),
+            carrier: self.portable.as_ref().map(|_| self as &dyn Carrier),
+            waited: self.has_queued.then(|| now.at - self.ready),
+            start_by: self.waits_until().min(self.deadline()),
+            random_draw: self.history.random_draw(),
+            failures: &self.history.failures,
+            may_defer: self.deferrable == Deferrable::Yes,
+        }
+    }
+
     pub fn draft(&self, choice: &Choice) -> Result<(Claim, Attempt), Refusal> {
         if choice.now.at >= self.deadline() {
             return Err(Refusal::out_of_time());
@@ -26,7 +46,10 @@ impl Call {
         let (mut claim, ask) = (self.claim(policy, ledger, route), self.on(policy, route));
         let attempt = match route.has_one_pool(policy) {
             true => self.grant(route, choice, &mut claim)?,
-            false => self.spread(route, choice, &mut claim)?,
+            false => match self.spread_untranslated(route, choice, &mut claim) {
+                Some(attempt) => attempt,
+                None => self.spread(route.pools(policy, &self.profile), choice, &mut claim)?,
+            },
         };
         if self
             .binding
@@ -61,16 +84,41 @@ impl Call {
         } else {
             Reduction::default()
         };
-        let Grant { cap, cap_place, worst_output } =
-            allowance::grant(self.on(policy, route), reduction.cap, claim, ledger, now)?;
-        Ok(Attempt { cap, cap_place, worst_output, reduction, ..Attempt::plain(route.clone()) })
+        self.plan(policy, route, &mut |route| {
+            let Grant { cap, cap_place, worst_output } =
+                allowance::grant(self.on(policy, route), reduction.cap, claim, ledger, now)?;
+            Ok(Attempt { cap, cap_place, worst_output, reduction, ..Attempt::plain(route.clone()) })
+        })
     }
 
-    /// The same at each of its pools. One at which the request could not be paid for, or is too large, is left out.
-    fn spread(&self, route: &Route, choice: &Choice, claim: &mut Claim) -> Result<Attempt, Refusal> {
+    /// A translation loses something and costs time, so it is left out while a pool that needs none has room, unless
+    /// the conversation is warm at one that does.
+    fn spread_untranslated(&self, route: &Route, choice: &Choice, claim: &mut Claim) -> Option<Attempt> {
+        let (policy, _) = (choice.policy, self.portable.as_ref().filter(|it| it.has_mixed_pools)?);
+        let (translated, own): (Vec<_>, Vec<_>) =
+            route.pools(policy, &self.profile).partition(|it| self.is_translated(policy, it));
+        let home = self.conversation.as_ref().and_then(|it| it.longest).map(|it| it.entry.pool);
+        let is_usual = |it: &Route| !it.deployment(policy).is_overflow && choice.is_sound(it);
+        if translated.is_empty()
+            || translated.iter().any(|it| Some(it.pool(policy).id) == home)
+            || !own.iter().any(is_usual)
+        {
+            return None;
+        }
+        let attempt = self.spread(own.into_iter(), choice, claim).ok()?;
+        choice.ledger.expected_wait(claim, choice.now).is_zero().then_some(attempt)
+    }
+
+    /// The same at each of its pools. One at which the request cannot be paid for or carried is left out.
+    fn spread(
+        &self,
+        routes: impl Iterator<Item = Route>,
+        choice: &Choice,
+        claim: &mut Claim,
+    ) -> Result<Attempt, Refusal> {
         let (policy, mut refusal, mut overflow) = (choice.policy, None, 0_u8);
         let (mut placements, mut attempts, mut id) = (Vec::new(), Vec::new(), 0);
-        for route in route.pools(policy, &self.profile) {
+        for route in routes {
             let (source, pool) = (route.source(policy, &self.caller), route.pool(policy).id);
             (claim.pool, claim.model_name, claim.api_key) = (pool, source.model, source.key);
             match self.grant(&route, choice, claim) {

@@ -30,11 +30,23 @@ impl HeaderEdit {
         self.set(name, value);
     }
 
+    /// Set if a reply is to have another status than the provider gave it.
+    pub fn status(&self) -> Option<u16> {
+        self.set.iter().find(|(name, _)| name == ":status")?.1.parse().ok()
+    }
+
     /// Envoy has removed any `transfer-encoding`, but does not correct the length.
     pub fn fit_length(&mut self, body: &Body, edit: &BodyEdit) {
         if !edit.is_empty() {
             self.set("content-length", edit.new_length(body.length));
         }
+    }
+
+    /// For a whole new body, in place of the one of `length` bytes that Envoy holds.
+    pub fn replace_body(&mut self, length: usize, body: Vec<u8>) -> BodyEdit {
+        self.remove.push("content-encoding".into());
+        self.replace("content-length", body.len());
+        BodyEdit::replacing(length, body)
     }
 
     /// Overrules what SDKs would conclude from the status.
@@ -108,7 +120,7 @@ impl Reply {
         if retry == CallerRetry::Forbidden || !refusal.reason.is_worth_retrying() {
             headers.set_should_retry(false);
         }
-        let (status, body) = (refusal.reason.status(), vendor.error_body(&refusal));
+        let (status, body) = (refusal.reason.status(), vendor.error_body(&(&refusal).into()));
         Reply { status, headers: headers.set, body, refusal: Some(refusal) }
     }
 }

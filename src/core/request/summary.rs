@@ -6,6 +6,7 @@ use super::history::Charge;
 use crate::admission::PoolReason;
 use crate::health::Outcome;
 use crate::routing::{Reduction, Route};
+use crate::translate::Dropped;
 use crate::{Duration, Instant};
 
 #[derive(Clone)]
@@ -27,6 +28,7 @@ pub struct SentAttempt {
     pub route: Route,
     pub pool_reason: PoolReason,
     pub reduction: Reduction,
+    pub dropped: Dropped,
     pub at: Instant,
     /// How long that took to come.
     pub first_output: Option<Duration>,

@@ -5,7 +5,8 @@ use super::route::RoutedRequest;
 use super::warmth;
 use crate::admission::{CapRule, Claim, Ledger, Moment, Tokens, narrow};
 use crate::protocol::reply::Seen;
-use crate::protocol::{CapPlace, Counting, OutputCounting, Rules, provider};
+use crate::protocol::{CapPlace, Counting, OutputCounting, Protocol, Rules, provider};
+use crate::translate::Family;
 use crate::{Reason, Refusal, Usage};
 
 /// The output expected of a request with no cap, until its class and model have samples.
@@ -42,11 +43,15 @@ pub fn grant(
     let (asked, model) = (body.cap(), route.model(policy));
     let class_cap = policy.classes[profile.class].max_output_tokens;
     let limit = class_cap.into_iter().chain(ceiling).min().filter(|_| body.can_be_capped());
-    let mut cap = asked.into_iter().chain(limit).min();
+    // The caller chose its cap for another model, or by another protocol's habits.
+    let is_translated = route.api != ask.endpoint.api();
+    let traits = (route.is_fallback || is_translated).then(|| route.traits(policy)).filter(|_| body.can_be_capped());
+    let fitted = |cap: u64| cap.min(traits.and_then(|it| it.largest_cap()).unwrap_or(cap));
+    let mut cap = asked.into_iter().chain(limit).min().map(fitted);
     let has_budget = ledger.budgets(claim, now.hour).next().is_some();
     let is_priced = has_budget || profile.max_cost.is_some();
     let rule = if is_priced || limit.is_some() { ledger.cap_rule(claim) } else { CapRule::default() };
-    let name = route.upstream_name(policy).unwrap_or(&route.name);
+    let name = route.name_there(policy);
     let room = model.abilities.context.map(|context| room(context, body.prompt.tokens()));
     let mut worst_output = None;
     if is_priced {
@@ -57,11 +62,16 @@ pub fn grant(
         let longest = if body.can_be_capped() { model.abilities.context.unwrap_or(LONGEST_ANSWER) } else { SAFE_CAP };
         let highest_added = if rule.takes_only_small { SAFE_CAP } else { provider::highest_added_cap(name) };
         let open = affordable::Open { longest, highest_added };
-        cap = affordable::cap(ask, &worst, cap, open, || ledger.budgets(claim, now.hour))?;
+        cap = affordable::cap(ask, &worst, cap, open, || ledger.budgets(claim, now.hour))?.map(fitted);
         if has_budget {
             let output = cap.unwrap_or(longest) * body.choices;
             (claim.price, worst_output) = (worst.with(output), Some(output));
         }
+    }
+    if is_translated && route.api.protocol == Some(Protocol::Messages) && cap.is_none() {
+        // Messages needs one.
+        let is_known = traits.is_some_and(|it| it.family == Family::Claude) || room.is_some();
+        cap = Some(if is_known { fitted(provider::highest_added_cap(name)) } else { SAFE_CAP });
     }
     if asked.is_none() {
         cap = cap.filter(|_| body.can_be_capped()).map(|cap| cap.min(room.unwrap_or(cap)));
@@ -69,7 +79,7 @@ pub fn grant(
     let is_lowered = asked.is_some() && cap < asked;
     let usual_place = Rules::of(route.pool(policy).provider, ask.endpoint).cap_place(name, is_lowered);
     let cap_place = rule.field.map_or(usual_place, |field| CapPlace { field, is_only: true });
-    let must_move = (is_priced || limit.is_some()) && body.needs_cap_field(cap_place);
+    let must_move = (is_priced || limit.is_some()) && !is_translated && body.needs_cap_field(cap_place);
     let written = cap.filter(|cap| must_move || asked.is_none_or(|asked| *cap < asked));
     if written.is_some_and(|cap| cap < body.lowest_cap() && Some(cap) != asked) {
         let message = format!(

@@ -18,6 +18,8 @@ pub enum Party {
     Pool,
     /// The provider rejected what the gate wrote into the request, or lacks the state that the gate guessed it had.
     Gate,
+    /// The provider rejected a request that the gate had translated. One that reads it as it was sent may not.
+    Translation,
 }
 
 /// What is known of an attempt, beside its error.
@@ -31,6 +33,7 @@ pub struct Circumstances {
     pub is_about_own_cap: bool,
     /// Another pool may have the request's state.
     pub is_pool_a_guess: bool,
+    pub is_translated: bool,
     pub retry_after: Option<Duration>,
 }
 
@@ -50,6 +53,7 @@ impl Blame {
         let (party, outcome, pause) = match fault {
             Fault::Request if it.is_about_own_cap => (Party::Gate, Outcome::ClientError, None),
             Fault::Request | Fault::NotFound if it.is_pool_a_guess => (Party::Gate, Outcome::ClientError, None),
+            Fault::Request if it.is_translated => (Party::Translation, Outcome::ClientError, None),
             Fault::Provider => (Party::Pool, Outcome::Failure, as_asked),
             Fault::Overload => (Party::Pool, Outcome::Overloaded, as_asked),
             Fault::RateLimit => (account, Outcome::RateLimited, as_asked),
@@ -75,6 +79,6 @@ impl Blame {
 
     /// Whether the same pool would say the same for a good while.
     pub fn is_lasting(&self) -> bool {
-        matches!(self.outcome, Outcome::QuotaSpent | Outcome::KeyRejected)
+        matches!(self.outcome, Outcome::QuotaSpent | Outcome::KeyRejected) || self.party == Party::Translation
     }
 }

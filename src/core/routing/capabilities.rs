@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::classify::Profile;
-use crate::Refusal;
 use crate::policy::{Fallback, Feature, Policy, Pool};
 use crate::protocol::request::{Body, Needs};
 use crate::protocol::{Api, Cloud, Endpoint, Protocol};
+use crate::{Reason, Refusal};
 
 /// What a request asks of any model that serves it. The default is a short text, in any protocol.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,7 +36,11 @@ impl Uses {
 
     fn protocols(&self) -> impl Iterator<Item = Protocol> {
         let api = self.api.and_then(|api| api.protocol);
-        let cloud = self.cloud.map(|cloud| if cloud == Cloud::Azure { Protocol::Azure } else { Protocol::Vertex });
+        let cloud = self.cloud.and_then(|cloud| match cloud {
+            Cloud::Azure => Some(Protocol::Azure),
+            Cloud::Vertex => Some(Protocol::Vertex),
+            Cloud::Bedrock => None,
+        });
         api.into_iter().chain(cloud)
     }
 
@@ -69,7 +73,7 @@ pub enum Unfit {
         needed: u64,
         context: u64,
     },
-    /// Its price or its pool's token rate is beyond what the request is allowed.
+    /// Its price or its pool's token rate is beyond what the request is allowed, or it cannot be translated.
     Allowance(Refusal),
 }
 
@@ -93,6 +97,10 @@ impl fmt::Display for Unfit {
             }
             Self::Context { needed, context } => {
                 write!(out, "has a context of {context} tokens, and the request needs about {needed}")
+            }
+            Self::Allowance(refusal) if refusal.reason == Reason::TranslationUnsupported => {
+                let cause = refusal.message.split_once(", because ").map_or("", |(_, cause)| cause);
+                write!(out, "cannot be sent it, because {}", cause.trim_end_matches('.'))
             }
             Self::Allowance(refusal) => write!(out, "would refuse it as `{}`", refusal.reason.name()),
         }

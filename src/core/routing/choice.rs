@@ -28,6 +28,13 @@ enum Drawback {
     LastResort,
 }
 
+/// A request that some of its pools would not take as it was sent.
+pub trait Carrier {
+    fn is_translated(&self, policy: &Policy, route: &Route) -> bool;
+    /// False if the route's own pool cannot be sent it, though another of the model's may.
+    fn can_reach(&self, policy: &Policy, route: &Route) -> bool;
+}
+
 /// One request's choice among its routes.
 pub struct Choice<'a> {
     pub policy: &'a Policy,
@@ -38,6 +45,7 @@ pub struct Choice<'a> {
     pub profile: &'a Profile,
     pub primary: &'a Route,
     pub uses: Uses,
+    pub carrier: Option<&'a dyn Carrier>,
     /// Set once it has a place in a queue, where the forecast for a newcomer no longer applies.
     pub waited: Option<Duration>,
     pub start_by: Instant,
@@ -69,6 +77,7 @@ impl<'a> Choice<'a> {
             profile,
             primary,
             uses,
+            carrier: None,
             waited: None,
             start_by,
             random_draw: 0.0,
@@ -79,10 +88,11 @@ impl<'a> Choice<'a> {
 
     /// Takes the first route with nothing against it, or else the least bad. `draft` makes the claim for one.
     pub fn make<T>(&self, draft: impl Fn(&Route) -> Result<(Claim, T), Refusal>) -> Result<(Claim, T), Refusal> {
-        let mut best = match self.drawback(self.primary) {
-            Ok(None) => return draft(self.primary).map(|own| self.spill(&own.0, &draft).unwrap_or(own)),
-            Ok(Some(drawback)) => Ok((drawback, draft(self.primary)?)),
-            Err(refusal) => Err(refusal),
+        let mut best = match self.drawback(self.primary).map(|drawback| (drawback, draft(self.primary))) {
+            Ok((None, Ok(own))) => return Ok(self.spill(&own.0, &draft).unwrap_or(own)),
+            Ok((Some(drawback), Ok(own))) => Ok((drawback, own)),
+            Ok((_, Err(refusal))) if refusal.reason != Reason::TranslationUnsupported => return Err(refusal),
+            Ok((_, Err(refusal))) | Err(refusal) => Err(refusal),
         };
         let (mut first_unfit, mut has_fit) = (None, false);
         for (fallback, route) in fallbacks(self.policy, self.profile, self.primary) {
@@ -124,7 +134,11 @@ impl<'a> Choice<'a> {
         route: &Route,
         draft: impl Fn(&Route) -> Result<T, Refusal>,
     ) -> Result<T, Unfit> {
-        capabilities::check(self.policy, fallback, self.profile, &self.uses)?;
+        // A translation knows which state can be left behind, and refuses the rest.
+        let is_translated =
+            |it: &dyn Carrier| route.pools(self.policy, self.profile).all(|at| it.is_translated(self.policy, &at));
+        let uses = if self.carrier.is_some_and(is_translated) { self.uses.without_state() } else { self.uses };
+        capabilities::check(self.policy, fallback, self.profile, &uses)?;
         draft(route).map_err(Unfit::Allowance)
     }
 
@@ -144,8 +158,11 @@ impl<'a> Choice<'a> {
 
     /// That of its best pool. An error if none can be used in time.
     fn drawback(&self, route: &Route) -> Result<Option<Drawback>, Refusal> {
-        let mut best = self.drawback_at(route);
-        for other in (best != Ok(None)).then(|| route.pools(self.policy, self.profile)).into_iter().flatten() {
+        let is_reached = |route: &Route| self.carrier.is_none_or(|it| it.can_reach(self.policy, route));
+        let other = (!is_reached(route)).then(|| route.pools(self.policy, self.profile).find(is_reached)).flatten();
+        let mut best = self.drawback_at(other.as_ref().unwrap_or(route));
+        let others = (best != Ok(None)).then(|| route.pools(self.policy, self.profile));
+        for other in others.into_iter().flatten().filter(is_reached) {
             best = match (best, self.drawback_at(&other)) {
                 (_, Ok(None)) => return Ok(None),
                 (Ok(best), Ok(drawback)) if drawback < best => Ok(drawback),

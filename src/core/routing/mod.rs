@@ -15,7 +15,7 @@ pub use self::affordable::SAFE_CAP;
 pub use self::allowance::Grant;
 pub use self::blame::{Blame, Circumstances, Party};
 pub use self::capabilities::{Unfit, Uses};
-pub use self::choice::Choice;
+pub use self::choice::{Carrier, Choice};
 pub use self::classify::{Caller, Profile};
 pub use self::reduce::Reduction;
 pub use self::route::{Route, RoutedRequest};

@@ -9,7 +9,8 @@ use crate::health::Source;
 use crate::policy::{Deployment, Fallback, Model, ModelIndex, Policy, Pool, PoolIndex};
 use crate::protocol::request::Body;
 use crate::protocol::tier::Service;
-use crate::protocol::{Api, Endpoint};
+use crate::protocol::{Api, Endpoint, Way};
+use crate::translate;
 use crate::{Id, Refusal};
 
 /// One request on one route.
@@ -102,7 +103,7 @@ impl Route {
     pub fn source(&self, policy: &Policy, caller: &Caller) -> Source {
         Source {
             key: if self.has_callers_key(policy, caller) { caller.api_key } else { Id::NONE },
-            model: Id::of(self.upstream_name(policy).unwrap_or(&self.name)),
+            model: Id::of(self.name_there(policy)),
             tenant: caller.id,
         }
     }
@@ -110,6 +111,31 @@ impl Route {
     /// The name to write into the request, if it differs from the caller's.
     pub fn upstream_name<'a>(&'a self, policy: &'a Policy) -> Option<&'a str> {
         self.deployment(policy).upstream_name.as_deref().or(self.is_fallback.then_some(&*self.name))
+    }
+
+    /// What the provider calls the model.
+    pub fn name_there<'a>(&'a self, policy: &'a Policy) -> &'a str {
+        self.upstream_name(policy).unwrap_or(&self.name)
+    }
+
+    /// What the model takes, as far as its names tell.
+    pub fn traits(&self, policy: &Policy) -> translate::Model {
+        translate::Model::named(self.name_there(policy)).or_named(&self.name)
+    }
+
+    pub fn speaking(&self, api: &'static Api) -> Route {
+        Route { api, ..self.clone() }
+    }
+
+    pub fn way<'a>(&self, policy: &'a Policy, endpoint: &Endpoint) -> Way<'a> {
+        self.pool(policy).surface.way(endpoint, || self.traits(policy))
+    }
+
+    /// To each of the model's pools.
+    pub fn ways<'a>(&self, policy: &'a Policy, endpoint: &Endpoint) -> impl Iterator<Item = Way<'a>> {
+        self.model(policy).pools().enumerate().map(move |(deployment, pool)| {
+            policy.pools[pool].surface.way(endpoint, || Route { deployment, pool, ..self.clone() }.traits(policy))
+        })
     }
 
     /// The service that the provider is asked for.

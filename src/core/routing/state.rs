@@ -5,6 +5,7 @@ use super::route::{self, Route, RoutedRequest};
 use super::warmth;
 use crate::conversation::Maker;
 use crate::policy::Policy;
+use crate::protocol::Way;
 use crate::{Id, Refusal};
 
 /// The one route that a request with state may take.
@@ -27,7 +28,11 @@ pub fn check_owner(policy: &Policy, maker: Option<Maker>) -> Result<(), Refusal>
 pub fn possible_makers(ask: RoutedRequest) -> impl Iterator<Item = Route> {
     let uses = Uses::of(ask.endpoint, ask.body).without_state();
     let fallbacks = route::fallbacks(ask.policy, ask.profile, ask.route);
-    let fit = fallbacks.filter(move |(it, _)| capabilities::check(ask.policy, it, ask.profile, &uses).is_ok());
+    // One that is translated leaves no state that the caller could bring back.
+    let fit = fallbacks.filter(move |(it, route)| {
+        capabilities::check(ask.policy, it, ask.profile, &uses).is_ok()
+            && !route.ways(ask.policy, ask.endpoint).all(|way| matches!(way, Way::Translated(_)))
+    });
     [ask.route.clone()].into_iter().chain(fit.map(|(_, route)| route))
 }
 

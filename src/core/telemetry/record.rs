@@ -56,6 +56,8 @@ struct CallRecord<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     conversation: Option<Id>,
     served_by: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    dropped: &'a [&'a str],
     stage: Stage,
     attempts: u32,
     outcome: Option<&'a str>,
@@ -150,6 +152,7 @@ pub fn of_call(policy: &Policy, call: &Call, summary: &Summary, stage: Stage, no
         pool_reason: sent.map(|sent| sent.pool_reason).filter(|it| *it != PoolReason::Only).map(PoolReason::name),
         conversation: call.conversation.as_ref().map(|conversation| conversation.name),
         served_by: sent.map(|sent| &*sent.route.name),
+        dropped: sent.map_or(&[], |sent| &sent.dropped.0),
         stage,
         attempts: summary.attempts,
         outcome: summary.outcome().map(Outcome::name),

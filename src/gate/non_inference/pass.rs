@@ -2,10 +2,12 @@
 
 use weirgate_core::Refusal;
 use weirgate_core::policy::{Mode, OtherRequests};
-use weirgate_core::protocol::Purpose;
 use weirgate_core::protocol::request::{Body, BodyEdit, Changes};
+use weirgate_core::protocol::{Purpose, Way};
+use weirgate_core::request::passage::unsupported;
 use weirgate_core::request::{Actions, Destination, Head, HeaderEdit, HeaderRewrite, Unpacked};
 use weirgate_core::routing::{Choice, Profile, Route, RoutedRequest, route, state};
+use weirgate_core::translate::{Dropped, remove_seals};
 
 use crate::gate::action::Action;
 use crate::gate::driver::Gate;
@@ -47,7 +49,14 @@ impl Gate {
         let route = state::bind(ask, maker, 0).map_or_else(|| route.clone(), |binding| binding.route);
         let choice =
             Choice::for_usual_request(policy, self.replica.ledger(), self.replica.moment(), caller, profile, &route);
-        Ok(route.pools(policy, profile).find(|it| choice.is_sound(it)).unwrap_or(route))
+        let able: Vec<_> =
+            route.pools(policy, profile).filter(|it| it.way(policy, ask.endpoint) == Way::AsSent).collect();
+        let cause = "tokens are counted only by a pool of the caller's own host and protocol";
+        able.iter()
+            .find(|it| choice.is_sound(it))
+            .or(able.first())
+            .cloned()
+            .ok_or_else(|| unsupported(policy, &route, cause))
     }
 
     /// One that names a model may carry a prompt, so it goes to that model's pool.
@@ -56,7 +65,7 @@ impl Gate {
         head: &Head,
         profile: &Profile,
         route: &Route,
-        body: &Body,
+        (body, bytes, sent_length): (&Body, &[u8], usize),
         unpacked: Option<&Unpacked>,
     ) -> Result<Step, Refusal> {
         let lends_pools = self.lends_to_other(head, profile, head.endpoint.purpose == Purpose::Count)?;
@@ -67,6 +76,13 @@ impl Gate {
         let mut headers =
             HeaderRewrite::of(&self.policy, head, is_observed).to(Destination { model, ..pool }, &head.endpoint);
         headers.fit_length(body, &edit);
+        let protocol = head.endpoint.api().translatable().filter(|_| body.has_seals);
+        if let Some(unsealed) =
+            protocol.and_then(|it| remove_seals(it, &edit.apply(bytes), &mut Dropped::default()).ok())
+        {
+            let body = headers.replace_body(sent_length, unsealed.into_bytes());
+            return Ok(self.pass(head, headers, body));
+        }
         let unpacked = unpacked.filter(|_| !is_observed || !edit.is_empty());
         let body = unpacked.map(|unpacked| unpacked.replace(&edit, &mut headers)).unwrap_or(edit);
         Ok(self.pass(head, headers, body))

@@ -77,6 +77,12 @@ pub enum Fate {
         cap: Option<u64>,
         /// As in `x-weirgate-reduced`.
         reduced: Option<String>,
+        /// The protocol that it is translated to.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        translated_to: Option<&'static str>,
+        /// As in `x-weirgate-dropped`.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        dropped: Vec<&'static str>,
         /// It becomes a job if its wait ends before its turn.
         may_be_deferred: bool,
         /// The class of the job that answers it in full.

@@ -6,9 +6,9 @@ use weirgate_batch::Item;
 use weirgate_core::admission::PoolReason;
 use weirgate_core::protocol::request::Needs;
 use weirgate_core::replica::Replica;
-use weirgate_core::request::{Call, Deferrable};
+use weirgate_core::request::{Attempt, Call, Deferrable};
 use weirgate_core::routing::{Unfit, capabilities, classify, route};
-use weirgate_core::{Headers, RequestId};
+use weirgate_core::{Headers, Reason, RequestId};
 
 use super::answer::{self, Batching, Candidate, Explanation, Fate, PoolCandidate, Reading};
 use crate::gate::action::Action;
@@ -110,11 +110,12 @@ impl Gate {
             let why = match (capabilities::untrusted(pool, &call.profile), &granted) {
                 (Some(label), _) => Unfit::Sensitivity(label.clone()).to_string(),
                 (None, None) => Unfit::ServerState.to_string(),
-                (None, Some(Err(refusal))) => format!("{} ({})", Unfit::Allowance(refusal.clone()), refusal.message),
+                (None, Some(Err(refusal))) => objection(&Unfit::Allowance(refusal.clone())),
                 _ if route.is_some_and(|route| !choice.is_sound(&route)) => "is used only if no other is sound".into(),
                 _ if deployment.is_overflow => "is for overflow, when the others are down or full".into(),
                 _ => "may serve it".into(),
             };
+            let why = why + &granted.iter().flatten().map(|(_, attempt)| translation(attempt)).collect::<String>();
             let (stage, allowed) = (ledger.stage(pool.id, now.at).name(), granted.is_some_and(|it| it.is_ok()));
             PoolCandidate { pool: pool.name.clone(), stage, allowed, why }
         });
@@ -128,10 +129,11 @@ impl Gate {
             let (pool, fit) =
                 (route.pool(policy), choice.fit(fallback, &route, |route| call.draft_for(route, &choice)));
             let why = match (&fit, fallback.spill_after) {
-                (Ok(_), None) => "is approved and able".into(),
-                (Ok(_), Some(wait)) => format!("is approved and able, also for a wait of over {wait}"),
-                (Err(unfit @ Unfit::Allowance(refusal)), _) => format!("{unfit} ({})", refusal.message),
-                (Err(unfit), _) => unfit.to_string(),
+                (Ok((_, attempt)), None) => format!("is approved and able{}", translation(attempt)),
+                (Ok((_, attempt)), Some(wait)) => {
+                    format!("is approved and able, also for a wait of over {wait}{}", translation(attempt))
+                }
+                (Err(unfit), _) => objection(unfit),
             };
             let stage = ledger.stage(pool.id, choice.now.at).name();
             Candidate { model: route.name.to_string(), pool: pool.name.clone(), stage, allowed: fit.is_ok(), why }
@@ -158,10 +160,30 @@ impl Gate {
             pool_reason: Some(attempt.pool_reason).filter(|it| *it != PoolReason::Only).map(PoolReason::name),
             cap: attempt.cap,
             reduced: (!attempt.reduction.is_none()).then(|| attempt.reduction.names()),
+            translated_to: attempt.is_translated.then_some(attempt.route.api.name),
+            dropped: attempt.dropped.0.clone(),
             model: attempt.route.name.to_string(),
             may_be_deferred: waits && call.deferrable == Deferrable::Yes,
             full_job_class,
         }
+    }
+}
+
+fn objection(unfit: &Unfit) -> String {
+    match unfit {
+        Unfit::Allowance(refusal) if refusal.reason != Reason::TranslationUnsupported => {
+            format!("{unfit} ({})", refusal.message)
+        }
+        _ => unfit.to_string(),
+    }
+}
+
+/// The end of a sentence about a route.
+fn translation(Attempt { is_translated, dropped, route, .. }: &Attempt) -> String {
+    match (is_translated, &dropped.0[..]) {
+        (false, _) => String::new(),
+        (true, []) => format!(", translated to {}", route.api.name),
+        (true, names) => format!(", translated to {} without `{}`", route.api.name, names.join("`, `")),
     }
 }
 

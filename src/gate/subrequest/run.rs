@@ -124,6 +124,7 @@ impl Gate {
                 start => {
                     let piece = self.on_response_body(id, &fetched.body, true);
                     let edit = if let Some(ReplyStart::Pass(edit)) = start { Some(edit) } else { piece.start };
+                    let status = edit.as_ref().and_then(HeaderEdit::status).unwrap_or(status);
                     let headers = copy_headers(&fetched.headers, edit.unwrap_or_default());
                     Reply { status, headers, body: piece.replacement.unwrap_or(fetched.body), refusal: None }
                 }

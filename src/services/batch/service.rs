@@ -199,6 +199,7 @@ fn summarise(
         route,
         pool_reason: pool.reason,
         reduction: Default::default(),
+        dropped: Default::default(),
         at,
         first_output,
         outcome: Some(outcome),

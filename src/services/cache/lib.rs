@@ -14,5 +14,5 @@ mod service;
 mod single_flight;
 mod store;
 
-pub use self::recording::Ended;
+pub use self::recording::{Begun, Ended};
 pub use self::service::{Cache, CacheUse};

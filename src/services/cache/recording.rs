@@ -18,10 +18,20 @@ pub struct Recording {
     /// As the provider allows.
     max_age: Option<Duration>,
     is_capped: bool,
+    translation: Option<String>,
     media_type: String,
     pub body: Vec<u8>,
     most_bytes: usize,
     held: Held,
+}
+
+/// A reply with the status 200.
+pub struct Begun<'a> {
+    pub attempt: &'a Attempt,
+    pub sent: Instant,
+    pub headers: &'a Headers,
+    /// As the caller gets it.
+    pub media_type: Option<&'a str>,
 }
 
 /// How an attempt has ended.
@@ -36,15 +46,9 @@ pub struct Ended<'a> {
 }
 
 impl Recording {
-    /// For a reply with the status 200. `None` if it may not be kept.
-    pub fn start(
-        cx: &Context,
-        lookup: &Lookup,
-        call: &Call,
-        attempt: &Attempt,
-        sent: Instant,
-        headers: &Headers,
-    ) -> Option<Recording> {
+    /// `None` if it may not be kept.
+    pub fn start(cx: &Context, lookup: &Lookup, call: &Call, reply: Begun) -> Option<Recording> {
+        let Begun { attempt, sent, headers, media_type } = reply;
         // Providers put `no-cache` on streams only to keep proxies from buffering them, so it forbids nothing here.
         let told = Directives::of(headers);
         (attempt.is_full() && !lookup.directives.no_store && !told.no_store).then_some(())?;
@@ -54,7 +58,8 @@ impl Recording {
             age: directives::age(headers),
             max_age: told.shared_max_age.or(told.max_age),
             is_capped: attempt.cap.is_some(),
-            media_type: headers.text("content-type")?.to_owned(),
+            translation: attempt.is_translated.then(|| attempt.dropped.to_string()),
+            media_type: media_type?.to_owned(),
             body: Vec::new(),
             most_bytes: call.class(cx.policy).cache.as_ref()?.max_bytes.min(MAX_ENTRY_BYTES) as usize,
             held: cx.memory.count(0),
@@ -85,7 +90,7 @@ impl Recording {
     }
 
     pub fn store(self, cx: &mut Context, lookup: &mut Lookup, call: &Call) {
-        let Recording { key, sent, age, max_age, is_capped, media_type, body, .. } = self;
+        let Recording { key, sent, age, max_age, is_capped, translation, media_type, body, .. } = self;
         let Some(terms) = &call.class(cx.policy).cache else { return };
         if let Some(question) = &mut lookup.question {
             question.stop_embedding(cx);
@@ -93,7 +98,8 @@ impl Recording {
         let stored = cx.now();
         let expires = max_age.into_iter().map(|most| sent + most - age).fold(stored + terms.ttl, Instant::min);
         let age = age + (stored - sent);
-        let entry = CachedReply { key, stored, age, expires, is_capped, similarity: None, media_type, body };
+        let entry =
+            CachedReply { key, stored, age, expires, is_capped, translation, similarity: None, media_type, body };
         if stored < expires {
             lookup.store(cx).put(&entry, lookup.question.as_ref().and_then(|it| it.meaning()), terms.max_bytes);
         }

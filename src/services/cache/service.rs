@@ -9,7 +9,7 @@ use weirgate_core::telemetry::Timing;
 use weirgate_core::{Duration, Headers, Instant, Reason, Refusal, RequestId, SECOND};
 
 use crate::lookup::{self, Lookup};
-use crate::recording::{Ended, Recording};
+use crate::recording::{Begun, Ended, Recording};
 use crate::single_flight::{Follower, Role, SingleFlight};
 use crate::store::{CachedReply, Store};
 
@@ -55,8 +55,12 @@ fn replay(cx: &mut Context, call: &Call, entry: CachedReply, outcome: &'static s
     let (now, age) = (cx.now(), entry.age(cx.now()).as_secs().to_string());
     let mut headers = vec![("content-type".into(), entry.media_type), ("age".into(), age)];
     headers.extend(entry.similarity.map(|it| ("x-weirgate-similarity".into(), format!("{it:.3}"))));
+    let actions = Actions::CACHED
+        | Actions::CAPPED.only_if(entry.is_capped)
+        | Actions::TRANSLATED.only_if(entry.translation.is_some());
+    headers.extend(entry.translation.filter(|it| !it.is_empty()).map(|it| ("x-weirgate-dropped".into(), it)));
     let reply = Reply { status: 200, headers, body: entry.body, refusal: None };
-    let summary = Summary::unsent(call, Actions::CACHED | Actions::CAPPED.only_if(entry.is_capped), now);
+    let summary = Summary::unsent(call, actions, now);
     cx.time(call, &call.primary, Timing::Duration, now - call.history.arrived);
     let outcome = if entry.similarity.is_some() { "similar" } else { outcome };
     count(cx, call, outcome, Next::Answer(Answer { reply, summary }.into()))
@@ -154,16 +158,8 @@ impl Cache {
     }
 
     /// For a reply with the status 200, to an attempt that was `sent` then.
-    pub fn start_recording(
-        &mut self,
-        cx: &mut Context,
-        id: RequestId,
-        call: &Call,
-        attempt: &Attempt,
-        sent: Instant,
-        headers: &Headers,
-    ) {
-        match self.lookups.get(&id).and_then(|lookup| Recording::start(cx, lookup, call, attempt, sent, headers)) {
+    pub fn start_recording(&mut self, cx: &mut Context, id: RequestId, call: &Call, reply: Begun) {
+        match self.lookups.get(&id).and_then(|lookup| Recording::start(cx, lookup, call, reply)) {
             Some(recording) => _ = self.recordings.insert(id, recording),
             None => self.give_up(cx, id),
         }
@@ -202,7 +198,9 @@ impl Cache {
         };
         let headers = reply.headers.iter().map(|(name, value)| (&**name, value)).collect();
         let attempt = Attempt::plain(sent.route.clone());
-        if let Some(mut recording) = Recording::start(cx, lookup, call, &attempt, sent.at, &headers)
+        let begun =
+            Begun { attempt: &attempt, sent: sent.at, headers: &headers, media_type: headers.text("content-type") };
+        if let Some(mut recording) = Recording::start(cx, lookup, call, begun)
             && recording.add(&reply.body)
         {
             recording.store(cx, lookup, call);

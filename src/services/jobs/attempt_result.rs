@@ -7,11 +7,12 @@ use weirgate_core::{Duration, Headers, Reason};
 use crate::record::Response;
 
 /// The others describe the moment, or the pool's account.
-const KEPT_HEADERS: [&str; 7] = [
+const KEPT_HEADERS: [&str; 8] = [
     "content-type",
     "request-id",
     "x-request-id",
     "x-weirgate-action",
+    "x-weirgate-dropped",
     "x-weirgate-model",
     "x-weirgate-reason",
     "x-weirgate-reduced",

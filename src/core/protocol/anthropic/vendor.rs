@@ -7,18 +7,22 @@ use crate::protocol::vendor::Vendor;
 
 pub static VENDOR: Vendor = Vendor {
     name: "Anthropic",
-    error: |refusal| {
-        let kind = match refusal.reason.status() {
-            400 | 409 | 426 => "invalid_request_error",
+    error: |error| {
+        let kind = match error.status {
+            401 => "authentication_error",
+            402 => "billing_error",
             403 => "permission_error",
+            404 => "not_found_error",
             413 => "request_too_large",
             429 => "rate_limit_error",
-            504 => "timeout_error",
-            _ => "overloaded_error",
+            408 | 504 => "timeout_error",
+            503 | 529 => "overloaded_error",
+            500.. => "api_error",
+            _ => "invalid_request_error",
         };
-        json!({"type": "error", "error": {"type": kind, "message": refusal.to_string(), "code": refusal.reason.name()}})
+        json!({"type": "error", "error": {"type": kind, "message": error.message, "code": error.code}})
     },
-    error_event: ["event: error\ndata: ", "\n\n"],
+    error_event: |_, body| [b"event: error\ndata: ", body, b"\n\n"].concat(),
     // The caller's SDK knows which of the two its API version takes.
     key_header: |sent| {
         if sent.contains(&"authorization") && !sent.contains(&"x-api-key") { "authorization" } else { "x-api-key" }

@@ -43,6 +43,7 @@ impl Gemini {
         extras.audio_input = extras.audio_input.max(of(&self.prompt_tokens_details, "AUDIO"));
         extras.audio_output = extras.audio_output.max(of(&self.candidates_tokens_details, "AUDIO"));
         extras.image_output = extras.image_output.max(of(&self.candidates_tokens_details, "IMAGE"));
+        extras.reasoning = extras.reasoning.max(self.thoughts_token_count.into());
         self.service_tier.iter().chain(&self.traffic_type).for_each(|name| extras.service.note_tier(name.as_bytes()));
         let uncached = self.prompt_token_count.checked_sub(self.cached_content_token_count)?;
         Some(Usage {

@@ -2,15 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::Refusal;
 use crate::protocol::model_list::ModelList;
-use crate::protocol::vendor::Vendor;
+use crate::protocol::vendor::{ApiError, Vendor};
 
 pub static VENDOR: Vendor = Vendor {
     name: "Google",
     error,
     // Its SDK chokes on an `event:` line.
-    error_event: ["data: ", "\r\n\r\n"],
+    error_event: |_, body| [b"data: ", body, b"\r\n\r\n"].concat(),
     key_header: |_| "x-goog-api-key",
     models: ModelList {
         keys: ["models", "name"],
@@ -23,21 +22,23 @@ pub static VENDOR: Vendor = Vendor {
     },
 };
 
-fn error(refusal: &Refusal) -> Value {
-    let (reason, code) = (refusal.reason.name(), refusal.reason.status());
+fn error(ApiError { status: code, message, code: reason, retry_in }: &ApiError) -> Value {
     let status = match code {
-        400 | 413 | 426 => "INVALID_ARGUMENT",
+        401 => "UNAUTHENTICATED",
         403 => "PERMISSION_DENIED",
+        404 => "NOT_FOUND",
         409 => "ABORTED",
         429 => "RESOURCE_EXHAUSTED",
-        504 => "DEADLINE_EXCEEDED",
-        _ => "UNAVAILABLE",
+        408 | 504 => "DEADLINE_EXCEEDED",
+        500 => "INTERNAL",
+        501.. => "UNAVAILABLE",
+        _ => "INVALID_ARGUMENT",
     };
     let mut details =
         vec![json!({"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason, "domain": "weirgate"})];
-    if refusal.reason.is_worth_retrying() {
-        let delay = format!("{}s", refusal.retry_in.ceil_secs().max(1));
+    if let Some(retry_in) = retry_in {
+        let delay = format!("{}s", retry_in.ceil_secs().max(1));
         details.push(json!({"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay}));
     }
-    json!({"error": {"code": code, "message": refusal.to_string(), "status": status, "details": details}})
+    json!({"error": {"code": code, "message": message, "status": status, "details": details}})
 }

@@ -62,7 +62,7 @@ impl OpenAi {
         // xAI and Google count reasoning beside the answer, which only the total or the sizes can show.
         let beside = if reasoning > written { reasoning } else { count(self.total_thought_tokens) };
         let output = (written + beside).max(count(self.total_tokens).saturating_sub(prompt));
-        extras.audio_input = count(of_input.audio_tokens);
+        (extras.audio_input, extras.reasoning) = (count(of_input.audio_tokens), reasoning);
         (extras.audio_output, extras.image_output) = (count(of_output.audio_tokens), count(of_output.image_tokens));
         Some(Usage {
             input: prompt.checked_sub(cache_read + cache_write)?,

@@ -7,16 +7,16 @@ use crate::protocol::vendor::Vendor;
 
 pub static VENDOR: Vendor = Vendor {
     name: "OpenAI",
-    error: |refusal| {
-        let kind = match refusal.reason.status() {
-            400 | 409 | 413 | 426 => "invalid_request_error",
+    error: |error| {
+        let kind = match error.status {
             403 => "permission_error",
             429 => "rate_limit_error",
-            _ => "server_error",
+            408 | 500.. => "server_error",
+            _ => "invalid_request_error",
         };
-        json!({"error": {"message": refusal.to_string(), "type": kind, "param": null, "code": refusal.reason.name()}})
+        json!({"error": {"message": error.message, "type": kind, "param": null, "code": error.code}})
     },
-    error_event: ["event: error\ndata: ", "\n\n"],
+    error_event: |_, body| [b"event: error\ndata: ", body, b"\n\n"].concat(),
     key_header: |_| "authorization",
     models: ModelList {
         keys: ["data", "id"],

@@ -75,12 +75,6 @@ impl Fault {
         }
     }
 
-    /// Bedrock names the kind of an error in a header, and two of them have a status that blames the request.
-    pub fn of_bedrock(error_type: &[u8]) -> Option<Fault> {
-        let kinds = [(&b"ServiceQuotaExceeded"[..], Fault::RateLimit), (b"ModelError", Fault::Provider)];
-        kinds.into_iter().find(|(name, _)| error_type.starts_with(name)).map(|(_, fault)| fault)
-    }
-
     pub fn of_code(code: &str) -> Option<Fault> {
         match code {
             "insufficient_quota" | "billing_error" | "enforced_spend_limit_reached" | "billing_hard_limit_reached" => {
@@ -155,4 +149,16 @@ pub fn read_error(json: &[u8], status: Option<Fault>) -> Error {
         delay: details().find_map(|detail| limits::duration(detail.get("retryDelay")?.as_str()?)),
         of_cap: CapComplaint::in_text(&String::from_utf8_lossy(json).to_ascii_lowercase()),
     }
+}
+
+/// The message and the code of an error, in any provider's body or event. `None` for what is no error.
+pub fn read_message(json: &[u8]) -> Option<(String, String)> {
+    const MAX_BYTES: usize = 256 << 10;
+    let whole: Value = serde_json::from_slice(json.get(..MAX_BYTES).unwrap_or(json)).ok()?;
+    let holders = ["/error", "/0/error", "/response/error", "/choices/0/error", "/detail", ""];
+    holders.into_iter().filter_map(|pointer| whole.pointer(pointer)).find_map(|error| {
+        let text = |name: &str| error.get(name).and_then(Value::as_str);
+        let message = text("message").or(text("Message")).or(error.as_str())?;
+        Some((message.into(), text("code").or(text("status")).or(text("type")).unwrap_or_default().into()))
+    })
 }

@@ -6,6 +6,7 @@ use super::ending::Ending;
 use super::fault::{self, CapComplaint, Error, Fault};
 use super::scanner::{Field, Reader};
 use super::usage::{Extras, Reported, UsageReader};
+use crate::protocol::bedrock;
 use crate::protocol::marks::Mark;
 use crate::protocol::request::BYTES_PER_TOKEN;
 use crate::protocol::tier::Service;
@@ -51,7 +52,7 @@ pub struct Seen {
 
 impl Seen {
     pub(super) fn new(format: &ReplyFormat, status: u16, headers: &Headers) -> Seen {
-        let by_bedrock = || Fault::of_bedrock(headers.get("x-amzn-errortype")?);
+        let by_bedrock = || Fault::of_status(bedrock::status_of(headers.get("x-amzn-errortype")?)?);
         let status = Fault::of_status(status).map(|fault| by_bedrock().unwrap_or(fault));
         let reported = Reported::new((format.usage)(), Service::in_headers(headers));
         Seen { is_free_form: format.is_free_form, status, unfinished: 1, reported, ..Seen::default() }

@@ -16,6 +16,8 @@ pub struct Extras {
     pub audio_input: u64,
     pub audio_output: u64,
     pub image_output: u64,
+    /// These cost as other output does, but a translated reply reports them.
+    pub reasoning: u64,
     pub searches: u64,
     pub service: Service,
 }

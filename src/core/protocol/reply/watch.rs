@@ -4,8 +4,10 @@ use serde::de::IgnoredAny;
 
 use super::scanner::ReplyScanner;
 use super::seen::{ReplyFormat, Seen};
+use super::source::has_media_type;
 use super::sse::{Piece, Splitter};
 use crate::Headers;
+use crate::protocol::bedrock::frames::{self, FrameReader};
 use crate::protocol::marks::Mark;
 
 /// A usage event is a few hundred bytes, so a longer event is passed on without waiting for its end.
@@ -28,6 +30,7 @@ pub struct Watch {
 #[derive(Debug)]
 enum Framing {
     Events(Splitter),
+    Frames(FrameReader),
     Json,
     /// Compressed, although the provider was not offered that; or audio, an image or the like.
     Opaque,
@@ -43,13 +46,13 @@ struct Hider {
 
 impl Watch {
     pub fn new(format: &ReplyFormat, status: u16, headers: &Headers, hides_usage: bool) -> Watch {
-        const EVENT_STREAM: &[u8] = b"text/event-stream";
-        let media_type = headers.get("content-type").and_then(|value| value.get(..EVENT_STREAM.len()));
         let framing = if headers.get("content-encoding").is_some_and(|coding| !coding.eq_ignore_ascii_case(b"identity"))
         {
             Framing::Opaque
-        } else if media_type.is_some_and(|media_type| media_type.eq_ignore_ascii_case(EVENT_STREAM)) {
+        } else if has_media_type(headers, "text/event-stream") {
             Framing::Events(Splitter::default())
+        } else if !format.is_free_form && has_media_type(headers, frames::MEDIA_TYPE) {
+            Framing::Frames(FrameReader::default())
         } else if format.is_free_form && headers.text("content-type").is_some_and(|kind| !kind.contains("json")) {
             Framing::Opaque
         } else {
@@ -95,13 +98,22 @@ impl Watch {
 
     /// Whether an error event has come, and has been read whole.
     pub fn has_failed_event(&self) -> bool {
-        matches!(&self.framing, Framing::Events(splitter) if self.seen.has_error && !splitter.is_in_event())
+        match &self.framing {
+            Framing::Events(splitter) => self.seen.has_error && !splitter.is_in_event(),
+            Framing::Frames(_) => self.seen.has_error,
+            Framing::Json | Framing::Opaque => false,
+        }
+    }
+
+    /// For a reply that could not be passed on, though it reports no error itself.
+    pub fn fail(&mut self) {
+        self.seen.has_error |= !self.seen.is_rejection();
     }
 
     /// Whether the events so far neither end the answer nor say why not. SDKs take such a stream for a whole one.
     pub fn lacks_ending(&self) -> bool {
         self.promises_answer
-            && matches!(self.framing, Framing::Events(_))
+            && matches!(self.framing, Framing::Events(_) | Framing::Frames(_))
             && !self.seen.is_finished
             && self.seen.fault().is_none()
     }
@@ -114,6 +126,7 @@ impl Watch {
                 is_closed && (has_last_event || splitter.is_at_done()) && body.trim_ascii_end().ends_with(b"[DONE]")
             }
             Framing::Events(_) => has_last_event || !self.promises_last_event && is_finished && is_closed,
+            Framing::Frames(reader) => has_last_event && !reader.is_in_frame(),
             Framing::Json => (is_finished || !is_stream) && serde_json::from_slice::<IgnoredAny>(body).is_ok(),
             Framing::Opaque => false,
         }
@@ -121,7 +134,11 @@ impl Watch {
 
     /// What must come before an event of our own. `None` if this reply cannot carry one.
     pub fn event_break(&self) -> Option<&'static str> {
-        let Framing::Events(splitter) = &self.framing else { return None };
+        let splitter = match &self.framing {
+            Framing::Events(splitter) => splitter,
+            Framing::Frames(reader) => return (!reader.is_in_frame()).then_some(""),
+            Framing::Json | Framing::Opaque => return None,
+        };
         let caller_is_in_event = self.hider.as_ref().map_or(splitter.is_in_event(), |hider| hider.is_released);
         Some(if caller_is_in_event { "\n\n" } else { "" })
     }
@@ -131,6 +148,15 @@ impl Watch {
         self.has_content = self.has_content || !chunk.trim_ascii_start().is_empty();
         let splitter = match &mut self.framing {
             Framing::Events(splitter) => splitter,
+            Framing::Frames(reader) => {
+                let read = reader.feed(chunk, &mut |event| {
+                    self.scanner.feed(event, &mut self.seen);
+                    self.scanner.restart();
+                    self.seen.end_event();
+                });
+                self.seen.has_error |= read.is_err();
+                return None;
+            }
             Framing::Json => {
                 self.scanner.feed(chunk, &mut self.seen);
                 self.seen.has_error |=

@@ -37,6 +37,8 @@ pub struct Body {
     pub caches_for_an_hour: bool,
     /// False if its API caches only what is marked, and it marks nothing.
     pub may_be_cached: bool,
+    /// It carries reasoning that the gate has translated for it, which its own provider would refuse.
+    pub has_seals: bool,
     pub links: Links,
     pub(in crate::protocol) tier_place: Option<Place>,
     /// With whether the caller has written one there.
@@ -82,6 +84,7 @@ impl Body {
             service: Service::default(),
             caches_for_an_hour: false,
             may_be_cached: false,
+            has_seals: false,
             links: Links::default(),
             tier_place: None,
             priority_place: None,
@@ -119,11 +122,6 @@ impl Body {
     /// The lowest cap with which the provider still accepts this request.
     pub fn lowest_cap(&self) -> u64 {
         self.thinking_budget.as_ref().map_or(self.least_cap, |_| MIN_THINKING_BUDGET + 1)
-    }
-
-    /// Whether servers differ on the field in which they read its cap.
-    pub fn has_two_cap_fields(&self) -> bool {
-        self.caps.chat.is_some()
     }
 
     /// Whether a reply that a lower cap cuts short is still of use. Half of a JSON value or of a tool call is not.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
+use weirgate_translate::is_seal;
 
 use super::json::{Key, each_field, each_item, is_nothing, is_too_deep};
 use super::lenient_key::Word;
@@ -30,6 +31,7 @@ pub struct BodyScan<'a> {
     pub service: Service,
     pub caches_for_an_hour: bool,
     pub has_cache_marks: bool,
+    pub seals: usize,
     pub prefixes: PrefixScan,
     pub links: Links,
     /// The latest value that may be a `Mark`.
@@ -149,6 +151,7 @@ impl<'a> BodyScan<'a> {
             _ => self.prefixes.add(raw),
         }
         match key.get() {
+            b"signature" | b"thoughtsignature" | b"encryptedcontent" | b"id" if is_seal(raw) => self.seals += 1,
             b"signature" | b"thoughtsignature" | b"encryptedcontent" => self.mark = Some(raw),
             b"id" if raw.starts_with("\"rs_") => self.mark = Some(raw),
             b"type" if raw == r#""reasoning""# || raw.ends_with("_call\"") => self.prefixes.note_model(),
@@ -237,14 +240,22 @@ impl<'de> Visitor<'de> for Walk<'_, 'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (mut has_id, mut has_more) = (false, false);
+        let (mut has_id, mut has_more, mut is_sealed) = (false, false, false);
+        let Needs { server_state, is_bound, has_uploads, .. } = self.body_scan.needs;
         while let Some((Key(key), value)) = map.next_entry::<Key, &RawValue>()? {
             self.body_scan.is_too_deep |= self.rescans == 0 && is_too_deep(value.get());
+            let seals = self.body_scan.seals;
             self.body_scan.add_field(&key, value.get(), self.rescans);
+            is_sealed |= self.body_scan.seals > seals && value.get().starts_with('"');
             match key.eq_ignore_ascii_case("id") {
                 true => has_id = true,
                 false => has_more |= value.get() != "null",
             }
+        }
+        // Reasoning that the gate has sealed ties the request to no provider.
+        if is_sealed && self.body_scan.needs.has_uploads == has_uploads {
+            (self.body_scan.needs.server_state, self.body_scan.needs.is_bound) = (server_state, is_bound);
+            return Ok(());
         }
         // A reference to a stored item may leave out its type.
         self.body_scan.needs.bind_if(has_id && !has_more);

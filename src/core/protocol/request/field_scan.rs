@@ -90,6 +90,7 @@ pub fn scan(format: &RequestFormat, bytes: &[u8]) -> Result<Body, Refusal> {
         may_be_cached: body_scan.has_cache_marks || !format.quirks.has_cache_marks,
         tier_place: format.fields.iter().find(|name| name.contains(&SERVICE_TIER[0])).map(|name| top.place(name)),
         priority_place: format.fields.contains(&PRIORITY).then(|| (top.place(PRIORITY), top.raw(PRIORITY).is_some())),
+        has_seals: body_scan.seals > 0,
         links: body_scan.links(),
         ..Body::new(bytes)
     };

@@ -16,6 +16,8 @@ pub struct CachedReply {
     pub age: Duration,
     pub expires: Instant,
     pub is_capped: bool,
+    /// Set if it was translated, with the names of what was dropped.
+    pub translation: Option<String>,
     /// Set if it is the reply to another question, which was this near.
     pub similarity: Option<f64>,
     pub media_type: String,

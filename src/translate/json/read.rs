@@ -1,0 +1,220 @@
+//! Reads JSON one level at a time. A field is taken out of its object, so that what is left is what nobody knew.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::text::Text;
+use crate::loss::{Cause, Dropped, Result};
+
+/// One valid value, as it was written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Json<'a>(pub(super) &'a str);
+
+impl<'a> Json<'a> {
+    pub const EMPTY_OBJECT: Json<'static> = Json("{}");
+
+    pub fn parse(text: &'a str) -> Option<Json<'a>> {
+        serde_json::from_str::<&RawValue>(text).ok().map(|raw| Json(raw.get()))
+    }
+
+    pub fn raw(self) -> &'a str {
+        self.0
+    }
+
+    pub fn text(self) -> Option<Text<'a>> {
+        self.word().map(|text| Text(text.into()))
+    }
+
+    /// A string that is compared with fixed words, so that its escapes do not matter.
+    pub fn word(self) -> Option<&'a str> {
+        self.0.strip_prefix('"')?.strip_suffix('"')
+    }
+
+    pub fn number(self) -> Option<f64> {
+        serde_json::from_str(self.0).ok()
+    }
+
+    pub fn object(self) -> Option<Object<'a>> {
+        Object::parse(self.0)
+    }
+
+    pub fn items(self) -> Option<Vec<Json<'a>>> {
+        let items: Vec<&RawValue> = serde_json::from_str(self.0).ok()?;
+        Some(items.into_iter().map(|raw| Json(raw.get())).collect())
+    }
+
+    pub fn objects(self) -> Option<Vec<Object<'a>>> {
+        serde_json::from_str(self.0).ok()
+    }
+
+    /// Whether it asks for no more than its absence would.
+    pub fn is_nothing(self) -> bool {
+        let is_empty = |open| self.0.strip_prefix(open).is_some_and(|rest| rest.trim_start().len() == 1);
+        matches!(self.0, "null" | "false" | "0" | "\"\"") || is_empty('[') || is_empty('{')
+    }
+
+    /// With no white space outside its strings.
+    pub fn compact(self) -> String {
+        let (mut compact, mut is_in_text, mut is_escaped) = (self.0.to_owned(), false, false);
+        compact.retain(|it| {
+            is_in_text ^= it == '"' && !is_escaped;
+            is_escaped = it == '\\' && !is_escaped;
+            is_in_text || !it.is_ascii_whitespace()
+        });
+        compact
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Object<'a>(pub Vec<(Cow<'a, str>, Json<'a>)>);
+
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> std::result::Result<Self, D::Error> {
+        input.deserialize_map(Object::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Object<'de> {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> std::result::Result<Self, A::Error> {
+        #[derive(Deserialize)]
+        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        while let Some((Key(key), value)) = map.next_entry::<Key, &RawValue>()? {
+            self.0.push((key, Json(value.get())));
+        }
+        Ok(self)
+    }
+}
+
+fn misshapen(name: &str) -> Cause {
+    Cause::naming("its field {} is missing, or has the wrong type", name)
+}
+
+impl<'a> Object<'a> {
+    pub fn parse(text: &'a str) -> Option<Object<'a>> {
+        serde_json::from_str(text).ok()
+    }
+
+    /// Google reads `top_p` as `topP`.
+    pub fn in_camel_case(mut self) -> Object<'a> {
+        for (key, _) in self.0.iter_mut().filter(|(key, _)| key.contains('_')) {
+            let mut words = key.split('_');
+            let mut camel = words.next().unwrap_or_default().to_owned();
+            for mut letters in words.map(str::chars) {
+                camel.extend(letters.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(letters));
+            }
+            *key = camel.into();
+        }
+        self
+    }
+
+    pub fn get(&self, name: &str) -> Option<Json<'a>> {
+        self.0.iter().find(|(key, value)| key == name && value.0 != "null").map(|(_, value)| *value)
+    }
+
+    /// A field that is `null` counts as missing.
+    pub fn take(&mut self, name: &str) -> Option<Json<'a>> {
+        let at = self.0.iter().position(|(key, _)| key == name)?;
+        Some(self.0.remove(at).1).filter(|value| value.0 != "null")
+    }
+
+    fn typed<T>(&mut self, name: &str, read: fn(Json<'a>) -> Option<T>) -> Result<Option<T>> {
+        self.take(name).map(|value| read(value).ok_or_else(|| misshapen(name))).transpose()
+    }
+
+    pub fn text(&mut self, name: &str) -> Result<Option<Text<'a>>> {
+        self.typed(name, Json::text)
+    }
+
+    pub fn required_text(&mut self, name: &str) -> Result<Text<'a>> {
+        self.text(name)?.ok_or_else(|| misshapen(name))
+    }
+
+    /// Empty if it is missing.
+    pub fn word(&mut self, name: &str) -> Result<&'a str> {
+        Ok(self.typed(name, Json::word)?.unwrap_or_default())
+    }
+
+    pub fn flag(&mut self, name: &str) -> Result<Option<bool>> {
+        self.typed(name, |value| value.0.parse().ok())
+    }
+
+    pub fn number(&mut self, name: &str) -> Result<Option<Json<'a>>> {
+        self.typed(name, |value| value.number().map(|_| value))
+    }
+
+    pub fn count(&mut self, name: &str) -> Result<Option<u64>> {
+        self.typed(name, |value| value.number().filter(|it| *it >= 0.0).map(|it| it as u64))
+    }
+
+    /// An object that is carried as it is.
+    pub fn opaque(&mut self, name: &str) -> Result<Option<Json<'a>>> {
+        self.typed(name, |value| value.0.starts_with('{').then_some(value))
+    }
+
+    pub fn object(&mut self, name: &str) -> Result<Option<Object<'a>>> {
+        self.typed(name, Json::object)
+    }
+
+    /// Empty if it is missing.
+    pub fn inner(&mut self, name: &str) -> Result<Object<'a>> {
+        Ok(self.object(name)?.unwrap_or_default())
+    }
+
+    pub fn objects(&mut self, name: &str) -> Result<Vec<Object<'a>>> {
+        Ok(self.typed(name, Json::objects)?.unwrap_or_default())
+    }
+
+    /// A list of strings, or one.
+    pub fn texts(&mut self, name: &str) -> Result<Vec<Text<'a>>> {
+        let read = |value: Json<'a>| value.items().unwrap_or(vec![value]).into_iter().map(Json::text).collect();
+        Ok(self.typed(name, read)?.unwrap_or_default())
+    }
+
+    /// A list of parts. A string stands for one part that has only `text`.
+    pub fn parts(&mut self, name: &str) -> Result<Vec<Object<'a>>> {
+        let read = |value: Json<'a>| match value.word() {
+            Some(_) => Some(vec![Object(vec![("text".into(), value)])]),
+            None => value.objects(),
+        };
+        Ok(self.typed(name, read)?.unwrap_or_default())
+    }
+
+    /// For fields that mean nothing to a model.
+    pub fn ignore(&mut self, names: &[&str]) {
+        self.0.retain(|(key, _)| !names.contains(&&**key));
+    }
+
+    /// For fields without which the task stays the same.
+    pub fn drop(&mut self, names: &[&'static str], dropped: &mut Dropped) {
+        for name in names {
+            dropped.note_if(self.take(name).is_some_and(|value| !value.is_nothing()), name);
+        }
+    }
+
+    /// For fields without which it would be another task. `sentence` is as for `Cause::naming`.
+    pub fn refuse(&mut self, names: &[&str], sentence: &str) -> Result<()> {
+        match names.iter().find(|name| self.take(name).is_some_and(|value| !value.is_nothing())) {
+            Some(name) => Err(Cause::naming(sentence, name)),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails if a field has not been taken.
+    pub fn finish(self) -> Result<()> {
+        match self.0.iter().find(|(_, value)| value.0 != "null") {
+            Some((key, _)) => Err(Cause::naming("its field {} has no known counterpart", key)),
+            None => Ok(()),
+        }
+    }
+}
