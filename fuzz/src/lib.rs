@@ -1,5 +1,7 @@
 //! What `./build.sh fuzz` runs. Each target panics on a finding.
 
+mod codec;
+mod frames;
 mod message;
 mod policy;
 mod records;
@@ -7,6 +9,9 @@ mod reply;
 mod request;
 mod rig;
 mod trace;
+mod unpacking;
+
+use weirgate_core::translate::Protocol;
 
 #[allow(dead_code, reason = "the fleet's tests use the rest")]
 #[path = "../../tests/core/fleet/etcd.rs"]
@@ -15,7 +20,13 @@ mod etcd;
 /// Returns whether the input was good enough to be taken all the way.
 pub type Target = fn(&[u8]) -> bool;
 
-const TARGETS: [(&str, Target); 5] = [
+const TARGETS: [(&str, Target); 11] = [
+    ("chat", |input| codec::run(Protocol::Chat, input)),
+    ("responses", |input| codec::run(Protocol::Responses, input)),
+    ("messages", |input| codec::run(Protocol::Messages, input)),
+    ("gemini", |input| codec::run(Protocol::Gemini, input)),
+    ("frames", frames::run),
+    ("unpacking", unpacking::run),
     ("request", request::run),
     ("reply", reply::run),
     ("policy", policy::run),

@@ -7,7 +7,7 @@ use weirgate_fuzz::Target;
 
 static TARGET: LazyLock<Target> = LazyLock::new(|| {
     let name = std::env::var("WEIRGATE_FUZZ").unwrap_or_default();
-    weirgate_fuzz::target(&name).expect("WEIRGATE_FUZZ must be request, reply, policy, records or trace")
+    weirgate_fuzz::target(&name).expect("WEIRGATE_FUZZ must name a folder in fuzz/seeds")
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -5,7 +5,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::json::{Json, Text, Value, list};
+use crate::json::{Json, Text, Value, document, list};
 
 /// It is valid base64, since Google's SDKs decode the field and encode it again.
 pub const TAG: &str = "weirgate";
@@ -17,7 +17,7 @@ pub const ITEM_TAG: &str = "rs_weirgate";
 pub struct Proof {
     /// Only this target can use it.
     pub audience: Text<'static>,
-    /// Only for a provider that needs it.
+    /// What else its provider needs: the reasoning's own text or, for Responses, the id of the item that followed it.
     pub text: Text<'static>,
     pub signature: Text<'static>,
     pub id: Text<'static>,
@@ -37,8 +37,8 @@ pub fn seal(proofs: &[Proof]) -> Text<'static> {
 pub fn open(seal: &Text) -> Vec<Proof> {
     let read = || {
         let encoded = seal.plain()?.strip_prefix(TAG)?.replace('-', "+").replace('_', "/");
-        let json = String::from_utf8(STANDARD.decode(encoded).ok()?).ok()?;
-        let texts = Json::parse(&json)?.items()?.into_iter().map(|it| it.text().map(Text::into_owned));
+        let json = STANDARD.decode(encoded).ok()?;
+        let texts = Json::parse(document(&json).ok()?)?.items()?.into_iter().map(|it| it.text().map(Text::into_owned));
         let texts: Vec<_> = texts.collect::<Option<_>>()?;
         let proofs = texts.as_chunks().0.iter().cloned();
         Some(proofs.map(|[audience, text, signature, id]| Proof { audience, text, signature, id }).collect())

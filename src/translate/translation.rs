@@ -1,8 +1,8 @@
 //! One request's way to another protocol, and its reply's way back.
 
 use crate::codecs::codec;
-use crate::json::{Json, Object, Value};
-use crate::loss::{Cause, Dropped, Result, refuse};
+use crate::json::{Json, Object, Value, document};
+use crate::loss::{Dropped, Result, refuse};
 use crate::protocol::Protocol;
 use crate::reply::{Answer, Event, ReplyHead, ReplyTerms, Usage};
 use crate::request::{Target, history};
@@ -14,13 +14,12 @@ pub struct Translated {
     pub reply: ReplyTerms,
 }
 
-fn object_in(bytes: &[u8]) -> Result<Object<'_>> {
-    let object = str::from_utf8(bytes).ok().and_then(|text| Object::parse(text.trim_start_matches('\u{feff}')));
+')));
     object.ok_or_else(|| Cause("it is not a JSON object".into()))
 }
 
 pub fn translate(caller: Protocol, body: &[u8], target: &Target) -> Result<Translated> {
-    let mut request = (codec(caller).read_request)(object_in(body)?)?;
+    let mut request = (codec(caller).read_request)(Object::in_document(body)?)?;
     let renamed = history::repair(&mut request, target)?;
     request.cap = target.cap.or(request.cap);
     let mut dropped = std::mem::take(&mut request.dropped);
@@ -36,7 +35,7 @@ pub fn translate(caller: Protocol, body: &[u8], target: &Target) -> Result<Trans
 
 /// For a conversation that was answered elsewhere for a while, and now goes untranslated.
 pub fn remove_seals(protocol: Protocol, body: &[u8], dropped: &mut Dropped) -> Result<String> {
-    Ok((codec(protocol).remove_seals)(object_in(body)?, dropped)?.to_json(body.len()))
+    Ok((codec(protocol).remove_seals)(Object::in_document(body)?, dropped)?.to_json(body.len()))
 }
 
 /// Is given a provider's events or its whole reply, and writes the caller's. An error ends it.
@@ -57,19 +56,19 @@ impl ReplyTranslator {
             _ if self.answer.has_last_event => {}
             b"" => {}
             b"[DONE]" => self.answer.has_last_event = true,
-            data => (codec(self.provider).read_event)(object_in(data)?, &mut self.answer)?,
+            data => (codec(self.provider).read_event)(Object::in_document(data)?, &mut self.answer)?,
         }
         Ok(())
     }
 
     pub fn read_whole(&mut self, body: &[u8]) -> Result<()> {
         // Gemini streams as a list, unless it is asked for events.
-        let list = str::from_utf8(body).ok().filter(|it| it.trim_start().starts_with('['));
+        let list = Some(document(body)?).filter(|it| it.trim_start().starts_with('['));
         match list.and_then(Json::parse).and_then(Json::objects).filter(|_| self.provider == Protocol::Gemini) {
             Some(chunks) => {
                 chunks.into_iter().try_for_each(|it| (codec(self.provider).read_event)(it, &mut self.answer))?
             }
-            None => (codec(self.provider).read_reply)(object_in(body)?, &mut self.answer)?,
+            None => (codec(self.provider).read_reply)(Object::in_document(body)?, &mut self.answer)?,
         }
         self.answer.has_last_event = true;
         Ok(())

@@ -103,6 +103,16 @@ mod tests {
     }
 
     #[test]
+    fn any_body_comes_back_as_it_was_packed() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for coding in [Coding::Gzip, Coding::Deflate, Coding::Zstd].repeat(100) {
+            let (length, letters) = (random.usize(..5000), random.u8(..));
+            let body: Vec<_> = (0..length).map(|_| random.u8(..=letters)).collect();
+            assert_eq!(coding.unpack(&packed(coding, &body), length as u64).unwrap(), body);
+        }
+    }
+
+    #[test]
     fn several_frames_make_one_body() {
         for coding in [Coding::Gzip, Coding::Zstd] {
             assert_eq!(coding.unpack(&[packed(coding, b"ab"), packed(coding, b"cd")].concat(), 9).unwrap(), b"abcd");

@@ -167,7 +167,7 @@ impl Call {
             let is_relayed = translation.is_some() || attempt.route.api == &anthropic::MESSAGES;
             passage.relay =
                 is_relayed.then(|| RelayTerms { vendor: self.endpoint.vendor, sink: self.sink(), translation });
-            self.rehost(policy, attempt, portable, &mut passage, &mut dropped);
+            self.rehost(policy, attempt, portable, &mut passage, &mut dropped)?;
         }
         attempt.dropped = dropped;
         Ok(Some(passage))
@@ -191,9 +191,9 @@ impl Call {
         portable: &Portable,
         passage: &mut Passage,
         dropped: &mut Dropped,
-    ) {
+    ) -> Result<(), Refusal> {
         let Attempt { route, is_translated, .. } = attempt;
-        let Some(protocol) = route.api.protocol else { return };
+        let Some(protocol) = route.api.protocol else { return Ok(()) };
         let (pool, name, streams) = (route.pool(policy), route.name_there(policy), self.asks_for_stream());
         let (cloud, headers) = (pool.surface.cloud(protocol), &mut passage.headers);
         let mut key_header =
@@ -204,7 +204,9 @@ impl Call {
 
         let names_model_in_path = !is_translated && protocol != Protocol::Gemini && self.endpoint.model().is_some();
         let needs_envelope = protocol == Protocol::Messages || names_model_in_path;
-        if let Some(mut envelope) = needs_envelope.then(|| Envelope::open(&passage.body)).flatten() {
+        if needs_envelope {
+            let mut envelope =
+                Envelope::open(passage.body.as_bytes()).map_err(|it| unsupported(policy, route, &it.0))?;
             let dialect = match is_translated {
                 true => Dialect { version: Some(anthropic::VERSION.into()), betas: Vec::new() },
                 false => portable.dialect.clone().take_from(&mut envelope),
@@ -231,5 +233,6 @@ impl Call {
             headers.set(name, keys::header_value(name, key));
         }
         passage.endpoint = Some(endpoint);
+        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use super::read::{Json, Object};
 use super::write::{Value, list};
+use crate::loss::Result;
 
 /// The other fields keep their bytes and their order.
 pub struct Envelope<'a> {
@@ -11,9 +12,8 @@ pub struct Envelope<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    pub fn open(body: &'a str) -> Option<Envelope<'a>> {
-        let fields = Object::parse(body.trim_start_matches('\u{feff}'))?;
-        Some(Envelope { fields, added: Value::Object(Vec::new()), length: body.len() })
+    pub fn open(body: &'a [u8]) -> Result<Envelope<'a>> {
+        Ok(Envelope { fields: Object::in_document(body)?, added: Value::Object(Vec::new()), length: body.len() })
     }
 
     /// Removes the field, however often it is given.

@@ -6,7 +6,7 @@ mod text;
 mod write;
 
 pub use self::envelope::Envelope;
-pub use self::read::{Json, Object};
+pub use self::read::{Json, Object, document};
 pub use self::text::Text;
 pub(crate) use self::write::object;
 pub use self::write::{Value, list};

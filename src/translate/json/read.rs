@@ -8,7 +8,24 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::text::Text;
-use crate::loss::{Cause, Dropped, Result};
+use crate::loss::{Cause, Dropped, Result, refuse};
+
+/// Each takes up to a few hundred bytes while it is translated. A long conversation has about 20,000.
+const MAX_VALUES: usize = 500_000;
+
+/// The text of a whole body, once it is known to be of a size that can be read.
+pub fn document(bytes: &[u8]) -> Result<&str> {
+    let (mut is_in_text, mut is_escaped) = (false, false);
+    let starts_value = |byte: &&u8| {
+        is_in_text ^= **byte == b'"' && !is_escaped;
+        is_escaped = **byte == b'\\' && !is_escaped;
+        !is_in_text && b",{[".contains(byte)
+    };
+    if bytes.len() > 2 * MAX_VALUES && bytes.iter().filter(starts_value).nth(MAX_VALUES).is_some() {
+        return refuse("it has over 500,000 values");
+    }
+    str::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}')).or_else(|_| refuse("it is not UTF-8"))
+}
 
 /// One valid value, as it was written.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,6 +118,10 @@ fn misshapen(name: &str) -> Cause {
 }
 
 impl<'a> Object<'a> {
+    pub fn in_document(bytes: &'a [u8]) -> Result<Object<'a>> {
+        Object::parse(document(bytes)?).ok_or_else(|| Cause("it is not a JSON object".into()))
+    }
+
     pub fn parse(text: &'a str) -> Option<Object<'a>> {
         serde_json::from_str(text).ok()
     }

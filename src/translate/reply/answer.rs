@@ -115,6 +115,15 @@ impl Answer {
         Ok(())
     }
 
+    /// Responses takes its reasoning back only with the id of the next item.
+    pub fn follow_reasoning(&mut self, id: Option<Text>) -> Result<()> {
+        if let Some((proof, id)) = self.proof.as_mut().zip(id).filter(|(proof, id)| proof.id != *id) {
+            proof.text = id.into_owned();
+            return self.end_block();
+        }
+        Ok(())
+    }
+
     fn append(&mut self, kind: Kind, text: &Text) -> Result<()> {
         if !self.slots.back().is_some_and(|slot| slot.block.kind == kind && !slot.is_ended) {
             self.begin(Block { kind, text: Text::default(), seal: None }, None);

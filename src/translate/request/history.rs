@@ -1,5 +1,7 @@
 //! Repairs a history for its target. Each turn depends only on those before it, so that prompt caches keep working.
 
+use std::collections::BTreeMap;
+
 use hashbrown::{HashMap, HashSet};
 
 use super::form::{Content, Part, Request, Role, ToolChoice, Turn};
@@ -61,8 +63,8 @@ fn add_turn<'a>(request: &mut Request<'a>, Turn { mut role, mut parts }: Turn<'a
     while parts.pop_if(|part| part.is_proof()).is_some() {}
 
     // Later instructions stay where they are, since moving them to the top would spoil the cached prefix.
-    let awaits_results = || request.turns.last().is_some_and(|turn| turn.parts.iter().any(Part::is_call));
-    if role == Role::System && (!target.is_openai || awaits_results()) {
+    let awaits_results = || request.turns.last().is_some_and(|it| it.role == Role::Assistant && it.parts.iter().any(Part::is_call));
+    if role == Role::System && !parts.is_empty() && (!target.is_openai || awaits_results()) {
         role = Role::User;
         for part in &mut parts {
             if let Content::Text(text) = &mut part.content {
@@ -102,7 +104,7 @@ fn pair_results(turns: &mut [Turn], protocol: Protocol) -> Result<()> {
             unanswered.values_mut().for_each(|places| places.reverse());
             continue;
         }
-        let (mut results, mut others) = (Vec::new(), Vec::new());
+        let (mut results, mut others) = (BTreeMap::new(), Vec::new());
         for mut part in std::mem::take(parts) {
             let Content::Result(result) = &mut part.content else {
                 others.push(part);
@@ -116,10 +118,9 @@ fn pair_results(turns: &mut [Turn], protocol: Protocol) -> Result<()> {
                 return refuse("one of its tool results answers no call of the turn before it");
             };
             (result.id, result.name) = (id, name);
-            results.resize(results.len().max(at + 1), None);
-            results[at] = Some(part);
+            results.insert(at, part);
         }
-        *parts = results.into_iter().flatten().chain(others).collect();
+        *parts = results.into_values().chain(others).collect();
     }
     Ok(())
 }

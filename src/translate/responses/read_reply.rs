@@ -13,6 +13,7 @@ fn key_of(id: Option<Json>) -> u64 {
 pub fn read_reply(mut response: Object, answer: &mut Answer) -> Result<()> {
     answer.name_model(response.text("model")?);
     for item in response.objects("output")? {
+        answer.follow_reasoning(item.get("id").and_then(Json::text))?;
         read_item(item, answer.new_key(), false, answer)?;
     }
     read_status(response, answer)
@@ -51,7 +52,9 @@ fn read_item(mut item: Object, key: u64, was_streamed: bool, answer: &mut Answer
             for (at, mut part) in parts.enumerate() {
                 answer.reasoning(&part.required_text("text")?.between(if at == 0 { "" } else { "\n\n" }, ""))?;
             }
-            answer.sign(&item.text("encrypted_content")?.unwrap_or_default(), &item.text("id")?.unwrap_or_default())?;
+            // It ends when the next item begins.
+            return answer
+                .sign(&item.text("encrypted_content")?.unwrap_or_default(), &item.text("id")?.unwrap_or_default());
         }
         other => return Err(Cause::naming("it has an item of the type {}", other)),
     }
@@ -83,6 +86,7 @@ pub fn read_event(mut event: Object, answer: &mut Answer) -> Result<()> {
         }
         "output_item.added" => {
             let mut item = event.inner("item")?;
+            answer.follow_reasoning(item.get("id").and_then(Json::text))?;
             if item.word("type")? == "function_call" {
                 answer.call(
                     key_of(item.get("id").or(item.get("call_id"))),

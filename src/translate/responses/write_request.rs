@@ -1,9 +1,11 @@
 //! Writes a Responses request. Nothing is stored, since its caller sends the whole history each time.
 
 use crate::chat::openai;
-use crate::json::{Value, list, object};
+use crate::json::{Text, Value, list, object};
 use crate::loss::{Dropped, Result, refuse};
 use crate::request::{Content, MediaKind, Part, Request, Role, Sampling, Source, Target, Turn, joined};
+
+use crate::seal::Proof;
 
 const SAMPLING: [&str; 6] = ["temperature", "top_p", "", "", "", ""];
 const LEAST_CAP: u64 = 16;
@@ -64,20 +66,50 @@ fn write_part<'a>(part: &'a Part<'a>, is_marked: bool, target: &Target) -> Resul
     Ok(openai::with_mark(written, is_marked, target))
 }
 
-/// A call gets no item id, since OpenAI would look for the reasoning that it stored with that.
+/// Reasoning items, the place of the part that followed them, and the id that its item had.
+type Thought<'a> = (Vec<Value<'a>>, usize, &'a Text<'a>);
+
+/// OpenAI takes reasoning only together with what followed it, so any other is left out.
+fn thoughts<'a>(turn: &'a Turn<'a>) -> Vec<Thought<'a>> {
+    let (mut thoughts, mut items, mut parts) = (Vec::new(), Vec::new(), turn.parts.iter().enumerate());
+    for part in &turn.parts {
+        let Content::Proof(Proof { id, signature, text: next, .. }) = &part.content else { continue };
+        items.push(
+            object! {"type": "reasoning", "id": id, "summary": Value::EMPTY_LIST, "encrypted_content": signature},
+        );
+        let is_next: fn(&Part) -> bool = match next.escaped().split('_').next() {
+            Some("rs") => continue,
+            Some("msg") => |part| part.text().is_some(),
+            Some("fc") => |part| part.is_call(),
+            _ => |_| false,
+        };
+        let items = std::mem::take(&mut items);
+        thoughts.extend(parts.find(|(_, part)| is_next(part)).map(|(at, _)| (items, at, next)));
+    }
+    thoughts
+}
+
+/// An item gets an id only after its own reasoning, since OpenAI would look for that.
 fn write_turn<'a>(
     turn: &'a Turn<'a>,
     target: &Target,
     input: &mut Vec<Value<'a>>,
     dropped: &mut Dropped,
 ) -> Result<()> {
+    let mut thoughts = thoughts(turn).into_iter().peekable();
     for (at, part) in turn.parts.iter().enumerate() {
+        let id = thoughts.next_if(|(_, place, _)| *place == at).map(|(items, _, id)| {
+            input.extend(items);
+            id
+        });
         input.push(match (&part.content, turn.role) {
             (Content::Call(call), _) => {
-                object! {"type": "function_call", "call_id": &call.id, "name": &call.name, "arguments": &*call.arguments}
+                object! {"type": "function_call", "id": id, "call_id": &call.id, "name": &call.name, "arguments": &*call.arguments}
             }
-            (Content::Proof(proof), _) => {
-                object! {"type": "reasoning", "id": &proof.id, "summary": Value::EMPTY_LIST, "encrypted_content": &proof.signature}
+            (Content::Proof(_), _) => continue,
+            (Content::Text(text), Role::Assistant) if id.is_some() => {
+                let content = list([object! {"type": "output_text", "text": text, "annotations": Value::EMPTY_LIST}]);
+                object! {"type": "message", "id": id, "status": "completed", "role": "assistant", "content": content}
             }
             (Content::Result(result), _) => {
                 let mut output = Value::from(openai::result_text(result));

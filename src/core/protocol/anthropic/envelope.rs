@@ -1,9 +1,11 @@
 //! Where each of Claude's hosts wants a call's model, version and betas.
 
+use std::collections::BTreeSet;
+
 use weirgate_translate::{Dropped, Envelope, Json};
 
-use crate::Headers;
 use crate::protocol::cloud::Cloud;
+use crate::{Headers, Id};
 
 /// In which a translated request is written.
 pub const VERSION: &str = "2026-10-21";
@@ -33,10 +35,9 @@ impl Dialect {
         self.version = version.filter(|it| is_name(it) && !FIRST_VERSION.contains(&&**it));
         let betas = body.take("anthropic_beta").and_then(Json::items).unwrap_or_default();
         self.betas.extend(betas.into_iter().filter_map(Json::word).map(String::from));
-        self.betas.retain(|name| is_name(name));
+        let mut seen = BTreeSet::new();
         self.betas.truncate(MAX_BETAS);
-        self.betas.sort();
-        self.betas.dedup();
+        self.betas.retain(|name| is_name(name) && seen.insert(Id::of(name)));
         self
     }
 

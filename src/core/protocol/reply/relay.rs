@@ -141,7 +141,7 @@ impl Relay {
             return Err(self.error(said, seen));
         }
         let Some((translator, _)) = &mut self.translator else {
-            let mut event = str::from_utf8(data).ok().and_then(Envelope::open);
+            let mut event = Envelope::open(data).ok();
             let name = event.as_mut().and_then(|event| event.take("type")).and_then(Json::word);
             self.write(name.ok_or_else(|| broken("one of its events is malformed"))?, data);
             return Ok(());
