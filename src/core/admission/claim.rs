@@ -259,6 +259,12 @@ impl Claim {
         self.arrived + (self.start_by - self.arrived) / 2
     }
 
+    /// For another quarter it still waits for the prompts ahead of it to be read. Otherwise all that came together
+    /// would start together, and keep every server from answering anyone.
+    pub(super) fn may_be_paced_until(&self) -> Instant {
+        self.start_by - (self.start_by - self.arrived) / 4
+    }
+
     pub(super) fn lane(&self) -> Lane {
         let pools = self.spread.as_ref().map_or(self.pool, |spread| spread.id).number();
         let home = self.earlier_turn().map_or(0, |earlier| earlier.pool.number().rotate_left(1));

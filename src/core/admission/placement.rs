@@ -258,7 +258,7 @@ impl Search<'_> {
     /// Whether a turn had better not take a free slot: it would evict a conversation, or only wait to be read.
     fn is_held_back(&self, &Candidate { placement, pool, .. }: &Candidate, found: &mut Obstacles) -> bool {
         let (queue, claim, now, tokens) = (self.allotment.queue, self.claim, self.now, placement.tokens);
-        let lapses_at = claim.may_be_held_until();
+        let (held_until, lapses_at) = (claim.may_be_held_until(), claim.may_be_paced_until());
         let Some(turn) = claim.turn.as_ref().filter(|_| now < lapses_at && !queue.is_nearly_full()) else {
             return false;
         };
@@ -266,9 +266,9 @@ impl Search<'_> {
         let is_kept = turn.is_under_way && turn.earlier.is_some_and(|earlier| earlier.pool == placement.pool);
         let lacks_room =
             !working_set.has_room(claim.tenant, tokens.input, now) || (self.is_cache_saved)(placement.pool);
-        let until = if lacks_room && !is_kept {
+        let until = if lacks_room && !is_kept && now < held_until {
             found.full_caches.push(placement.pool);
-            Some(working_set.next_expiry().unwrap_or(lapses_at))
+            Some(working_set.next_expiry().map_or(held_until, |at| at.min(held_until)))
         } else {
             prefill
                 .occupied_until(tokens.uncached(), queue.terms.priority, now)
