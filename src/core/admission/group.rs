@@ -122,6 +122,10 @@ impl Group {
             let source = claim.need_at(&placement).applicant.source;
             self.pools.get_mut(&placement.pool).into_iter().for_each(|pool| pool.aside.remove_waiter(source));
         }
+        // If it leaves unserved, its conversation keeps its room only as in any pause.
+        if let Some(earlier) = claim.earlier_turn() {
+            self.pools.get_mut(&earlier.pool).and_then(|pool| pool.cache.working_set.pause(earlier.id, now));
+        }
         let count = self.pools.get_mut(&claim.pool)?.classes.get_mut(&claim.class)?;
         count.waiting = count.waiting.saturating_sub(1);
         Some(())
@@ -135,7 +139,7 @@ impl Group {
         if !claim.turn.as_ref()?.is_under_way {
             working_set.remove(earlier.id);
         }
-        working_set.pause(earlier.id, now)
+        working_set.keep_until(earlier.id, claim.start_by)
     }
 
     /// `mode` is `Waits` for a request that is leaving the queue.
@@ -144,7 +148,7 @@ impl Group {
         let work = self.work(claim, demand, self.expected_hold(queue, claim), now);
         let (bound, priority) = (self.credit_bound(queue, work, now), queue.terms.priority);
         let is_stoppable = queue.is_preemptible() && !self.is_owed(queue, claim, now);
-        if let Some(earlier) = claim.earlier_turn() {
+        if let Some(earlier) = claim.earlier_turn().filter(|earlier| earlier.pool != claim.pool) {
             self.pools.get_mut(&earlier.pool).into_iter().for_each(|pool| pool.cache.working_set.remove(earlier.id));
         }
         let run = Run { work, ..self.pools.get_mut(&claim.pool)?.start(claim, ticket, priority, mode, now) };

@@ -60,11 +60,12 @@ impl PromptCache {
             false => self.prefill.excess(start, new, written, took).map(|excess| (excess, TIMED_MARGIN)),
         };
         let lost = lost.map(|(tokens, margin)| Some(tokens / f64::from(kept)).filter(|it| *it > margin).unwrap_or(0.0));
-        if let Some(lost) = lost {
+        // A turn that had to wait for room was expected to miss.
+        if let Some(lost) = lost.filter(|lost| turn.is_under_way || *lost == 0.0) {
             let busy = self.prefill.busy_since(start).as_micros_f64() / (now - started).as_micros_f64().max(1.0);
-            let is_eviction = lost > 0.0 && turn.is_under_way && self.prefill.reads_in_turn && busy >= BUSY;
+            let is_eviction = lost > 0.0 && self.prefill.reads_in_turn && busy >= BUSY;
             let found = Return { lost: lost.min(1.0), is_eviction, is_idle: busy < 0.5 };
-            self.working_set.learn(claim.tenant, claim.tokens.input, found, now);
+            self.working_set.learn(turn.id, found, now);
         }
         // While others miss, the tokens ahead of a call are more than they seem.
         if lost.is_none_or(|lost| lost == 0.0) && self.working_set.hit_share(claim.tenant) > 1.0 - HIT_MARGIN {

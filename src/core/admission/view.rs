@@ -120,9 +120,9 @@ impl Ledger {
         if group.pools.len() > usual.len() { group.reach(|pool| usual.iter().any(|it| it.pool == pool)) } else { 0 }
     }
 
-    /// Whether a conversation of the tenant may go on at the pool without waiting for room in its cache.
-    pub fn is_under_way(&self, pool: Id, tenant: Id, now: Instant) -> bool {
-        self.groups.pool(pool).is_some_and(|pool| pool.cache.working_set.keeps(tenant, now))
+    /// Whether a conversation of the tenant may go on at the pool, after `pause`, without waiting for room in its cache.
+    pub fn is_under_way(&self, pool: Id, tenant: Id, pause: Duration, now: Instant) -> bool {
+        self.groups.pool(pool).is_some_and(|pool| pool.cache.working_set.keeps(tenant, pause, now))
     }
 
     /// The share of a returning conversation's tokens that the pool is likely to have in its cache.

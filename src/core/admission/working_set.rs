@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::claim::Turn;
+use super::claim::{EarlierTurn, Turn};
 use crate::{Average, Duration, Id, Instant, MINUTE, SECOND, SortedMap};
 
 /// Beyond these, a conversation or a tenant is not counted, and so is never held back.
@@ -19,30 +19,36 @@ const LONGEST_PAUSE: Duration = MINUTE;
 const FIRST_PAUSE: Duration = SECOND;
 /// Pauses have a long tail.
 const PAUSE_MARGIN: f64 = 1.3;
+/// After this many times the pause that its room is kept for, others have taken a conversation's place in a full cache.
+const ABSENCE: u64 = 2;
 /// The first eviction sets the limit to this part of the recent peak, which fades by so much with each turn.
-const BACK_OFF: f64 = 0.7;
+const BACK_OFF: f64 = 0.8;
 const PEAK_FADING: f64 = 0.05;
-/// Each later one lowers it by this part of the evicted conversation, but not below this part of the load.
-const STEP_DOWN: f64 = 0.2;
-const FLOOR: f64 = 0.5;
+/// Each later one lowers it to this part of the load that caused it. So many evictions with one cause count once.
+const STEP_DOWN: f64 = 0.9;
 /// While the limit binds, each hit raises it by this part of its conversation; by more if the pool is half idle.
-const GROWTH: f64 = 0.01;
-const IDLE_GROWTH: f64 = 0.04;
+const RISE: f64 = 0.005;
+const IDLE_RISE: f64 = 0.02;
 /// That doubles with each rise by this part past the load at the last eviction.
 const DOUBLING: f64 = 0.2;
-/// Conversations grow. One that comes back to this many times the limit must wait for room again. The second holds
-/// while over `EVICTING` of the turns find themselves evicted.
-const OVERDRAFT: [f64; 2] = [1.25, 1.1];
-const EVICTING: f64 = 0.1;
+/// Conversations grow, so one is let in only if all would still fit after this part of the tenant's usual number of
+/// turns. Later than that, and than so many turns, some have ended or can be made to wait.
+const LOOK_AHEAD: f64 = 0.2;
+const MOST_TURNS_AHEAD: f64 = 3.0;
+/// The usual number of turns is taken from about this many.
+const COUNTED_TURNS: f64 = 1024.0;
 /// A limit that has not bound for this long is dropped.
 const MEMORY: Duration = Duration::from_mins(5);
-/// How much the latest turn counts in the shares of lost tokens and of evictions.
+/// How much the latest turn counts in the share of lost tokens.
 const LOSS_WEIGHT: f64 = 0.125;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Conversation {
     tenant: Id,
     tokens: u32,
+    /// Its tenant's load when its latest turn started; and when the one before did, if it has kept its room since.
+    load: u64,
+    earlier_load: Option<u64>,
     /// Set between its turns.
     over_at: Option<Instant>,
 }
@@ -57,17 +63,53 @@ struct Limit {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Window {
-    /// Of the tenant's conversations.
+    conversations: u32,
+    /// Of those. This is the tenant's load.
     tokens: u64,
+    /// The tokens that a turn adds.
+    growth: Average,
+    /// Fading counts of its turns, and of the first ones among them.
+    turns: f64,
+    openings: f64,
     limit: Option<Limit>,
     pauses: Average,
     peak: f64,
-    /// The share of its latest turns that were evictions.
-    evictions: f64,
     /// The share of its returning tokens that the cache has lately lost.
     loss: f64,
     /// A server with no cache at all is not helped by fewer conversations.
     has_had_hit: bool,
+}
+
+impl Window {
+    fn limit(&self, now: Instant) -> Option<f64> {
+        self.limit.filter(|limit| now < limit.bound_at + MEMORY).map(|limit| limit.tokens)
+    }
+
+    /// The limit that it takes to let in one more conversation of this size.
+    fn needs(&self, tokens: u32) -> f64 {
+        let growth = f64::from(self.conversations + 1) * self.growth.mean().unwrap_or(0.0);
+        let turns_ahead = (LOOK_AHEAD * self.turns / self.openings.max(1.0)).min(MOST_TURNS_AHEAD);
+        self.tokens as f64 + f64::from(tokens) + turns_ahead * growth
+    }
+
+    /// For how long a conversation keeps its room between two turns.
+    fn patience(&self, now: Instant) -> Duration {
+        let pause = self.pauses.trusted(now).map(|pauses| Duration::from_micros_f64(PAUSE_MARGIN * pauses.high()));
+        pause.unwrap_or(FIRST_PAUSE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+    }
+
+    /// Learns how long the tenant's conversations last, how they grow and how they pause.
+    fn note(&mut self, turn: &Turn, tokens: u32, now: Instant) {
+        self.turns += 1.0 - self.turns / COUNTED_TURNS;
+        self.openings += f64::from(u8::from(turn.earlier.is_none())) - self.openings / COUNTED_TURNS;
+        let Some(EarlierTurn { tokens: earlier, pause: Some(pause), .. }) = turn.earlier else { return };
+        self.growth.add(tokens.saturating_sub(earlier).into(), now);
+        // A few long absences must not make every finished conversation keep its room for long.
+        let most = if self.pauses.trusted(now).is_some() { ABSENCE * self.patience(now) } else { pause };
+        if pause < LONGEST_PAUSE {
+            self.pauses.add(pause.min(most).as_micros_f64(), now);
+        }
+    }
 }
 
 /// What a returning conversation found.
@@ -109,16 +151,18 @@ impl WorkingSet {
     }
 
     pub fn remove(&mut self, id: Id) {
-        let Some(Conversation { tenant, tokens, over_at }) = self.conversations.remove(&id) else { return };
+        let Some(Conversation { tenant, tokens, over_at, .. }) = self.conversations.remove(&id) else { return };
         over_at.map(|at| self.paused.remove(&(at, id)));
-        self.tenants.get_mut(&tenant).into_iter().for_each(|it| it.tokens = it.tokens.saturating_sub(tokens.into()));
+        if let Some(window) = self.tenants.get_mut(&tenant) {
+            window.conversations = window.conversations.saturating_sub(1);
+            window.tokens = window.tokens.saturating_sub(tokens.into());
+        }
     }
 
-    /// What the tenant has under way, and its limit.
-    fn bound(&self, tenant: Id, now: Instant) -> Option<(f64, f64)> {
+    /// The tenant's window, if it has a limit, and that limit.
+    fn bound(&self, tenant: Id, now: Instant) -> Option<(&Window, f64)> {
         let window = self.tenants.get(&tenant)?;
-        let limit = window.limit.filter(|limit| now < limit.bound_at + MEMORY)?;
-        Some((window.tokens as f64, limit.tokens))
+        Some((window, window.limit(now)?))
     }
 
     /// The sum of the tenants' limits, if any has one.
@@ -126,15 +170,17 @@ impl WorkingSet {
         self.tenants.keys().filter_map(|tenant| Some(self.bound(*tenant, now)?.1 as u64)).reduce(u64::saturating_add)
     }
 
-    /// Whether a conversation of the tenant may go on without waiting for room.
-    pub fn keeps(&self, tenant: Id, now: Instant) -> bool {
-        let is_evicting = self.tenants.get(&tenant).is_some_and(|window| window.evictions >= EVICTING);
-        self.bound(tenant, now).is_none_or(|(load, limit)| load <= OVERDRAFT[usize::from(is_evicting)] * limit)
+    /// Whether a conversation that comes back after `pause` may go on without waiting for room. Once they have
+    /// outgrown the limit, one must wait, or each would evict the next.
+    pub fn keeps(&self, tenant: Id, pause: Duration, now: Instant) -> bool {
+        self.bound(tenant, now).is_none_or(|(window, limit)| {
+            pause <= ABSENCE * window.patience(now) && (window.conversations <= 1 || window.tokens as f64 <= limit)
+        })
     }
 
     /// A tenant always has room for one.
     pub fn has_room(&self, tenant: Id, tokens: u32, now: Instant) -> bool {
-        self.bound(tenant, now).is_none_or(|(load, limit)| load == 0.0 || load + f64::from(tokens) <= limit)
+        self.bound(tenant, now).is_none_or(|(window, limit)| window.conversations == 0 || window.needs(tokens) <= limit)
     }
 
     /// The share of a returning conversation that is likely to be cached.
@@ -144,9 +190,11 @@ impl WorkingSet {
 
     pub fn start(&mut self, tenant: Id, turn: &Turn, tokens: u32, now: Instant) {
         self.expire(now);
+        let earlier_load = turn.earlier.and_then(|earlier| self.conversations.get(&earlier.id)).map(|it| it.load);
+        turn.earlier.iter().for_each(|earlier| self.remove(earlier.id));
         self.remove(turn.id);
         if self.tenants.len() >= MAX_TENANTS && !self.tenants.contains_key(&tenant) {
-            self.tenants.retain(|_, window| window.tokens > 0);
+            self.tenants.retain(|_, window| window.conversations > 0);
         }
         if self.tenants.len() >= MAX_TENANTS && !self.tenants.contains_key(&tenant)
             || self.conversations.len() >= MAX_CONVERSATIONS
@@ -154,45 +202,54 @@ impl WorkingSet {
             return;
         }
         let window = self.tenants.get_or_default(tenant);
+        window.conversations += 1;
         window.tokens += u64::from(tokens);
-        if let Some(pause) = turn.earlier.and_then(|earlier| earlier.pause).filter(|pause| *pause < LONGEST_PAUSE) {
-            window.pauses.add(pause.as_micros_f64(), now);
-        }
-        self.conversations.insert(turn.id, Conversation { tenant, tokens, over_at: None });
+        window.note(turn, tokens, now);
+        let conversation = Conversation { tenant, tokens, load: window.tokens, earlier_load, over_at: None };
+        self.conversations.insert(turn.id, conversation);
     }
 
     /// Keeps its room until its next turn should have come.
     pub fn pause(&mut self, id: Id, now: Instant) -> Option<()> {
-        let conversation = self.conversations.get_mut(&id)?;
-        let pauses = self.tenants.get(&conversation.tenant)?.pauses.trusted(now);
-        let pause = pauses.map_or(FIRST_PAUSE, |pauses| Duration::from_micros_f64(PAUSE_MARGIN * pauses.high()));
-        let over_at = now + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        conversation.over_at.replace(over_at).map(|at| self.paused.remove(&(at, id)));
+        let patience = self.tenants.get(&self.conversations.get(&id)?.tenant)?.patience(now);
+        self.keep_until(id, now + patience)
+    }
+
+    pub fn keep_until(&mut self, id: Id, over_at: Instant) -> Option<()> {
+        self.conversations.get_mut(&id)?.over_at.replace(over_at).map(|at| self.paused.remove(&(at, id)));
         self.paused.insert((over_at, id));
         Some(())
     }
 
-    /// `tokens` is the size of the conversation that came back.
-    pub fn learn(&mut self, tenant: Id, tokens: u32, found: Return, now: Instant) {
+    /// `id` is the turn that has just ended.
+    pub fn learn(&mut self, id: Id, found: Return, now: Instant) {
+        let Some(&Conversation { tenant, tokens, load, earlier_load, .. }) = self.conversations.get(&id) else {
+            return;
+        };
         let Some(window) = self.tenants.get_mut(&tenant) else { return };
-        let (load, tokens) = (window.tokens as f64, f64::from(tokens));
+        // It was evicted between the starts of its last two turns. The load may have fallen since.
+        let load = load.max(earlier_load.unwrap_or(0)) as f64;
+        let (needs, tokens) = (window.needs(tokens), f64::from(tokens));
         window.loss += LOSS_WEIGHT * (found.lost - window.loss);
-        window.evictions += LOSS_WEIGHT * (f64::from(u8::from(found.is_eviction)) - window.evictions);
-        window.peak = load.max(window.peak - PEAK_FADING * (window.peak - load));
+        let highest = load.max(window.tokens as f64);
+        window.peak = highest.max(window.peak - PEAK_FADING * (window.peak - highest));
         window.has_had_hit |= found.lost == 0.0;
         window.limit.take_if(|limit| now >= limit.bound_at + MEMORY);
         match &mut window.limit {
-            Some(limit) if found.is_eviction => {
-                let lowered = (limit.tokens.min(load + tokens) - STEP_DOWN * tokens).max(FLOOR * load);
-                *limit = Limit { tokens: limit.tokens.min(lowered), ceiling: load, bound_at: now };
+            // One that had given up its room says nothing of how many fit.
+            Some(limit) if found.is_eviction && earlier_load.is_some() => {
+                if STEP_DOWN * load < limit.tokens {
+                    (limit.tokens, limit.ceiling) = (STEP_DOWN * load, load);
+                }
+                limit.bound_at = now;
             }
-            limit if found.is_eviction && window.has_had_hit => {
+            limit @ None if found.is_eviction && window.has_had_hit => {
                 *limit = Some(Limit { tokens: BACK_OFF * window.peak, ceiling: window.peak, bound_at: now });
             }
-            Some(limit) if found.lost == 0.0 && load + 2.0 * tokens > limit.tokens => {
+            Some(limit) if found.lost == 0.0 && needs + tokens > limit.tokens => {
                 let doublings = ((limit.tokens / limit.ceiling.max(1.0) - 1.0) / DOUBLING).clamp(0.0, 6.0);
-                let growth = if found.is_idle { IDLE_GROWTH } else { GROWTH };
-                (limit.tokens, limit.bound_at) = (limit.tokens + growth * doublings.exp2() * tokens, now);
+                let rise = if found.is_idle { IDLE_RISE } else { RISE };
+                (limit.tokens, limit.bound_at) = (limit.tokens + rise * doublings.exp2() * tokens, now);
             }
             _ => {}
         }

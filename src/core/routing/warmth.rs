@@ -31,7 +31,9 @@ pub fn input(ask: RoutedRequest, claim: &Claim, ledger: &Ledger, now: Instant) -
     let (all, kept) = match known(ask) {
         Some(Match { entry, added, is_fresh }) => {
             let earlier = u64::from(entry.tokens);
-            let is_kept = is_fresh && entry.pool == claim.pool && ledger.is_under_way(claim.pool, claim.tenant, now);
+            let is_kept = is_fresh
+                && entry.pool == claim.pool
+                && ledger.is_under_way(claim.pool, claim.tenant, now - entry.at, now);
             (earlier + estimate(added.tokens()), if is_kept { earlier } else { 0 })
         }
         None => {
@@ -76,7 +78,8 @@ pub fn place(
         }
         _ => None,
     };
-    let is_under_way = earlier.is_some_and(|it| it.pause.is_none() || ledger.is_under_way(it.pool, ask.caller.id, now));
+    let is_under_way =
+        earlier.is_some_and(|it| it.pause.is_none_or(|pause| ledger.is_under_way(it.pool, ask.caller.id, pause, now)));
     let favourites = [
         (known.filter(|_| is_long || is_begun).map(|it| it.entry.pool), PoolReason::Warm),
         (agreed.filter(|_| is_long), PoolReason::Hash),
