@@ -45,6 +45,13 @@ fn and_with_longer_prompts_and_pauses() {
     reaches("--prompts 2 --pause 1s --length 80s", &[(Incident::Tight, 16.0)]);
 }
 
+/// Conversations that start together outgrow the caches together, and in `thrash` new ones wait past their hold.
+#[test]
+fn and_with_longer_tasks() {
+    use Incident::*;
+    reaches("--turns 20 --length 80s", &[(Thrash, 32.0), (Tight, 22.5), (Loss, 24.0)]);
+}
+
 fn verdict(pools: &str, agents: &str, scenario: &str) -> (Finding, BTreeMap<String, f64>) {
     let policy = format!(
         "version: 1\npools: {{a: {{max_active: 8}}, b: {{max_active: 8}}}}
