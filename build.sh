@@ -174,7 +174,7 @@ install-check)
     pip_install integration/requirements.txt
     exec "$PYTHON" integration/cargo_install.py
     ;;
-real-server | real-caches | real-translation |  semantic-cache)
+real-server | real-caches | real-translation | semantic-cache)
     build
     use_envoy
     pip_install integration/requirements.txt

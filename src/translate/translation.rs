@@ -14,10 +14,6 @@ pub struct Translated {
     pub reply: ReplyTerms,
 }
 
-')));
-    object.ok_or_else(|| Cause("it is not a JSON object".into()))
-}
-
 pub fn translate(caller: Protocol, body: &[u8], target: &Target) -> Result<Translated> {
     let mut request = (codec(caller).read_request)(Object::in_document(body)?)?;
     let renamed = history::repair(&mut request, target)?;

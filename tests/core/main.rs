@@ -34,4 +34,5 @@ mod several_pools;
 mod silence;
 mod simulation;
 mod status;
+mod translation;
 mod world;

@@ -63,7 +63,8 @@ fn add_turn<'a>(request: &mut Request<'a>, Turn { mut role, mut parts }: Turn<'a
     while parts.pop_if(|part| part.is_proof()).is_some() {}
 
     // Later instructions stay where they are, since moving them to the top would spoil the cached prefix.
-    let awaits_results = || request.turns.last().is_some_and(|it| it.role == Role::Assistant && it.parts.iter().any(Part::is_call));
+    let awaits_results =
+        || request.turns.last().is_some_and(|it| it.role == Role::Assistant && it.parts.iter().any(Part::is_call));
     if role == Role::System && !parts.is_empty() && (!target.is_openai || awaits_results()) {
         role = Role::User;
         for part in &mut parts {
