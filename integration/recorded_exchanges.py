@@ -129,7 +129,7 @@ class Bench:
                 b"".join(f"data: {json.dumps(it)}\n\n".encode() for it in events),
             )
             wire += b"data: [DONE]\n\n" * (own == "chat")
-        causes = set()
+        causes: set[str] = set()
         for asks_for_stream, size in [
             (False, 1 << 20),
             *((True, it) for it in PIECE_SIZES if streams),

@@ -69,7 +69,7 @@ impl Model {
     pub fn largest_cap(&self) -> Option<u64> {
         Some(match (self.family, self.version, self.variant) {
             (Family::Gpt, (5, _), "chat") | (Family::Gpt, _, "4o") => 16_384,
-            (Family::Gpt, (3, _) | (4, 0), _) | (Family::Claude, (3, 0), _) => 4096,
+            (Family::Claude, (3, 0), _) => 4096,
             (Family::Gpt, (4, 1), _) => 32_768,
             (Family::Gpt, _, "o") => 100_000,
             (Family::Gpt, (5, 0), "pro") => 272_000,
