@@ -1,6 +1,7 @@
 //! What the gate and its services are built from. Nothing here knows the gate, a service or Envoy.
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+pub mod access;
 pub mod admission;
 pub mod average;
 

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::host::{Fetch, HttpClient, PendingFetch, SharedCell, SharedData};
-use crate::policy::secret::key_in;
 use crate::policy::{FILES_CLUSTER, Policy, PolicyError, Secret, Source};
 use crate::telemetry::{AuditLog, Event};
 use crate::{Duration, Id, Instant, SECOND, SortedMap};
@@ -55,23 +54,27 @@ impl Secrets {
         Ok(Secrets { variables: Rc::new(variables), shared: shared.clone() })
     }
 
-    fn cell(&self, file: &str) -> SharedCell {
-        self.shared.cell(format_args!("key-files{}", route_of(file)))
-    }
-
     /// The error says why there is no key, and names neither it nor its file.
     pub fn get(&self, secret: &Secret) -> Result<String, String> {
         match &secret.source {
             Source::Variable(name) => self.variables.get(name).cloned().ok_or_else(|| "its variable is not set".into()),
-            Source::File(file) => {
-                let (KeyFile { key, trouble, .. }, _) = self.cell(file).read();
-                key.ok_or_else(|| match trouble {
-                    Some(trouble) => format!("its file holds no key: {trouble}"),
-                    None => format!("Envoy has not read its file through the cluster `{FILES_CLUSTER}`"),
-                })
-            }
+            file => key_in_file(&self.shared, file),
         }
     }
+}
+
+fn cell_of(shared: &SharedData, file: &Source) -> SharedCell {
+    // Apart, so that a policy which names the same file as a plain key cannot send all of it to a provider.
+    let kind = if matches!(file, Source::ServiceAccountFile(_)) { "account" } else { "key" };
+    shared.cell(format_args!("{kind}-files{}", route_of(file.name())))
+}
+
+pub(crate) fn key_in_file(shared: &SharedData, file: &Source) -> Result<String, String> {
+    let (KeyFile { key, trouble, .. }, _) = cell_of(shared, file).read();
+    key.ok_or_else(|| match trouble {
+        Some(trouble) => format!("its file holds no key: {trouble}"),
+        None => format!("Envoy has not read its file through the cluster `{FILES_CLUSTER}`"),
+    })
 }
 
 /// One worker's part in following the files.
@@ -79,8 +82,8 @@ pub struct KeyFiles {
     secrets: Secrets,
     http: HttpClient,
     cluster: String,
-    /// By path: the policy's key that names it, and any read that is under way.
-    files: SortedMap<String, (String, Option<PendingFetch>)>,
+    /// For each, the policy's key that names it, and any read that is under way.
+    files: SortedMap<Source, (String, Option<PendingFetch>)>,
     next_look: Instant,
     first_poll: Option<Instant>,
     /// Requests should wait a moment.
@@ -89,8 +92,11 @@ pub struct KeyFiles {
 
 impl KeyFiles {
     pub fn new(policy: &Policy, secrets: Secrets, http: HttpClient, cluster_prefix: &str) -> KeyFiles {
-        let files: SortedMap<_, _> =
-            policy.secrets().filter_map(|it| Some((it.file()?.to_owned(), (it.key.clone(), None)))).collect();
+        let files: SortedMap<_, _> = policy
+            .secrets()
+            .filter(|it| it.file().is_some())
+            .map(|it| (it.source.clone(), (it.key.clone(), None)))
+            .collect();
         let (cluster, is_starting) = (format!("{cluster_prefix}{FILES_CLUSTER}"), !files.is_empty());
         KeyFiles { secrets, http, cluster, files, next_look: Instant::ZERO, first_poll: None, is_starting }
     }
@@ -102,11 +108,11 @@ impl KeyFiles {
             if reply.is_none() && !is_due && !self.is_starting {
                 continue;
             }
-            let cell = self.secrets.cell(file);
+            let cell = cell_of(&self.secrets.shared, file);
             if let Some(reply) = reply {
                 *read = None;
                 match reply.status() {
-                    Some(200) => store(&cell, key_in(&reply.body), named_at, audit, now),
+                    Some(200) => store(&cell, file.key_in(&reply.body), named_at, audit, now),
                     Some(UNREADABLE) => store(&cell, Err("it cannot be read"), named_at, audit, now),
                     // Envoy's main thread has no listeners.
                     _ => {}
@@ -115,7 +121,8 @@ impl KeyFiles {
             let (KeyFile { read_at, .. }, _) = cell.read();
             is_any_unread |= read_at.is_none();
             if is_due && read.is_none() && read_at.is_none_or(|at| now >= at + FRESH_FOR) {
-                let line = [(":method", "GET".into()), (":path", route_of(file)), (":authority", "files".into())];
+                let line =
+                    [(":method", "GET".into()), (":path", route_of(file.name())), (":authority", "files".into())];
                 let headers = line.into_iter().map(|(name, value)| (name.into(), value)).collect();
                 *read = self.http.start(&Fetch {
                     cluster: self.cluster.clone(),

@@ -5,7 +5,7 @@ mod state;
 use std::rc::Rc;
 
 use weirgate_core::Headers;
-use weirgate_core::policy::{Identity, Mode, Policy, Pool, Source};
+use weirgate_core::policy::{Identity, Mode, Policy, Pool, Proof, Secret, Source};
 use weirgate_core::protocol::request::{Changes, scan};
 use weirgate_core::protocol::{BYTES_PER_TOKEN, Endpoint, openai};
 
@@ -48,7 +48,7 @@ pub fn explain(policy: &Policy, question: &Question) -> Result<Explanation, Stri
     // The question is put to one gate that has the whole of each limit.
     policy.fleet = None;
     for credential in policy.pools.iter_mut().filter_map(|pool| pool.credential.as_mut()) {
-        credential.secret.source = Source::Variable(String::new());
+        credential.proof = Proof::Key(Secret { key: String::new(), source: Source::Variable(String::new()) });
     }
     for secret in policy.store.iter_mut().flat_map(|store| &mut store.service.secrets) {
         secret.source = Source::Variable(String::new());

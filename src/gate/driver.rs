@@ -16,6 +16,7 @@ use weirgate_core::secrets::{KeyFiles, Secrets};
 use weirgate_core::service::{Effect, Effects, Environment, is_subrequest};
 use weirgate_core::telemetry::{AuditLog, Metrics};
 use weirgate_core::{Instant, Memory, RequestId};
+use weirgate_credentials::Renewer;
 use weirgate_fleet::Fleet;
 use weirgate_jobs::Jobs;
 
@@ -66,6 +67,7 @@ pub struct Gate {
     escalations: Escalations,
     pub(super) supervisor: Option<Supervisor>,
     pub(super) key_files: KeyFiles,
+    pub(super) renewer: Renewer,
 
     // The gate's own.
     pub(super) requests: RequestTable,
@@ -131,6 +133,7 @@ impl Gate {
             fleet: Fleet::new(&env, node.as_deref()),
             pools: Pools::new(&env),
             supervisor: Supervisor::new(&env),
+            renewer: Renewer::new(&env),
             key_files: KeyFiles::new(&policy, secrets, http, cluster_prefix),
             replica: Replica::new(shared.clone(), clock.clone(), &policy),
             metrics: Metrics::new(host.clone(), &policy),
@@ -214,6 +217,9 @@ impl Gate {
         let is_tick = now >= self.next_tick;
         _ = self.update_ledger(is_tick);
         self.key_files.poll(&self.audit, now);
+        if !self.key_files.is_starting {
+            self.renewer.poll(context!(self));
+        }
         self.wind_down();
         self.cache.poll(context!(self), is_tick);
         if is_tick {
@@ -223,7 +229,8 @@ impl Gate {
         self.apply_effects();
         self.run_subrequests();
         self.batcher.poll(context!(self));
-        if let Some(jobs) = self.jobs.as_mut().filter(|_| !self.key_files.is_starting) {
+        let has_keys = !self.key_files.is_starting && self.renewer.starting().next().is_none();
+        if let Some(jobs) = self.jobs.as_mut().filter(|_| has_keys) {
             jobs.poll(context!(self));
         }
         self.apply_effects();
@@ -303,6 +310,7 @@ impl Gate {
     pub fn retire(&mut self) -> bool {
         self.jobs.as_mut().is_none_or(|jobs| jobs.retire(context!(self)))
             && self.batcher.is_idle()
+            && self.renewer.is_idle()
             && self.subrequests.is_empty()
     }
 

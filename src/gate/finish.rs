@@ -152,13 +152,7 @@ impl Gate {
             if summary.attempts > 0 && !self.subrequests.is_shared(id) {
                 let decision = Decision { actions: summary.decision.actions | Actions::INTERNAL, ..summary.decision };
                 let internal = Summary { decision, ..summary.clone() };
-                self.audit.host.audit(&record::of_call(
-                    &self.policy,
-                    call,
-                    &internal,
-                    self.stage_of(call, &summary),
-                    self.now(),
-                ));
+                self.audit.host.audit(&self.record_of(call, &internal));
             }
             self.subrequests.set_summary(id, summary);
             return None;
@@ -172,7 +166,12 @@ impl Gate {
         if !summary.is_reduced() || !has_answer {
             self.cancel_full_job(id);
         }
-        Some(record::of_call(&self.policy, call, &summary, self.stage_of(call, &summary), self.now()))
+        Some(self.record_of(call, &summary))
+    }
+
+    fn record_of(&self, call: &Call, summary: &Summary) -> String {
+        let cause = self.credential_cause(call, summary).map(|lack| lack.message);
+        record::of_call(&self.policy, call, summary, self.stage_of(call, summary), cause.as_deref(), self.now())
     }
 
     pub(super) fn stage_of(&self, call: &Call, summary: &Summary) -> Stage {

@@ -10,6 +10,7 @@ mod action;
 mod billing;
 mod conversations;
 mod cors;
+mod credentials;
 mod driver;
 mod finish;
 mod front_hop;

@@ -1,7 +1,8 @@
 //! How this worker reaches the pools.
 
-use weirgate_core::host::{Fetch, HttpClient, PendingFetch};
-use weirgate_core::policy::{BaseUrl, Policy, Pool, PoolIndex, TiVec};
+use weirgate_core::access;
+use weirgate_core::host::{Clock, Fetch, HttpClient, PendingFetch, SharedData};
+use weirgate_core::policy::{BaseUrl, Policy, Pool, PoolIndex, Proof, TiVec};
 use weirgate_core::request::{CLUSTER, Destination, HeaderEdit};
 use weirgate_core::secrets::Secrets;
 use weirgate_core::service::Environment;
@@ -27,6 +28,8 @@ const NOT_COPIED: [&str; 10] = [
 pub struct Pools {
     pub http: HttpClient,
     secrets: Secrets,
+    shared: SharedData,
+    clock: Clock,
     /// Comes before the name of each cluster that was made from a `url`.
     cluster_prefix: String,
     /// The latest start of a request of this worker that each has begun to answer.
@@ -54,18 +57,27 @@ pub fn copy_headers(headers: &Headers, edit: HeaderEdit) -> HeaderList {
     copied
 }
 
+pub fn lacks_credential(pool: &Pool, why: &str) -> Refusal {
+    Refusal::new(
+        Reason::RouteUnavailable,
+        format!("The gateway lacks the credential of the pool `{}`: {why}.", pool.name),
+    )
+}
+
 impl Pools {
     pub fn new(env: &Environment) -> Pools {
         let answered = vec![Instant::ZERO; env.policy.pools.len()].into();
         Pools {
             http: env.http.clone(),
             secrets: env.secrets.clone(),
+            shared: env.shared.clone(),
+            clock: env.clock.clone(),
             cluster_prefix: env.cluster_prefix.into(),
             answered,
         }
     }
 
-    /// Fails if the request should get the pool's key, and that cannot be had.
+    /// Fails if the request should get the pool's key, and that cannot be had, or if it cannot go without.
     pub fn destination<'a>(
         &self,
         policy: &'a Policy,
@@ -73,13 +85,20 @@ impl Pools {
         rule: KeyRule,
     ) -> Result<Destination<'a>, Refusal> {
         let pool = &policy.pools[pool];
-        let key = pool.credential.as_ref().filter(|_| rule.lends_pools).map(|it| self.secrets.get(&it.secret));
-        let pool_key = key.transpose().map_err(|why| {
-            Refusal::new(
-                Reason::RouteUnavailable,
-                format!("The gateway lacks the key of the pool `{}`: {why}.", pool.name),
-            )
-        })?;
+        let key = match pool.credential.as_ref().map(|credential| (credential, &credential.proof)) {
+            // It would go with no credential at all, or be signed with one that it may not use.
+            Some((credential, _)) if !rule.lends_pools && credential.is_short_lived() => {
+                return Err(Refusal::denied(format!(
+                    "It is no call to a model, so it does not get the credential of the pool `{}`; \
+                     ask the operator for `other_requests: pass`.",
+                    pool.name
+                )));
+            }
+            Some((_, Proof::Key(secret))) if rule.lends_pools => Some(self.secrets.get(secret)),
+            Some((credential, Proof::Token(_))) => Some(access::token(&self.shared, credential, self.clock.read())),
+            _ => None,
+        };
+        let pool_key = key.transpose().map_err(|why| lacks_credential(pool, &why))?;
         Ok(Destination { pool, pool_key, drops_caller_key: rule.drops_callers, model: None })
     }
 

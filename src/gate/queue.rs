@@ -21,7 +21,7 @@ impl Gate {
             let ready = call.ready;
             return Step::wait(State::BackingOff(call), ready);
         }
-        if self.key_files.is_starting {
+        if self.awaits_credential(&call) {
             return Step::wait(State::BackingOff(call), self.now() + AWAIT_KEYS);
         }
         if let Some(headers) = call.lookup_headers.take() {

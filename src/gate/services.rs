@@ -71,6 +71,8 @@ impl Gate {
     }
 
     pub(super) fn refuse_call(&mut self, id: RequestId, call: &Call, refusal: Refusal) -> Step {
+        let lack = self.lack_behind(call, Some(refusal.reason));
+        let refusal = lack.into_iter().fold(refusal, |refusal, lack| refusal.and(lack.message));
         let summary = Summary::unsent(call, Decision::refused(refusal.reason), self.now());
         let (headers, retry) = (self.response_headers(id, call, &summary), CallerRetry::after(call.history.attempts()));
         let reply = Reply::refusing(call.endpoint.vendor, refusal, headers, retry, &mut self.random);

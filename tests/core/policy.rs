@@ -69,7 +69,7 @@ fn a_policy_tells_envoy_what_it_needs() {
     let upstreams: Vec<_> = policy
         .pools
         .iter()
-        .map(|it| (&*it.cluster, it.url.is_some(), it.credential.as_ref().map(|it| it.secret.name())))
+        .map(|it| (&*it.cluster, it.url.is_some(), it.credential.as_ref().and_then(|it| Some(it.secret()?.name()))))
         .collect();
     assert_eq!(upstreams, [("main", true, Some("MAIN_KEY")), ("other", false, None)]);
     assert_eq!((policy.max_body_bytes, policy.longest_deadline().into()), (2 << 20, Duration::from_secs(600)));

@@ -4,7 +4,6 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use weirgate_core::policy::Source;
-use weirgate_core::policy::secret::key_in;
 
 use crate::policy_file::PolicyFile;
 
@@ -17,9 +16,9 @@ pub fn require(file: &PolicyFile) -> Result<()> {
                 "{key}: the environment variable {name} is unset or empty; export the key in it"
             ),
             // The path is not repeated, since it may be a key that was pasted there.
-            Source::File(path) => {
+            Source::File(path) | Source::ServiceAccountFile(path) => {
                 let bytes = fs::read(path).with_context(|| format!("{key}: cannot read the file"))?;
-                key_in(&bytes).map_err(|why| anyhow!("{key}: the file holds no key: {why}"))?;
+                secret.source.key_in(&bytes).map_err(|why| anyhow!("{key}: the file holds no key: {why}"))?;
             }
         }
     }

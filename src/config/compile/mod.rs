@@ -5,6 +5,7 @@ mod callers;
 mod classes;
 mod common;
 mod control;
+mod credential;
 mod fleet;
 mod models;
 mod override_text;

@@ -8,7 +8,7 @@ use super::classes::{built_in_classes, classes};
 use super::common::{MAX_NAME_BYTES, MIB, Result, check_prices, class_named, each, fail};
 use super::models::{default_pool, group_pools, models, settle_homes};
 use super::pools::pool;
-use super::{control, fleet, store};
+use super::{control, credential, fleet, store};
 use crate::document::Document;
 
 /// A body is copied into the worker's memory, of which Envoy allows 1 GiB.
@@ -85,6 +85,7 @@ pub fn compile(document: Document) -> Result<Policy> {
         unlisted_tenant,
     };
     store::check(&policy)?;
+    credential::check_signers(&policy)?;
     check_tenants_models(&policy)?;
     if let Some(owner) = policy.first_budget() {
         check_prices(&policy.models, &format!("{owner}.budget"))?;

@@ -1,10 +1,11 @@
 //! Pools, with their limits and their breakers.
 
-use weirgate_core::policy::{BreakerTerms, Credential, Pool, PoolTerms, Rate, SlowdownTerms};
+use weirgate_core::policy::{BreakerTerms, Pool, PoolTerms, Rate, SlowdownTerms};
 use weirgate_core::protocol::Provider;
 use weirgate_core::{Duration, Id, Instant};
 
-use super::common::{Result, fail, lower_case, request_rate, secret, token_rate};
+use super::common::{Result, fail, lower_case, request_rate, token_rate};
+use super::credential::credential;
 use crate::document as written;
 
 pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
@@ -18,17 +19,18 @@ pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
     }
     let preemptions = written.preemptions_per_minute.map_or(12.0 * f64::from(max_active), |rate| rate.0);
     let (id, provider) = (Id::of(&name), written.provider.or_else(|| Provider::at(&written.url.as_ref()?.0)));
+    let url = written.url.map(|url| url.0);
     Ok(Pool {
         id,
         cluster: written.cluster.map_or_else(|| name.clone(), |cluster| cluster.0),
         name,
         provider,
-        url: written.url.map(|url| url.0),
         passes_gate_keys: matches!(written.credential, Some(written::PoolKey::Callers(_))),
         credential: match written.credential {
-            Some(written::PoolKey::Own(own)) => Some(credential(&format!("{path}.credential"), own)?),
+            Some(written::PoolKey::Own(own)) => Some(credential(&format!("{path}.credential"), *own, url.as_ref())?),
             Some(written::PoolKey::Callers(_)) | None => None,
         },
+        url,
         trusted_for: lower_case(written.trusted_for.unwrap_or_default()),
         stream_usage: written.stream_usage.unwrap_or(true),
         terms: PoolTerms {
@@ -48,13 +50,6 @@ pub fn pool(path: &str, name: String, written: written::Pool) -> Result<Pool> {
             }),
         },
     })
-}
-
-fn credential(path: &str, written: written::Credential) -> Result<Credential> {
-    match secret(&format!("{path}."), written.env, written.file)? {
-        Some(secret) => Ok(Credential { secret, header: written.header.map(|it| it.0) }),
-        None => fail(path, "say where the key is, as in {env: MAIN_KEY} or {file: /run/secrets/main}"),
-    }
 }
 
 fn breaker(path: &str, written: written::Breaker) -> Result<BreakerTerms> {

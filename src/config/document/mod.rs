@@ -3,6 +3,7 @@
 mod api_key;
 mod cache;
 mod control;
+mod credential;
 mod deployment;
 mod fleet;
 mod price;
@@ -18,6 +19,7 @@ use weirgate_core::protocol::{Protocol, Provider};
 pub use self::api_key::*;
 pub use self::cache::*;
 pub use self::control::{Action, *};
+pub use self::credential::*;
 pub use self::deployment::*;
 pub use self::fleet::*;
 pub use self::price::*;
@@ -105,7 +107,7 @@ pub struct Pool {
     /// Whose rules it follows. Default: that of a well-known host in `url`.
     pub provider: Option<Provider>,
     /// Replaces the caller's key. `caller` passes that on, even if it is one of `api_keys`.
-    #[serde(default, deserialize_with = "credential")]
+    #[serde(default, deserialize_with = "credential::pool_key")]
     pub credential: Option<PoolKey>,
     /// Requests in flight, across all workers.
     pub max_active: Positive,
@@ -139,29 +141,6 @@ pub struct Slowdown {
     pub min_samples: Option<Positive>,
     /// How long it must be slow for each step. Default: 10s.
     pub sustain: Option<Span>,
-}
-
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(untagged))]
-pub enum PoolKey {
-    Own(Credential),
-    Callers(Caller),
-}
-
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename_all = "lowercase"))]
-pub enum Caller {
-    Caller,
-}
-
-#[derive(Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, expecting = "a map such as {env: MAIN_KEY}")]
-pub struct Credential {
-    /// The environment variable that holds the key.
-    pub env: Option<VariableName>,
-    /// In place of `env`: a file that holds it, which is followed as it changes.
-    pub file: Option<Text>,
-    /// Where the key goes, if not in the API's usual header.
-    pub header: Option<HeaderName>,
 }
 
 #[derive(Deserialize)]
@@ -369,16 +348,4 @@ pub struct Tenant {
     pub tokens_per_minute: Option<PerMinute>,
     /// What it may spend.
     pub budget: Option<Budget>,
-}
-
-fn credential<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<PoolKey>, D::Error> {
-    match serde_json::Value::deserialize(input)? {
-        written if written == "caller" => Ok(Some(PoolKey::Callers(Caller::Caller))),
-        written => {
-            match redacted::unquoted::<_, Option<_>>(written, "name a variable, as in {env: MAIN_KEY}, not the key") {
-                Ok(own) => Ok(own.map(PoolKey::Own)),
-                Err(error) => Err(serde::de::Error::custom(error)),
-            }
-        }
-    }
 }

@@ -35,3 +35,19 @@ pub fn password<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Res
 pub fn keys<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Result<Option<T>, D::Error> {
     unquoted(input, "name variables, as in {id_env: STORE_ID, secret_env: STORE_SECRET}, not the keys")
 }
+
+pub fn aws<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Result<Option<T>, D::Error> {
+    unquoted(input, "write {aws: {}}; the keys come from Envoy's environment")
+}
+
+pub fn oauth2<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Result<Option<T>, D::Error> {
+    const FIX: &str = "give `oauth2` a map with `token_url`, `client_id` and `secret_env`, not the secret";
+    match serde_json::Value::deserialize(input)? {
+        written if written.get("client_secret").is_some() => Err(D::Error::custom(FIX)),
+        written => unquoted(written, FIX).map_err(D::Error::custom),
+    }
+}
+
+pub fn google<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Result<Option<T>, D::Error> {
+    unquoted(input, "name a file, as in {google: {key_file: /run/secrets/vertex.json}}, not the key")
+}

@@ -10,6 +10,7 @@ use super::abilities::Abilities;
 use super::base_url::BaseUrl;
 use super::choices::{Mode, OtherRequests};
 use super::control::{Escalation, Operator, Promotion};
+use super::credential::{AwsScope, Credential, Proof};
 use super::index::{ClassIndex, ModelIndex, PoolIndex, TiVec};
 use super::pattern::{Pattern, Workloads};
 use super::secret::Secret;
@@ -87,7 +88,7 @@ impl Policy {
 
     /// Each of etcd's endpoints repeats its password.
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        let of_pools = self.pools.iter().filter_map(|pool| Some(&pool.credential.as_ref()?.secret));
+        let of_pools = self.pools.iter().filter_map(|pool| pool.credential.as_ref()?.secret());
         of_pools.chain(self.services().flat_map(|service| &service.secrets))
     }
 
@@ -193,6 +194,17 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// Set if its cluster signs each request.
+    pub fn aws_scope(&self) -> Option<&AwsScope> {
+        let Proof::Signature(scope) = &self.credential.as_ref()?.proof else { return None };
+        Some(scope)
+    }
+
+    /// Nothing goes to such a pool with a caller's key.
+    pub fn has_short_lived_credential(&self) -> bool {
+        self.credential.as_ref().is_some_and(Credential::is_short_lived)
+    }
+
     /// Whether a key that a caller meant for `other` may come here, if both serve the same model.
     pub fn takes_keys_for(&self, other: &Pool) -> bool {
         let public_host = |pool: &Pool| {
@@ -202,12 +214,6 @@ impl Pool {
         self.passes_gate_keys
             || self.provider == other.provider && (is_one_vendor || public_host(self) == public_host(other))
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct Credential {
-    pub secret: Secret,
-    pub header: Option<String>,
 }
 
 #[derive(Clone, Debug)]

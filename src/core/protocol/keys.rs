@@ -7,7 +7,7 @@ use super::endpoint::{Cloud, Endpoint};
 use super::provider::KeyHeader;
 use crate::Headers;
 
-const BEARER: &str = "authorization";
+pub const BEARER: &str = "authorization";
 const KEY_HEADERS: [&str; 4] = ["x-api-key", "api-key", "x-goog-api-key", BEARER];
 /// These name or open the caller's account, so they go wherever its key goes and nowhere else.
 const ACCOUNT_HEADERS: [&str; 6] = [
@@ -18,6 +18,8 @@ const ACCOUNT_HEADERS: [&str; 6] = [
     "x-goog-user-project",
     "cookie",
 ];
+/// The parts of a caller's own AWS signature. Bedrock's options start with `x-amzn-`, and are not among them.
+const AWS_HEADERS: &str = "x-amz-";
 
 fn after_scheme(value: &str) -> Option<&str> {
     value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim())
@@ -48,8 +50,14 @@ pub fn carriers(headers: &Headers) -> Vec<&'static str> {
     KEY_HEADERS.into_iter().chain(ACCOUNT_HEADERS).filter(|name| headers.get(name).is_some()).collect()
 }
 
+/// More of them, whose names are not fixed.
+pub fn aws_carriers(headers: &Headers) -> Vec<Cow<'static, str>> {
+    let names = headers.iter().map(|(name, _)| name).filter(|name| name.starts_with(AWS_HEADERS.as_bytes()));
+    names.map(|name| String::from_utf8_lossy(name).into_owned().into()).collect()
+}
+
 pub fn is_carrier(name: &str) -> bool {
-    KEY_HEADERS.contains(&name) || ACCOUNT_HEADERS.contains(&name)
+    KEY_HEADERS.contains(&name) || ACCOUNT_HEADERS.contains(&name) || name.starts_with(AWS_HEADERS)
 }
 
 /// The header for a pool's own key.

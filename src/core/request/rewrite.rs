@@ -35,6 +35,7 @@ pub struct Destination<'a> {
 pub struct HeaderRewrite {
     controls: Vec<Cow<'static, str>>,
     key_carriers: Vec<&'static str>,
+    aws_carriers: Vec<Cow<'static, str>>,
     /// The headers that hold one of the policy's `api_keys`, and whether the query does.
     gate_key_holders: Vec<&'static str>,
     has_gate_key_in_query: bool,
@@ -60,6 +61,7 @@ impl HeaderRewrite {
         HeaderRewrite {
             controls: controls.map(|name| String::from_utf8_lossy(name).into_owned().into()).collect(),
             key_carriers: keys::carriers(headers),
+            aws_carriers: keys::aws_carriers(headers),
             gate_key_holders: if has_gate_keys { keys::holders(headers, is_gate_key) } else { Vec::new() },
             has_gate_key_in_query: has_gate_keys && head.endpoint.keys().any(|key| is_gate_key(&key)),
             must_become_post: is_call && head.method() != "POST",
@@ -85,16 +87,27 @@ impl HeaderRewrite {
         if self.must_become_post {
             headers.set(":method", "POST");
         }
-        let drops_key = pool_key.is_some() || drops_caller_key;
+        let drops_key = pool_key.is_some() || drops_caller_key || pool.has_short_lived_credential();
         let dropped = match drops_key {
             true => &self.key_carriers[..],
             false if pool.passes_gate_keys => &[],
             false => &self.gate_key_holders,
         };
         headers.remove.extend(dropped.iter().map(|name| Cow::Borrowed(*name)));
+        if drops_key {
+            headers.remove.extend(self.aws_carriers.iter().cloned());
+        }
+        // Its cluster signs even a browser's preflight, which must not pass for more than that.
+        if pool.aws_scope().is_some() {
+            headers.remove.extend(METHOD_OVERRIDES.map(Cow::Borrowed));
+        }
         if let Some((key, credential)) = pool_key.zip(pool.credential.as_ref()) {
-            let usual =
-                || keys::header_for(Rules::of(pool.provider, endpoint).key_header, endpoint, &self.key_carriers).into();
+            let usual = || match credential.is_short_lived() {
+                true => keys::BEARER.into(),
+                false => {
+                    keys::header_for(Rules::of(pool.provider, endpoint).key_header, endpoint, &self.key_carriers).into()
+                }
+            };
             let name: Cow<str> = credential.header.clone().map_or_else(usual, Cow::Owned);
             let value = keys::header_value(&name, &key);
             headers.set.push((name, value));

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::host::{Clock, Host};
 use crate::printable::json_line;
@@ -20,7 +20,13 @@ pub struct Event<'a> {
     pub until: Option<u64>,
 }
 
-impl Event<'_> {
+impl<'a> Event<'a> {
+    /// A pool's short-lived credential cannot be had, or can again.
+    pub fn of_credential(pool: &str, trouble: Option<&'a str>) -> Self {
+        let event = if trouble.is_some() { "credential_failed" } else { "credential_restored" };
+        Event { event, who: Some("weirgate"), what: json!({"pool": pool}), why: trouble, until: None }
+    }
+
     pub fn line(&self, policy: &str, unix_ms: u64) -> String {
         #[derive(Serialize)]
         struct Line<'a> {

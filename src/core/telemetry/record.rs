@@ -59,6 +59,8 @@ struct CallRecord<'a> {
     stage: Stage,
     attempts: u32,
     outcome: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<&'a str>,
     queue_ms: u64,
     dispatch_ms: Option<u64>,
     first_output_ms: Option<u64>,
@@ -128,8 +130,15 @@ pub fn with_status(mut record: String, status: Option<u16>) -> String {
     record + &format!(r#","status":{}}}"#, serde_json::Value::from(status))
 }
 
-/// `stage` is that of the pool that the call asked for.
-pub fn of_call(policy: &Policy, call: &Call, summary: &Summary, stage: Stage, now: Instant) -> String {
+/// `stage` is that of the pool that the call asked for. `cause` names a credential that it had to do without.
+pub fn of_call(
+    policy: &Policy,
+    call: &Call,
+    summary: &Summary,
+    stage: Stage,
+    cause: Option<&str>,
+    now: Instant,
+) -> String {
     let (sent, arrived, Charge { usage, cost, is_estimate }) =
         (summary.sent.as_ref(), call.history.arrived, summary.charge);
     // A replay of the log needs the size of a request that never ran.
@@ -153,6 +162,7 @@ pub fn of_call(policy: &Policy, call: &Call, summary: &Summary, stage: Stage, no
         stage,
         attempts: summary.attempts,
         outcome: summary.outcome().map(Outcome::name),
+        cause,
         queue_ms: summary.waited.as_millis(),
         dispatch_ms: sent.map(|sent| (sent.at - arrived).as_millis()),
         first_output_ms: sent.and_then(|sent| sent.first_output).map(|took| took.as_millis()),

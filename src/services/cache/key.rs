@@ -32,7 +32,7 @@ impl KeyBuilder {
         model.deployments.iter().fold(self, |key, deployment| {
             let pool = &policy.pools[deployment.pool];
             let url = pool.url.as_ref().map(ToString::to_string).unwrap_or_default();
-            let credential = pool.credential.as_ref().map_or("", |credential| credential.secret.name());
+            let credential = pool.credential.as_ref().map(|credential| credential.name()).unwrap_or_default();
             key.with(&pool.cluster).with(url).with(credential).with(deployment.upstream_name.as_deref().unwrap_or(name))
         })
     }

@@ -5,7 +5,7 @@ use weirgate_core::admission::PoolReason;
 use weirgate_core::admission::lease::{Resource, ResourceKind};
 use weirgate_core::policy::{Budget, Mode, Payer, Pool};
 use weirgate_core::service::Context;
-use weirgate_core::{Stage, time};
+use weirgate_core::{Stage, access, time};
 
 use crate::monitor;
 use crate::overrides::list_overrides;
@@ -48,7 +48,7 @@ fn pool_status(cx: &Context, pool: &Pool) -> Value {
         "chosen": reasons.map(|(reason, count)| (reason.name(), count)).collect::<Value>(),
         "conversations": conversations,
         "stage": ledger.stage(pool.id, now),
-        "fault": monitor::account_fault(ledger, pool.id, now),
+        "fault": credential_fault(cx, pool).or(monitor::account_fault(ledger, pool.id, now).map(Into::into)),
         "active": ledger.active(pool.id),
         "limit": ledger.limit(pool.id, now),
         "max_active": pool.terms.max_active,
@@ -56,6 +56,12 @@ fn pool_status(cx: &Context, pool: &Pool) -> Value {
         "scarce_since": ledger.scarcity().open.get(&pool.id).map(|episode| time::timestamp(episode.start_unix_ms)),
         "classes": classes.collect::<Value>(),
     })
+}
+
+fn credential_fault(cx: &Context, pool: &Pool) -> Option<String> {
+    let credential = pool.credential.as_ref()?;
+    let lack = access::lack(cx.shared, credential, cx.now()).map(|why| format!("it has no credential: {why}"));
+    lack.or_else(|| Some(format!("its token is not being renewed: {}", access::trouble(cx.shared, credential)?)))
 }
 
 /// Why the pool's limit is below its `max_active`.
