@@ -75,7 +75,9 @@ impl Gate {
         let status = headers.text(":status").and_then(|status| status.parse().ok()).unwrap_or(0);
         let origin = Fault::of_status(status).map_or(Origin::Upstream, |_| origin());
         self.with_flight(id, |gate, flight| {
+            let unsigned = gate.note_credential(flight, headers, origin);
             flight.upstream = match origin {
+                _ if unsigned.is_some() => Upstream::Stopped(Stop::Unreachable),
                 Origin::Upstream => Upstream::Streaming,
                 Origin::Unreachable => Upstream::Stopped(Stop::Unreachable),
                 Origin::Reset => Upstream::Stopped(Stop::Broken),
@@ -87,7 +89,7 @@ impl Gate {
                 None | Some(Stop::Intercepted) => return gate.start_reply(id, flight, status, headers),
                 Some(Stop::Unreachable | Stop::Broken) => {
                     gate.clock.read();
-                    gate.answer_failure(id, flight, Refusal::broken())
+                    gate.answer_failure(id, flight, unsigned.unwrap_or_else(Refusal::broken))
                 }
                 Some(Stop::Refused(_) | Stop::Cut(_)) => {
                     gate.refuse_in_flight(id, flight, Refusal::out_of_time(), CallerRetry::Allowed)

@@ -149,9 +149,10 @@ impl Endpoint {
         format!("{}{}{query}", utf8_percent_encode(&self.path, PATH), if query.is_empty() { "" } else { "?" })
     }
 
-    /// The target with another model in its path, or without Google's keys in its query. `None` if nothing changes.
+    /// The target with another model in its path, or without a caller's keys in its query. `None` if nothing changes.
     pub fn rewritten(&self, model: Option<&str>, drops_key: bool) -> Option<String> {
-        let is_dropped = |pair: &&str| drops_key && (pair.starts_with("key=") || pair.starts_with("access_token="));
+        let is_dropped =
+            |pair: &&str| drops_key && ["key=", "access_token=", "X-Amz-"].iter().any(|it| pair.starts_with(it));
         let mut target = match model.zip(self.model_at.clone()) {
             Some((model, at)) => {
                 let encode = |part: Option<&str>| utf8_percent_encode(part.unwrap_or_default(), PATH).to_string();
