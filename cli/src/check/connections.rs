@@ -8,7 +8,7 @@ use super::node::Node;
 
 /// Azure's NAT drops a connection after 4 minutes, and AWS's after 350 seconds.
 const SHORTEST_NAT_TIMEOUT: Duration = Duration::from_secs(240);
-const HTTP_OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
+pub const HTTP_OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
 
 pub fn check(cluster: &Node, findings: &mut Findings) {
     if is_local(cluster) {

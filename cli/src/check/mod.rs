@@ -8,6 +8,7 @@ mod limits;
 mod node;
 mod plugin;
 mod routing;
+mod signing;
 
 use std::fs;
 use std::io::{self, Write};
@@ -84,6 +85,7 @@ fn inspect_filter(config: &Node, manager: &Manager, filter: &Node, plugin: &Node
     let Some(file) = plugin::policy(plugin, findings) else { return };
     plugin::check_credentials(plugin, &file, findings);
     plugin::check_services(config, plugin, &file, findings);
+    plugin::check_signers(config, plugin, &file, findings);
     routing::check(config, manager, filter, &file, findings);
     front::check(config, manager, plugin, &file, findings);
     plugin::check_labels(config, &file, findings);

@@ -1,12 +1,13 @@
 //! Finds the filter in a configuration, reads its policy, and checks its own settings.
 
 use serde_json::Value;
-use weirgate_core::policy::{CLUSTER_PREFIX, FILES_CLUSTER};
+use weirgate_core::policy::{CLUSTER_PREFIX, FILES_CLUSTER, token_cluster};
 use weirgate_core::telemetry::METRIC_LABELS;
 
 use super::findings::Findings;
-use super::layout;
 use super::node::Node;
+use super::{layout, signing};
+use crate::envoy::token_servers;
 use crate::policy_file::PolicyFile;
 
 /// The plugin's settings, if this `typed_config` is Weirgate's.
@@ -63,12 +64,25 @@ pub fn check_credentials(plugin: &Node, file: &PolicyFile, findings: &mut Findin
     }
 }
 
+/// The filter's own calls take no route, so a signing cluster is checked by its name too.
+pub fn check_signers(config: &Node, plugin: &Node, file: &PolicyFile, findings: &mut Findings) {
+    let prefix = plugin.get("vm_config.environment_variables.key_values").entry(CLUSTER_PREFIX);
+    for (pool, scope) in file.policy().pools.iter().filter_map(|pool| Some((pool, pool.aws_scope()?))) {
+        if let Some(cluster) = layout::cluster(config, &format!("{}{}", prefix.text(), pool.cluster)) {
+            signing::check(&cluster, scope, findings);
+        }
+    }
+}
+
 /// The filter calls these clusters by name, with no route.
 pub fn check_services(config: &Node, plugin: &Node, file: &PolicyFile, findings: &mut Findings) {
     let prefix = plugin.get("vm_config.environment_variables.key_values").entry(CLUSTER_PREFIX);
     let files = file.policy().secrets().find(|secret| secret.file().is_some());
-    let files = files.map(|secret| (format!("{}{FILES_CLUSTER}", prefix.text()), secret.key.as_str()));
-    for (name, key) in file.policy().services().map(|it| (it.cluster_in_envoy(prefix.text()), it.key)).chain(files) {
+    let files = files.map(|secret| (format!("{}{FILES_CLUSTER}", prefix.text()), secret.key.clone()));
+    let tokens = token_servers(file.policy())
+        .map(|(pool, url)| (format!("{}{}", prefix.text(), token_cluster(&url)), format!("{url} for pools.{pool}")));
+    let services = file.policy().services().map(|it| (it.cluster_in_envoy(prefix.text()), it.key.to_owned()));
+    for (name, key) in services.chain(files).chain(tokens) {
         if layout::cluster(config, &name).is_none() && !config.get("dynamic_resources.cds_config").is_set() {
             let cause = format!("there is no cluster `{name}`, so the filter cannot reach {key}");
             findings.error(&config.get("static_resources.clusters"), format!("{cause}; add it"));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::findings::Findings;
 use super::layout::{self, CLUSTER_HEADER, Manager, Route, candidates};
 use super::node::Node;
-use super::{connections, limits};
+use super::{connections, limits, signing};
 use crate::policy_file::PolicyFile;
 
 /// For each value that the filter gives the header, how many calls may be in flight.
@@ -67,6 +67,7 @@ fn check_pool(config: &Node, host: &[Route], name: &str, in_flight: u64, file: &
             ),
         );
     }
+    let aws_scope = file.policy().pools.iter().filter(|pool| pool.cluster == name).find_map(|pool| pool.aws_scope());
     for route in &routes {
         let by_header = route.follows_header().then(|| (route.action().get("cluster_header"), name));
         for (at, name) in route.clusters().into_iter().map(|at| (at.clone(), at.text())).chain(by_header) {
@@ -74,6 +75,7 @@ fn check_pool(config: &Node, host: &[Route], name: &str, in_flight: u64, file: &
                 Some(cluster) => {
                     limits::check_circuit_breakers(&cluster, in_flight, findings);
                     connections::check(&cluster, findings);
+                    aws_scope.into_iter().for_each(|scope| signing::check(&cluster, scope, findings));
                 }
                 None if config.get("dynamic_resources.cds_config").is_set() => {
                     findings.warn(&at, format!("the cluster `{name}` must come by discovery, so it is not checked"));

@@ -7,7 +7,9 @@ use anyhow::{Result, ensure};
 use http::Uri;
 use serde::Serialize;
 use weirgate_core::policy::spend::STATE_CLUSTER;
-use weirgate_core::policy::{BaseUrl, Certificates, FILES_CLUSTER, Policy, Pool, Service};
+use weirgate_core::policy::{AwsScope, BaseUrl, Certificates, FILES_CLUSTER, Policy, Pool, Service, token_cluster};
+
+use super::token_servers::token_servers;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Cluster {
@@ -19,6 +21,8 @@ pub struct Cluster {
     /// Only a pool has routes.
     pub is_pool: bool,
     pub certificates: Certificates,
+    /// Set if it signs each request.
+    aws: Option<AwsScope>,
     #[serde(flatten)]
     base_url: BaseUrl,
 }
@@ -26,6 +30,11 @@ pub struct Cluster {
 impl Cluster {
     pub fn of_service(url: &Uri, certificates: Certificates) -> Self {
         Cluster { is_pool: false, certificates, ..Cluster::new(url) }
+    }
+
+    /// `None` for one that has no `url`.
+    pub fn of_pool(pool: &Pool) -> Option<Self> {
+        Some(Cluster { aws: pool.aws_scope().cloned(), ..Cluster::new(pool.url.as_ref()?) })
     }
 
     pub fn new(url: &Uri) -> Self {
@@ -41,6 +50,7 @@ impl Cluster {
             is_tls,
             is_pool: true,
             certificates: Certificates::default(),
+            aws: None,
             base_url: BaseUrl::of(url),
         }
     }
@@ -49,12 +59,12 @@ impl Cluster {
 /// The clusters that the policy needs, by name. `None` for a pool's that has no `url`.
 pub fn clusters(policy: &Policy) -> Result<BTreeMap<String, Option<Cluster>>> {
     let mut clusters = BTreeMap::new();
-    for Pool { name: pool, cluster: name, url, .. } in &policy.pools {
+    for terms @ Pool { name: pool, cluster: name, .. } in &policy.pools {
         ensure!(
             !["weirgate-gate", FILES_CLUSTER, STATE_CLUSTER].contains(&name.as_str()),
             "pools.{pool}: the cluster `{name}` is the front hop's or the filter's own; give this pool another `cluster`"
         );
-        let earlier = clusters.insert(name.to_owned(), url.as_ref().map(Cluster::new));
+        let earlier = clusters.insert(name.to_owned(), Cluster::of_pool(terms));
         ensure!(
             earlier.is_none_or(|earlier| earlier == clusters[name]),
             "pools.{pool}: another pool uses the cluster `{name}` with a different `url`; give each its own `cluster`"
@@ -67,6 +77,14 @@ pub fn clusters(policy: &Policy) -> Result<BTreeMap<String, Option<Cluster>>> {
             clusters.insert(name.clone(), Some(cluster)).is_none(),
             "{key}: a pool uses its cluster `{name}`; give that pool another `cluster`"
         );
+    }
+    for (pool, url) in token_servers(policy) {
+        let name = token_cluster(&url);
+        ensure!(
+            policy.pools.iter().all(|it| it.cluster != name),
+            "pools.{pool}.credential: a pool uses its token server's cluster `{name}`; give that pool another `cluster`"
+        );
+        clusters.insert(name, Some(Cluster::of_service(&url, Certificates::default())));
     }
     Ok(clusters)
 }

@@ -132,7 +132,7 @@ impl Reloadable {
     /// A waiter of the old policy then goes to the old URL with the old key, and never takes a key to another host.
     fn with_own_clusters(&self, file: &PolicyFile) -> Result<PolicyFile> {
         let renamed = file.policy().pools.iter().filter_map(|pool| {
-            let wanted = pool.url.as_ref().map(Cluster::new);
+            let wanted = Cluster::of_pool(pool);
             let mut names = [pool.cluster.clone()].into_iter().chain((2..).map(|n| format!("{}-v{n}", pool.cluster)));
             let is_free =
                 |name: &String| *name == pool.cluster || file.policy().pools.iter().all(|it| it.cluster != *name);
