@@ -8,6 +8,7 @@ import yaml
 from harness import programs
 from harness.apis import chat, embeddings
 from harness.client import SERVED, Http1, Http2
+from harness.clouds import Aws, Entra
 from harness.embedder import embed
 from harness.lab import Lab
 from harness.mesh import (
@@ -69,8 +70,13 @@ def running(request, tmp_path_factory):
     kind, age = request.param.split()
     (model, retries), folder = KINDS[kind], tmp_path_factory.mktemp("mesh")
     with Lab(folder, ENVOYS[age]) as lab:
-        mesh = model(folder, lab.spare.port, {"KEY": "sk-pool"})
-        mesh.add(policy(lab, retries))
+        clouds = {"aws": Aws(lab, life=3600), "entra": Entra(lab, life=3600)}
+        mesh = model(folder, lab.spare.port, {"KEY": "sk-pool"} | clouds["entra"].env)
+        document = policy(lab, retries)
+        document["pools"] |= {name: cloud.pool for name, cloud in clouds.items()}
+        document["models"] |= {name: {"pool": name} for name in clouds}
+        mesh.add(document)
+        mesh.env |= clouds["aws"].env
         yield lab, start(lab, mesh), mesh, retries
 
 
@@ -133,6 +139,10 @@ def test_a_merged_call_goes_where_a_single_one_does(gate, main, spare):
             for seen in provider.seen
         )
         assert merged == single
+
+
+def test_calls_get_a_clouds_signature_or_token(gate):
+    assert [gate.call(chat(model=name)).outcome for name in ["aws", "entra"]] == [SERVED] * 2
 
 
 def test_other_hosts_are_left_alone(gate, spare):

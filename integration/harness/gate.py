@@ -60,6 +60,8 @@ class Gate:
         command += ["--concurrency", str(workers), "--disable-hot-restart"]
         command += ["--admin-address-path", str(self._admin_address)]
         command += ["--file-flush-interval-msec", "50", *flags]
+        # Or a cluster that signs for AWS would ask the machine's metadata address for keys.
+        env = env | {"AWS_EC2_METADATA_DISABLED": "true"}
         with self._log.open("ab") as log, self.access_log.open("ab") as records:
             self._process = subprocess.Popen(command, stdout=records, stderr=log, env=env)
 

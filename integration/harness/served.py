@@ -26,7 +26,7 @@ class Served(Gate):
         command = [str(WEIRGATE), "serve", str(policy)]
         usual = {"--port": "0", "--admin-port": "0", "--workers": "4"}
         command += [f"{flag}={it}" for flag, it in usual.items() if flag not in flags] + flags
-        env = env | {"XDG_STATE_HOME": str(folder / "state")}
+        env = env | {"XDG_STATE_HOME": str(folder / "state"), "AWS_EC2_METADATA_DISABLED": "true"}
         with self._log.open("wb") as log:
             # Python ignores SIGXFSZ, and so must `serve` for a test to fill its disk.
             self._process = subprocess.Popen(

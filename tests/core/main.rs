@@ -10,6 +10,7 @@ mod cache;
 mod caps;
 mod charges;
 mod conversations;
+mod credentials;
 mod defer;
 mod fairness;
 mod fleet;

@@ -113,3 +113,23 @@ fn a_pools_cluster_that_a_nat_could_cut_earns_a_warning() {
     assert!(found.contains("tcp_keepalive.keepalive_time: ") && found.contains(".idle_timeout: "), "{found}");
     assert_eq!(warnings(&bare(EXAMPLE_ENVOY)).unwrap(), "", "nothing stands between two ends on loopback");
 }
+
+#[test]
+fn a_configuration_that_could_not_get_or_use_a_pools_credential_is_an_error() {
+    let policy = "version: 1
+other_requests: deny
+pools:
+  aws: {url: 'https://bedrock-runtime.eu-west-3.amazonaws.com', credential: {aws: {}}, max_active: 1}
+  google: {url: 'https://aiplatform.googleapis.com', credential: {google: {key_file: absent.json}}, max_active: 1}
+models: {a: {pool: aws}, g: {pool: google}}";
+    let config = stdout_of(&mut Folder::with(policy).command("envoy"));
+    assert_eq!(stdout_of(&mut Folder::with(&config).command("check")), "policy.yaml is valid\n");
+    for (right, wrong, words) in [
+        ("v3.AwsRequestSigning", "v3.Other", "nothing signs"),
+        ("x-weirgate-unsigned", "x-other", "requests go unsigned"),
+        ("region: \"eu-west-3\"", "region: us-east-1", "set it to eu-west-3"),
+        ("weirgate-token-", "other-", "https://oauth2.googleapis.com/token for pools.google"),
+    ] {
+        assert_fails(&mut Folder::with(config.replace(right, wrong)).command("check"), 1, &[words]);
+    }
+}
