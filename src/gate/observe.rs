@@ -1,7 +1,7 @@
 //! Observe mode. A request is sent at once and as it came, while its ticket lives the life that it would have had.
 
 use weirgate_core::admission::{Dismissal, PoolReason, Settlement, TicketState};
-use weirgate_core::request::{Actions, Attempt, Call, Decision, Head, HeaderRewrite};
+use weirgate_core::request::{Actions, Attempt, Call, Decision, Head, HeaderRewrite, Reply};
 use weirgate_core::routing::state::Binding;
 use weirgate_core::{Instant, Refusal, RequestId};
 
@@ -18,8 +18,16 @@ impl Gate {
         let by_model = model.and_then(|name| policy.model(name)).map(|model| policy.models[model].home().pool);
         let by_default = policy.default_pool.filter(|default| !default.is_guess).map(|default| default.pool);
         let rule = KeyRule { lends_pools: false, drops_callers: false };
-        let headers = match by_model.or(by_default).and_then(|pool| self.pools.destination(policy, pool, rule).ok()) {
-            Some(destination) => rewrite.to(destination, &head.endpoint),
+        let headers = match by_model.or(by_default).map(|pool| self.pools.destination(policy, pool, rule)) {
+            Some(Ok(destination)) => rewrite.to(destination, &head.endpoint),
+            // Nothing can go to a pool with a short-lived credential without it.
+            Some(Err(_)) => {
+                let reply = Reply::refusing_head(head.endpoint.vendor, refusal.clone(), &mut self.random);
+                return Step::finish(
+                    Action::Reply(reply),
+                    self.conclude_head(head, Decision::refused(refusal.reason), None),
+                );
+            }
             None => rewrite.without_pool(&head.endpoint),
         };
         let record = self.conclude_head(head, Actions::PASSED.into(), Some(Decision::refused(refusal.reason)));

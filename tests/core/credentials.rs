@@ -8,7 +8,7 @@ use weirgate_core::host::Fetch;
 use weirgate_core::policy::{FILES_CLUSTER, Grant, Policy, PolicyError, Proof, token_cluster};
 
 use crate::status::{OPERATORS, operator};
-use crate::world::{Answer, MINUTE, MS, Micros, Record, SECOND, World, call, every, fetched, find};
+use crate::world::{Answer, Call, MINUTE, MS, Micros, Record, SECOND, World, call, every, fetched, find};
 
 const TOKEN_URL: &str = "https://login.test/tenant/oauth2/v2.0/token";
 const CLIENT: &str = "token_url: 'https://login.test/tenant/oauth2/v2.0/token', client_id: app";
@@ -226,4 +226,11 @@ fn only_a_signing_pool_is_believed_that_a_request_was_not_signed() {
         assert_eq!(world.ask(call("only")).body.contains("no AWS keys"), is_believed);
         assert_eq!(fault(&world).is_string(), is_believed);
     }
+}
+
+#[test]
+fn observing_does_not_let_a_denied_request_be_signed() {
+    let world = World::new(&format!("mode: observe\npools: {{main: {{max_active: 4, {AWS}}}}}"));
+    let record = world.ask(Call { method: "GET", ..call("only").to("/v1/files") });
+    assert!(record.status == 403 && record.visits.is_empty() && record.body.contains("other_requests"), "{record:?}");
 }
