@@ -135,6 +135,7 @@ impl Gate {
         } else {
             failed_pool
         });
+        history.rejecters.extend(blame.filter(|blame| blame.party == Party::Translation).map(|_| failed_pool));
         let (failures, start_by) = (&history.failures[..], call.deadline());
         let (mut claim, _) =
             call.draft(&Choice { failures, start_by, waited: None, ..call.choice(&self.policy, ledger, now) }).ok()?;

@@ -8,7 +8,7 @@ const FALLBACK: &str = "pools:
   main: {max_active: 2, protocols: [messages], credential: {env: MAIN}, breaker: {min_samples: 1}}
   other: {max_active: 2, protocols: [chat], credential: {env: OTHER}}
 models: {big: {pool: main}, gpt-4o: {pool: other, supports: [tools, hosted_tools]}}
-classes: {only: {retry: {}, cache: {ttl: 5m}, fallback: [{from: big, to: gpt-4o, workloads: '*'}]}}";
+classes: {only: {retry: {}, cache: {ttl: 5m}, fallback: [{from: big, to: gpt-4o}]}}";
 const MIXED: &str = "pools: {other: {max_active: 9, protocols: [chat]}, main: {max_active: 1, protocols: [messages]}}
 models: {big: {pools: [other, main]}}
 classes: {only: {retry: {}, max_wait: 1m}}";

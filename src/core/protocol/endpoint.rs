@@ -123,6 +123,10 @@ impl Endpoint {
         Ok(body)
     }
 
+    pub fn target(&self) -> &str {
+        &self.target
+    }
+
     pub fn raw_path(&self) -> &str {
         self.target.split('?').next().unwrap_or_default()
     }

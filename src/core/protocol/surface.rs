@@ -178,6 +178,25 @@ impl Surface {
         }
     }
 
+    /// Moves any other request between OpenAI's paths and Azure's, so that what a call has stored can be reached.
+    /// `rewritten` is its target, if that has changed.
+    pub fn remounted(&self, endpoint: &Endpoint, rewritten: Option<&str>) -> Option<String> {
+        let target = rewritten.unwrap_or(endpoint.target());
+        match self.provider? {
+            _ if endpoint.vendor != &openai::VENDOR || endpoint.model().is_some() => None,
+            Provider::Azure if self.base == "/" && target.starts_with("/v1/") => Some(format!("/openai{target}")),
+            Provider::OpenAi => {
+                let rest = target.strip_prefix("/openai/")?;
+                let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+                let query: Vec<_> =
+                    query.split('&').filter(|it| !it.is_empty() && !it.starts_with("api-version=")).collect();
+                let start = if query.is_empty() { "" } else { "?" };
+                Some(format!("/v1/{}{start}{}", path.strip_prefix("v1/").unwrap_or(path), query.join("&")))
+            }
+            _ => None,
+        }
+    }
+
     /// What goes before a publisher at Vertex. With no project, a key of its express mode must open the way.
     fn project<'a>(&self, caller: &'a Endpoint) -> &'a str {
         let callers = caller.raw_path().split_once("/publishers/").filter(|_| caller.cloud == Some(Cloud::Vertex));
@@ -257,6 +276,20 @@ mod tests {
             ("llm.example.com", GEMINI, "g"),
         ] {
             assert_eq!(lands(url, path, model), "as sent", "{url} {path}");
+        }
+    }
+
+    #[test]
+    fn a_stored_response_is_asked_for_under_the_hosts_own_path() {
+        for (provider, path, target) in [
+            (Provider::Azure, "/v1/responses/r?stream=true", Some("/openai/v1/responses/r?stream=true")),
+            (Provider::Azure, "/openai/responses/r?api-version=1", None),
+            (Provider::OpenAi, "/openai/responses/r?api-version=1&stream=true", Some("/v1/responses/r?stream=true")),
+            (Provider::OpenAi, "/openai/v1/responses/r", Some("/v1/responses/r")),
+            (Provider::Compatible, "/openai/v1/responses/r", None),
+        ] {
+            let endpoint = Endpoint::of(&Headers::from_iter([(":method", "GET"), (":path", path)]));
+            assert_eq!(Surface::new(Some(provider), None, None).remounted(&endpoint, None).as_deref(), target);
         }
     }
 

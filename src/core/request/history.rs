@@ -64,6 +64,8 @@ pub struct History {
     pub caller_retries: u32,
     /// The pool of each earlier attempt.
     pub failures: Vec<Id>,
+    /// Those that rejected its translation, and would do so again.
+    pub rejecters: Vec<Id>,
     /// In the queues of those attempts.
     pub waited: Duration,
     pub charge: Charge,
@@ -82,6 +84,7 @@ impl History {
             nonce,
             caller_retries: headers.text(SDK_RETRIES).and_then(|count| count.parse::<u16>().ok()).unwrap_or(0).into(),
             failures: Vec::new(),
+            rejecters: Vec::new(),
             waited: Duration::ZERO,
             charge: Charge::default(),
             not_before: Instant::ZERO,

@@ -75,6 +75,9 @@ impl Call {
             |protocol| pool.surface.cloud(protocol) != Some(Cloud::Bedrock) || self.body.length <= MAX_BEDROCK_BYTES;
         let too_large = "Bedrock takes no body of over 25,000,000 bytes";
         let (protocols, caller) = match (way, self.endpoint.api().translatable()) {
+            _ if self.history.rejecters.contains(&pool.id) => {
+                return Err(unsupported(policy, route, "that pool has rejected its translation"));
+            }
             (Way::Translated(protocols), Some(caller)) => (protocols, caller),
             (Way::AsSent, _) if !self.body.has_seals => return make(route),
             (Way::AsSent, _) => return portable.body().and_then(|_| make(route)),

@@ -112,9 +112,8 @@ impl HeaderRewrite {
             let value = keys::header_value(&name, &key);
             headers.set.push((name, value));
         }
-        if let Some(target) =
-            endpoint.rewritten(model, drops_key || self.has_gate_key_in_query && !pool.passes_gate_keys)
-        {
+        let target = endpoint.rewritten(model, drops_key || self.has_gate_key_in_query && !pool.passes_gate_keys);
+        if let Some(target) = pool.surface.remounted(endpoint, target.as_deref()).or(target) {
             headers.set(":path", target);
         }
         headers
