@@ -6,6 +6,7 @@ import anthropic
 import pytest
 from botocore.eventstream import ChecksumMismatch
 from botocore.exceptions import EventStreamError
+from harness import sigv4
 from harness.lab import Lab
 from harness.pools import AMPLE_RETRIES, PATIENT_BREAKER
 from harness.strict import clients
@@ -55,6 +56,7 @@ def policy(hosts):
     terms = {"credential": {"env": "KEY"}, "max_active": 8, "breaker": PATIENT_BREAKER}
     pools = {name: terms | {"provider": name, "url": host.url} for name, host in hosts.items()}
     pools |= dict.fromkeys(TROUBLED, pools["bedrock"])
+    pools["bedrock"] = pools["bedrock"] | {"credential": {"aws": {"region": "us-east-1"}}}
     models = {name: {"pool": name} for name in pools}
     claudes = [{"pool": pool, "upstream_name": name} for pool, name in CLAUDES.items()]
     models["claude"] = {"pools": claudes}
@@ -72,7 +74,8 @@ def policy(hosts):
 def shared(tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("clouds")) as lab:
         hosts = {name: host(lab.provider()) for name, host in HOSTS.items()}
-        yield lab.start(json.dumps(policy(hosts)), env={"KEY": KEY}), hosts
+        env = sigv4.KEYS.env | {"KEY": KEY}
+        yield lab.start(json.dumps(policy(hosts)), env=env, new_process=True), hosts
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
+from harness import sigv4
 from harness.apis import Protocol
 from harness.provider import Provider
 from harness.replies import Json, Usage
@@ -85,7 +86,7 @@ class Host:
         try:
             require(request.method == "POST", f"no such method: {request.method}", 404)
             opened = self._open(request, _body(request))
-            self._check_key(request.headers)
+            self._check_key(request)
             speaker = _PROTOCOLS[opened.protocol]
             prompt = speaker.read(opened.body)
         except Refused as refusal:
@@ -104,7 +105,8 @@ class Host:
     def _open(self, request: Received, body: Json) -> Opened:
         raise NotImplementedError
 
-    def _check_key(self, headers: dict[str, str]) -> None:
+    def _check_key(self, request: Received) -> None:
+        headers = request.headers
         given = sorted(_KEY_HEADERS & headers.keys())
         is_own = len(given) == 1 and given[0] in self.key_headers
         require(is_own, f"the key must be in one of {self.key_headers}, not {given}", 401)
@@ -185,6 +187,15 @@ class Bedrock(Host):
             frames.with_bad_checksum(frame) if n == len(sent) // 2 else frame
             for n, frame in enumerate(sent)
         ]
+
+    def _check_key(self, request: Received) -> None:
+        if not sigv4.key_id(request):
+            return super()._check_key(request)
+        try:
+            sigv4.verify(request)
+        except AssertionError as error:
+            raise Refused(f"the signature does not match: {error}", 401) from None
+        return None
 
     def _open(self, request: Received, body: Json) -> Opened:
         found = _route(request, "/model/([^/]+)/invoke(-with-response-stream)?")
