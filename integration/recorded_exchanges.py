@@ -98,10 +98,10 @@ class Bench:
             return str(json.loads(reply.body)["error"]["message"]).split(", and ", 1)[1]
         sent = prompt_of(other, json.loads(self.provider.seen[0].body))
         with ExitStack() as lenient:
-            # The strict providers know only the signatures that they made.
+            # The recording was for another server, with its own signatures, ids and limits.
             for module in SPEAKERS.values():
-                lenient.enter_context(patch.object(module, "require_own", create=True))
-            lenient.enter_context(patch.object(responses, "require_range"))
+                for rule in ["require_own", "require_form", "require_range"]:
+                    lenient.enter_context(patch.object(module, rule, create=True))
             asked = prompt_of(own, body)
         expect(
             Counter(words(asked)) - Counter(words(sent)), Counter(), "the letters that were lost"

@@ -67,7 +67,7 @@ def _responses(event: Json, said: Said) -> None:
     response = event.get("response", event)
     if response.get("status") not in ("completed", "incomplete"):
         return
-    said.reason, said.usage = response["status"], response["usage"]
+    said.reason, said.usage = response["status"], response["usage"] or {}
     for item in response["output"]:
         if item["type"] == "message":
             said.text += "".join(part["text"] for part in item["content"])
