@@ -4,7 +4,8 @@ use weirgate_core::admission::{Claim, Tokens, narrow};
 use weirgate_core::health::Outcome;
 use weirgate_core::policy::Policy;
 use weirgate_core::protocol::reply::{Extras, Seen};
-use weirgate_core::request::Charge;
+use weirgate_core::protocol::tier::Service;
+use weirgate_core::request::{Attempt, Charge};
 use weirgate_core::routing::allowance;
 use weirgate_core::{Duration, Instant, Money, Usage};
 
@@ -36,9 +37,14 @@ pub fn charge(policy: &Policy, flight: &InFlight, claim: Option<&Claim>, outcome
         return Charge { usage: Usage { output, ..usage }, cost: claim.price, is_estimate };
     }
     let reported = seen.map(Seen::extras).unwrap_or_default();
+    // The caller's tier and its marks' lifetime cost nothing if the provider never saw them.
+    let Attempt { route, is_translated, dropped, .. } = &flight.attempt;
+    let asked = if *is_translated || dropped.0.contains(&"service_tier") { Service::default() } else { body.service };
     let extras = Extras {
-        service: reported.service.or(flight.attempt.route.service(policy, body).at_worst()),
-        cache_write_1h: reported.cache_write_1h.or(body.caches_for_an_hour.then_some(usage.cache_write)),
+        service: reported.service.or(route.service(policy, asked).at_worst()),
+        cache_write_1h: reported
+            .cache_write_1h
+            .or((body.caches_for_an_hour && !is_translated).then_some(usage.cache_write)),
         ..reported
     };
     let cost =

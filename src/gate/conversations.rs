@@ -56,7 +56,9 @@ impl Gate {
             model: Id::of(&attempt.route.name),
             tokens: usage.map_or_else(estimate, |usage| narrow(usage.total() - usage.output)),
             // What was trimmed from this prompt may be sent with the next.
-            is_measured: usage.is_some() && !attempt.reduction.drops_duplicates,
+            is_measured: usage.is_some()
+                && !attempt.reduction.drops_duplicates
+                && attempt.route.is_counted_alike(policy, &call.endpoint),
             had_callers_key: attempt.route.has_callers_key(policy, &call.caller),
             at: self.clock.read(),
         };

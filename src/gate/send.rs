@@ -22,6 +22,11 @@ impl Gate {
         attempt: Attempt,
         would: Option<Decision>,
     ) -> Step {
+        let is_running = would.is_none() || self.replica.ticket_state(id) == Some(TicketState::Running);
+        if is_running {
+            // This also settles the claim on the pool that the ledger chose.
+            self.replica.mark_sent(id);
+        }
         let mut attempt = match self.replica.claim(id).filter(|_| would.is_none()) {
             Some(claim) => attempt.at(&self.policy, PoolChoice { pool: claim.pool, reason: claim.pool_reason }),
             None => attempt,
@@ -44,10 +49,6 @@ impl Gate {
         }
         if let Some(jobs) = &mut self.jobs {
             jobs.api.drop_body(id);
-        }
-        let is_running = would.is_none() || self.replica.ticket_state(id) == Some(TicketState::Running);
-        if is_running {
-            self.replica.mark_sent(id);
         }
         match attempt.is_full() {
             true => self.cache.set_queued(context!(self), id, None),

@@ -215,3 +215,33 @@ fn a_cache_mark_at_the_top_goes_to_bedrock_on_the_last_block() {
     let turns = json!([{"role": "user", "content": [{"type": "text", "text": "Hi", "cache_control": mark}]}]);
     assert_eq!(it.sent_body, json!({"anthropic_version": "bedrock-2023-05-31", "max_tokens": 100, "messages": turns}));
 }
+
+#[test]
+fn a_tier_that_was_dropped_is_not_charged() {
+    let world = World::new(
+        "pools: {main: {max_active: 1, protocols: [chat]}}\nmodels: {big: {price: {input: 0, output: 1000000}}}",
+    );
+    world.set_main(chat_reply());
+    assert_eq!(world.ask(ask().having("speed", json!("fast"))).noted("cost").as_f64(), Some(5.0));
+}
+
+#[test]
+fn a_prompt_that_was_measured_in_one_protocol_is_not_held_at_that_size_in_another() {
+    let long = "word ".repeat(4000);
+    let turns = [
+        json!({"role": "user", "content": long}),
+        json!({"role": "assistant", "content": "Hello"}),
+        json!({"role": "user", "content": "Go on"}),
+    ];
+    let holds = ["chat", "messages"].map(|second| {
+        let world = World::new(&format!(
+            "pools: {{a: {{max_active: 1, protocols: [chat]}}, b: {{max_active: 1, protocols: [{second}]}}}}
+models: {{big: {{pools: [a, b], price: {{input: 1000000, output: 0}}}}}}
+tenants: {{anyone: {{budget: {{amount: 100000, per: day}}}}}}"
+        ));
+        world.set_provider(|_| chat_reply());
+        let [_, next] = [1, 3].map(|count| world.ask(ask().having("messages", json!(turns[..count]))));
+        100_000.0 - next.header("x-weirgate-remaining-budget").unwrap().parse::<f64>().unwrap()
+    });
+    assert!(holds[0] < 1000.0 && holds[1] > 20_000.0, "{holds:?}");
+}

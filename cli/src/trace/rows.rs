@@ -263,7 +263,10 @@ impl Reading<'_> {
         // What such a request shows of output and time is not a provider's.
         let was_unanswered = has_action(cells, &["refused", "abandoned"]) || has_failed(cells);
         let sender = self.sender(cells)?;
-        let was_relieved = has_action(cells, &["cached", "capped,cached", "deferred"]);
+        let was_relieved = has_action(
+            cells,
+            &["cached", "capped,cached", "translated,cached", "capped,translated,cached", "deferred"],
+        );
         let output_tokens =
             if sender.embeds == Some(true) { Some(0) } else { tokens(Role::Output)?.filter(|_| !was_relieved) };
         let output_tokens = output_tokens.filter(|_| !was_unanswered);

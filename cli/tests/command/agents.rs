@@ -10,7 +10,7 @@ use weirgate_cli::scenario::Scenario;
 use weirgate_cli::simulate::{USUAL_START, simulate};
 
 use crate::agent_incident::{Incident, Run, Score, Setting};
-use crate::support::as_drilled;
+use crate::support::{Folder, as_drilled};
 
 /// Turns a second and chat on time, as means of three seeds.
 fn play(incident: Incident, flags: &str) -> (f64, f64) {
@@ -75,4 +75,17 @@ fn the_drills_fail_a_policy_that_drops_agents() {
     let (finding, figures) = verdict("a, b", patient, "agent-surge");
     assert!(finding == Finding::Passed && figures["cached"] > 0.7 && figures["twin_cached"] < 0.5, "{figures:?}");
     assert!(figures["finished"] > 2.0 * figures["twin_finished"], "{figures:?}");
+}
+
+#[test]
+fn a_drill_plays_the_same_whatever_protocol_its_pools_speak() {
+    let report = |pool: &str| {
+        let folder = Folder::with(format!("version: 1\npools: {{main: {{max_active: 16, {pool}}}}}"));
+        String::from_utf8(folder.command("simulate").output().unwrap().stdout).unwrap()
+    };
+    let usual = report("provider: openai");
+    assert!(usual.contains("`interactive` 100% useful"), "{usual}");
+    for pool in ["url: 'https://generativelanguage.googleapis.com'", "provider: bedrock, protocols: [messages]"] {
+        assert_eq!(report(pool), usual);
+    }
 }

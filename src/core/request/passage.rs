@@ -217,7 +217,12 @@ impl Call {
             if protocol == Protocol::Messages {
                 let own = dialect.wrap(&mut envelope, cloud, (name, streams), dropped);
                 own.into_iter().for_each(|(name, value)| headers.set(name, value));
-                key_header = if cloud.is_none() { dialect.key_header() } else { key_header };
+                key_header = match (cloud, pool.provider) {
+                    // Azure takes a bearer's token only from Entra.
+                    (_, Some(Provider::Azure)) => "x-api-key",
+                    (None, _) => dialect.key_header(),
+                    (Some(_), _) => key_header,
+                };
             } else {
                 envelope.set("model", name);
             }

@@ -59,8 +59,10 @@ impl Portable {
         }
         let names = head.headers.iter().filter_map(|(name, _)| str::from_utf8(name).ok());
         let sent_keys = keys::presented(&head.headers, &head.endpoint).filter(|key| !key.starts_with("AWS4-"));
+        let is_needed = body.has_seals || !primary.ways(policy, &head.endpoint).any(|way| way == Way::AsSent);
+        let held = if is_needed { memory.hold(bytes.len()) } else { memory.hold_spare(bytes.len()) };
         Some(Box::new(Portable {
-            body: memory.hold(bytes.len()).map(|held| (bytes.to_vec(), held)),
+            body: held.map(|held| (bytes.to_vec(), held)),
             sent_length,
             dialect: Dialect::in_headers(&head.headers),
             vendor_headers: names

@@ -58,7 +58,7 @@ pub fn grant(
         let tariff = route.deployment(policy).price.as_ref();
         let worst =
             tariff.ok_or(Refusal::invalid("This model has no price in the policy; drop `x-weirgate-max-cost`."))?;
-        let worst = worst.at_worst(body, warmth::tokens_at_worst(ask), route.service(policy, body));
+        let worst = worst.at_worst(body, warmth::tokens_at_worst(ask), route.service(policy, body.service));
         let longest = if body.can_be_capped() { model.abilities.context.unwrap_or(LONGEST_ANSWER) } else { SAFE_CAP };
         let highest_added = if rule.takes_only_small { SAFE_CAP } else { provider::highest_added_cap(name) };
         let open = affordable::Open { longest, highest_added };

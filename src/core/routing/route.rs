@@ -138,9 +138,17 @@ impl Route {
         })
     }
 
+    /// Whether a prompt has as many tokens at each of the model's pools. One that is translated differently has not.
+    pub fn is_counted_alike(&self, policy: &Policy, endpoint: &Endpoint) -> bool {
+        let mut translations =
+            self.ways(policy, endpoint).map(|way| if let Way::Translated(to) = way { to.first() } else { None });
+        let first = translations.next();
+        translations.all(|other| Some(other) == first)
+    }
+
     /// The service that the provider is asked for.
-    pub fn service(&self, policy: &Policy, body: &Body) -> Service {
-        let mut service = body.service;
+    pub fn service(&self, policy: &Policy, callers: Service) -> Service {
+        let mut service = callers;
         self.deployment(policy).service_tier.iter().for_each(|tier| service.note_tier(tier.as_bytes()));
         service
     }
