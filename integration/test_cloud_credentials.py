@@ -211,7 +211,7 @@ def test_the_filters_own_calls_have_the_credential(running):
     def serving(name):
         listing = document(200, json.dumps({"data": [{"id": f"{name}-listed"}]}).encode())
         scripts = {"/v1/models": lambda _: listing, "/v1/embeddings": embed}
-        return lambda request: scripts.get(request.path, ok)(request)
+        return lambda request: scripts.get(request.path.removeprefix("/openai"), ok)(request)
 
     for name in NAMES:
         clouds[name].script, provider = serving(name), clouds[name].provider

@@ -30,6 +30,7 @@ fn target(protocol: Protocol, variant: usize) -> Target {
         cap_field: "max_tokens",
         takes_stream_options: true,
         is_openai: variant == 0,
+        is_picky: false,
         is_cloud: variant == 1,
         service_tier: None,
         priority: None,

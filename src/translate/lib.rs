@@ -26,5 +26,5 @@ pub use self::model::{Family, Model};
 pub use self::protocol::Protocol;
 pub use self::reply::{Event, ReplyHead, ReplyTerms, Usage};
 pub use self::request::Target;
-pub use self::seal::is_seal;
+pub use self::seal::{is_seal, is_sealed_item};
 pub use self::translation::{ReplyTranslator, Translated, remove_seals, translate};

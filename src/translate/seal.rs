@@ -25,7 +25,12 @@ pub struct Proof {
 
 /// `raw` is a JSON value.
 pub fn is_seal(raw: &str) -> bool {
-    raw.strip_prefix('"').is_some_and(|text| text.starts_with(TAG) || text.starts_with(ITEM_TAG))
+    raw.strip_prefix('"').is_some_and(|text| text.starts_with(TAG))
+}
+
+/// `raw_id` is a JSON value.
+pub fn is_sealed_item(raw_id: &str) -> bool {
+    raw_id.strip_prefix('"').is_some_and(|text| text.starts_with(ITEM_TAG))
 }
 
 pub fn seal(proofs: &[Proof]) -> Text<'static> {

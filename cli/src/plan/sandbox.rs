@@ -22,7 +22,8 @@ pub fn detach(document: &mut Value, policy: &Policy, notes: &mut Vec<String>) {
             // The URL may be all that says how the provider counts tokens.
             written.extend(pool.provider.map(|provider| ("provider".into(), json!(provider))));
             // The simulated provider speaks nothing else, so no call is translated.
-            written.insert("protocols".into(), json!(["chat", "embeddings"]));
+            written.remove("protocols");
+            written.extend(pool.provider.map(|_| ("protocols".into(), json!(["chat", "embeddings"]))));
             written.extend(keeps_credential.then(|| ("credential".into(), json!({"env": DUMMY_KEY}))));
         }
     }

@@ -112,7 +112,11 @@ impl Surface {
                 };
                 !(is_other_publisher || self.base.contains("/projects/") && !path.starts_with("/publishers/"))
             }
-            (Provider::Vertex, None) => is_openai && self.names_openai() && !path.starts_with("/v1/"),
+            // Its own `/openai/`, after a URL that has the version.
+            (Provider::Gemini, Some(Cloud::Azure)) => is_openai && endpoint.model().is_none() && self.base != "/",
+            (Provider::Vertex, None) => {
+                is_openai && (path.starts_with("/endpoints/") || self.names_openai() && !path.starts_with("/v1/"))
+            }
             (Provider::Bedrock, Some(Cloud::Bedrock)) => {
                 self.cloud(Protocol::Messages).is_some() && !self.names_openai() && model().family != Family::Gpt
             }
@@ -266,6 +270,8 @@ mod tests {
             ("api.deepseek.com/anthropic", MESSAGES, "deepseek"),
             (GOOGLE, "/v1beta/openai/chat/completions", "gemini-3-pro"),
             (&format!("{GOOGLE}/v1beta/openai"), CHAT, "gemini-3-pro"),
+            (&format!("{GOOGLE}/v1beta"), "/openai/chat/completions", "gemini-3-pro"),
+            ("aiplatform.googleapis.com/v1/projects/p/locations/l", "/endpoints/openapi/chat/completions", "gemini-3"),
             ("aiplatform.googleapis.com", AT_VERTEX, "g"),
             ("aiplatform.googleapis.com", "/v1/projects/p/locations/l/endpoints/openapi/chat/completions", "gemini-3"),
             (BEDROCK, "/model/us.anthropic.claude-opus-5/invoke", "us.anthropic.claude-opus-5"),

@@ -133,6 +133,7 @@ impl Call {
             cap_field: if is_openai { "max_completion_tokens" } else { cap_place.field.name() },
             takes_stream_options: pool.stream_usage,
             is_openai,
+            is_picky: matches!(pool.provider, Some(Provider::Compatible | Provider::Bedrock)),
             is_cloud: pool.surface.cloud(route.api.protocol?).is_some(),
             service_tier: tier.filter(|tier| scheduling::tier_header(pool.provider, tier).is_none()),
             priority: (pool.provider == Some(Provider::Sglang))

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::effort::Effort;
 use crate::json::{Json, Object, Text, Value, object};
 use crate::loss::{Cause, Dropped, Result};
 use crate::model::Family;
@@ -163,7 +164,9 @@ pub fn result_text<'a>(result: &'a ToolResult) -> Text<'a> {
 
 pub fn write_effort(request: &Request, target: &Target, dropped: &mut Dropped) -> Option<&'static str> {
     let asked = request.level()?;
-    let effort = target.model.nearest(asked);
+    // An unknown model may not reason at all, and has no known way to be told not to.
+    let may_ask = asked != Effort::None && (!target.is_picky || target.name.contains("gpt-oss"));
+    let effort = target.model.nearest(asked).filter(|_| target.model.family != Family::Other || may_ask);
     dropped.note_if(effort.is_none(), "reasoning_effort");
     effort.map(|it| it.name())
 }

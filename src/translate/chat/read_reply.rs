@@ -9,8 +9,11 @@ pub fn read_reply(mut reply: Object, answer: &mut Answer) -> Result<()> {
     let Some(mut choice) = reply.objects("choices")?.into_iter().next() else { return Ok(()) };
     let (whole, delta) = (choice.object("message")?, choice.object("delta")?);
     let (is_whole, mut message) = (delta.is_none(), delta.or(whole).unwrap_or_default());
-    let reasoning = ["reasoning_content", "reasoning"].into_iter().find_map(|name| message.take(name)?.text());
-    answer.reasoning(&reasoning.unwrap_or_default())?;
+    let given = |field| Some((field, message.take(field)?.text()?));
+    if let Some((field, reasoning)) = ["reasoning_content", "reasoning"].into_iter().find_map(given) {
+        answer.reasoning(&reasoning)?;
+        answer.name_reasoning(field);
+    }
     for mut part in message.parts("content")? {
         match part.word("type")? {
             "" | "text" => answer.text(&part.required_text("text")?)?,

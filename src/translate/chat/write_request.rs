@@ -80,11 +80,11 @@ fn write_media<'a>(media: &'a Media) -> Result<Value<'a>> {
 }
 
 fn write_assistant<'a>(turn: &'a Turn<'a>, target: &Target) -> Result<Value<'a>> {
-    let (mut texts, mut calls, mut reasoning) = (Vec::new(), Vec::new(), Text::default());
+    let (mut texts, mut calls, mut reasoning) = (Vec::new(), Vec::new(), [Text::default(), Text::default()]);
     for part in &turn.parts {
         match &part.content {
             Content::Text(_) => texts.push(part),
-            Content::Proof(proof) => reasoning.push(&proof.text),
+            Content::Proof(proof) => reasoning[usize::from(proof.id.escaped() == "reasoning")].push(&proof.text),
             Content::Call(call) => {
                 let function = object! {"name": &call.name, "arguments": &*call.arguments};
                 calls.push(object! {"id": &call.id, "type": "function", "function": function});
@@ -92,10 +92,12 @@ fn write_assistant<'a>(turn: &'a Turn<'a>, target: &Target) -> Result<Value<'a>>
             _ => return refuse("Chat takes only text and calls from the assistant"),
         }
     }
+    let [usual, other] = reasoning.map(|text| Value::from(text).unless_empty());
     Ok(object! {
         "role": "assistant",
         "content": if texts.is_empty() { Value::NULL } else { content(texts, target)? },
-        "reasoning_content": Value::from(reasoning).unless_empty(),
+        "reasoning_content": usual,
+        "reasoning": other,
         "tool_calls": Value::List(calls).unless_empty(),
     })
 }

@@ -74,8 +74,8 @@ fn mark(is_marked: bool) -> Value<'static> {
     object! {"type": "ephemeral"}.only_if(is_marked)
 }
 
-/// Claude does not think while it is forced to call a tool. With a budget, it also needs its own thinking for each
-/// turn of the tool loop that is under way.
+/// Claude does not think while it is forced to call a tool. With a budget, it also needs its own thinking at the
+/// start of the tool loop that is under way.
 fn write_thinking(
     request: &Request,
     target: &Target,
@@ -86,7 +86,8 @@ fn write_thinking(
     let (effort, by_level) = (target.model.nearest(asked), target.model.thinks_by_level());
     let in_loop =
         request.turns.iter().rev().take_while(|it| it.role == Role::Assistant || it.parts.iter().any(Part::is_result));
-    let lacks_thinking = in_loop.filter(|it| it.role == Role::Assistant).any(|it| !it.parts.iter().any(Part::is_proof));
+    let first = in_loop.filter(|it| it.role == Role::Assistant).last();
+    let lacks_thinking = first.is_some_and(|it| !it.parts.iter().any(Part::is_proof));
     let can_think = effort.is_some() && !request.forces_tool() && (by_level || !lacks_thinking && cap > LEAST_BUDGET);
     dropped.note_if(!can_think && asked != Effort::None, "reasoning_effort");
     let thinking = match request.thinking_budget.unwrap_or(asked.budget()) {

@@ -12,6 +12,8 @@ use crate::seal::{self, Proof};
 
 /// An answer of 128,000 tokens is about one megabyte.
 const MAX_BYTES: usize = 16 << 20;
+/// After so many bytes of arguments have been checked in vain, calls are closed only at the end.
+const MAX_CHECKED_BYTES: usize = 2 * MAX_BYTES;
 const MAX_BLOCKS: usize = 1024;
 /// Some servers number their calls from zero in each reply, but a history needs ids that differ.
 const SHORTEST_UNIQUE_ID: usize = 8;
@@ -43,6 +45,7 @@ pub struct Answer {
     /// An event has come that nothing follows.
     pub has_last_event: bool,
     pub bytes: usize,
+    checked_bytes: usize,
 }
 
 impl Answer {
@@ -60,6 +63,7 @@ impl Answer {
             stop: None,
             has_last_event: false,
             bytes: 0,
+            checked_bytes: 0,
         }
     }
 
@@ -115,11 +119,16 @@ impl Answer {
         Ok(())
     }
 
+    /// Servers of Chat differ on the field in which they give their reasoning, and take it back only there.
+    pub fn name_reasoning(&mut self, field: &'static str) {
+        self.proof.iter_mut().for_each(|proof| proof.id = Text::of(field));
+    }
+
     /// Responses takes its reasoning back only with the id of the next item.
     pub fn follow_reasoning(&mut self, id: Option<Text>) -> Result<()> {
         if let Some((proof, id)) = self.proof.as_mut().zip(id).filter(|(proof, id)| proof.id != *id) {
-            proof.text = id.into_owned();
-            return self.end_block();
+            proof.text = id.clone().into_owned();
+            return self.count(&id).and_then(|()| self.end_block());
         }
         Ok(())
     }
@@ -222,11 +231,20 @@ impl Answer {
         loop {
             self.open_first();
             let Some(Slot { block, is_ended, .. }) = self.slots.front() else { return };
-            let is_whole = || !block.is_call() || *is_ended && block.text.is_blank() || block.arguments().is_some();
-            if !((*is_ended || self.slots.len() > 1) && is_whole()) {
+            let is_followed = self.slots.len() > 1;
+            let is_whole = match &block.text {
+                _ if !*is_ended && !is_followed || self.checked_bytes > MAX_CHECKED_BYTES => false,
+                _ if !block.is_call() => true,
+                text if text.is_empty() => *is_ended && is_followed,
+                text => {
+                    self.checked_bytes += text.escaped().len();
+                    block.arguments().is_some()
+                }
+            };
+            if !is_whole {
                 return;
             }
-            self.close_first();
+            self.close_first(false);
         }
     }
 
@@ -251,12 +269,13 @@ impl Answer {
         }
     }
 
-    fn close_first(&mut self) {
+    /// A call that `is_cut` before its arguments must not pass for one that has none.
+    fn close_first(&mut self, is_cut: bool) {
         let Some(Slot { mut block, key, .. }) = self.slots.pop_front() else { return };
         if block.kind == Kind::Reasoning {
             block.seal.get_or_insert_with(|| seal::seal(&[]));
         }
-        let lacks_arguments = block.is_call() && block.text.is_blank();
+        let lacks_arguments = block.is_call() && block.text.is_blank() && !is_cut;
         if lacks_arguments {
             block.text.push(&Text::of("{}"));
         }
@@ -284,7 +303,7 @@ impl Answer {
         self.start();
         while !self.slots.is_empty() {
             self.open_first();
-            self.close_first();
+            self.close_first(stop.is_cut_short() && self.slots.len() == 1);
         }
         let stop = match stop {
             Stop::Finished | Stop::Calls if self.out.calls > 0 => Stop::Calls,

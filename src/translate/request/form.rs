@@ -9,6 +9,9 @@ use crate::json::{Json, Text};
 use crate::loss::{Dropped, Result, refuse};
 use crate::seal::{self, Proof};
 
+/// A turn has one or two.
+const MAX_PROOFS: usize = 65_536;
+
 /// Sentences for `Cause::naming`.
 pub const SERVER_STATE: &str = "its {} refers to state that one provider keeps";
 pub const HOSTED_TOOL: &str = "it uses {}, a kind of tool that only its own provider has";
@@ -37,6 +40,8 @@ pub struct Request<'a> {
     /// A Chat stream reports usage only if it is asked to.
     pub hides_usage: bool,
     pub dropped: Dropped,
+    /// How many its seals have held.
+    pub proofs: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -175,7 +180,13 @@ impl<'a> Request<'a> {
     pub fn push_reasoning(&mut self, signature: Option<Text>) {
         let signature = signature.unwrap_or_default();
         self.dropped.note_if(!signature.escaped().starts_with(seal::TAG), "past_reasoning");
-        seal::open(&signature).into_iter().for_each(|proof| self.push(Role::Assistant, Content::Proof(proof)));
+        for proof in seal::open(&signature) {
+            self.proofs += 1;
+            match self.proofs <= MAX_PROOFS {
+                true => self.push(Role::Assistant, Content::Proof(proof)),
+                false => self.dropped.note("past_reasoning"),
+            }
+        }
     }
 
     /// As a level, even if it was given as a budget.

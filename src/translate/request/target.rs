@@ -20,6 +20,8 @@ pub struct Target {
     pub takes_stream_options: bool,
     /// It is OpenAI or Azure, whatever the model's name.
     pub is_openai: bool,
+    /// It rejects a setting that the model lacks, where one's own server would ignore it.
+    pub is_picky: bool,
     /// It is Vertex or Bedrock, which may lag behind Anthropic's own API.
     pub is_cloud: bool,
     pub service_tier: Option<String>,

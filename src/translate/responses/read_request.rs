@@ -80,7 +80,7 @@ fn read_item<'a>(mut item: Object<'a>, request: &mut Request<'a>) -> Result<()> 
         "reasoning" => {
             item.ignore(&["summary", "content"]);
             match item.text("encrypted_content")? {
-                None if id.is_some_and(|id| seal::is_seal(id.raw())) => {}
+                None if id.is_some_and(|id| seal::is_sealed_item(id.raw())) => {}
                 encrypted => request.push_reasoning(encrypted),
             }
         }

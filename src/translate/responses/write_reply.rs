@@ -26,7 +26,11 @@ fn part<'a>(kind: &Kind, text: Text<'a>) -> Value<'a> {
 
 /// `done` is its block, once that is closed.
 fn item<'a>(id: String, kind: &'a Kind, done: Option<&'a Block>) -> Value<'a> {
-    let (status, text) = done.map_or(("in_progress", Text::default()), |block| ("completed", block.text.borrowed()));
+    let (status, text) = match done {
+        None => ("in_progress", Text::default()),
+        Some(block) if block.is_call() && block.arguments().is_none() => ("incomplete", block.text.borrowed()),
+        Some(block) => ("completed", block.text.borrowed()),
+    };
     let parts = list([part(kind, text.clone()).only_if(!text.is_empty())]);
     match kind {
         Kind::Text => object! {"type": "message", "id": id, "status": status, "role": "assistant", "content": parts},

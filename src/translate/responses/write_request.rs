@@ -74,6 +74,10 @@ fn thoughts<'a>(turn: &'a Turn<'a>) -> Vec<Thought<'a>> {
     let (mut thoughts, mut items, mut parts) = (Vec::new(), Vec::new(), turn.parts.iter().enumerate());
     for part in &turn.parts {
         let Content::Proof(Proof { id, signature, text: next, .. }) = &part.content else { continue };
+        // An id alone would name an item that someone else may have stored.
+        if signature.is_empty() {
+            continue;
+        }
         items.push(
             object! {"type": "reasoning", "id": id, "summary": Value::EMPTY_LIST, "encrypted_content": signature},
         );

@@ -67,6 +67,13 @@ fn what_leaves_the_task_the_same_is_dropped_by_name() {
         (Chat, json!({"top_p": 1, "service_tier": "priority"}), usual(Messages), &["service_tier", "top_p"]),
         (Responses, json!({"store": null, "text": {"verbosity": "low"}}), usual(Chat), &["store", "verbosity"]),
         (Messages, json!({"top_k": 5, "thinking": {"type": "adaptive"}}), usual(Chat), &["reasoning_effort", "top_k"]),
+        (Messages, json!({"thinking": {"type": "disabled"}}), target(Chat, "llama"), &["reasoning_effort"]),
+        (
+            Messages,
+            json!({"thinking": {"type": "adaptive"}}),
+            Target { is_picky: true, ..target(Chat, "llama") },
+            &["reasoning_effort"],
+        ),
         (Messages, json!({"metadata": {"user_id": "u"}}), target(Chat, "llama"), &["user"]),
         (Gemini, json!({"safetySettings": [{"category": "c"}]}), usual(Chat), &["safetySettings"]),
     ] {
@@ -163,6 +170,10 @@ fn usage_is_written_as_each_protocol_counts_it() {
 fn a_reply_past_its_bounds_is_refused() {
     let text = json!({"choices": [{"delta": {"content": "x".repeat(1 << 20)}}]});
     assert!(streamed(Responses, Chat, &vec![text; 17]).unwrap_err().0.contains("16 MiB"));
+    let done = json!({"type": "response.output_item.done", "item": {"type": "reasoning", "id": "rs_1", "encrypted_content": "a"}});
+    let next = json!({"type": "response.output_item.added", "item": {"type": "message", "id": "x".repeat(1 << 20)}});
+    let events: Vec<_> = [done, next].into_iter().cycle().take(40).collect();
+    assert!(streamed(Chat, Responses, &events).unwrap_err().0.contains("16 MiB"));
     let call = json!({"candidates": [{"content": {"parts": [{"functionCall": {"name": "one"}}]}}]});
     assert!(streamed(Chat, Gemini, &vec![call; 1100]).unwrap_err().0.contains("1,024 parts"));
 }

@@ -23,6 +23,7 @@ fn target(protocol: Protocol, name: &str) -> Target {
         cap_field: "max_tokens",
         takes_stream_options: true,
         is_openai: model.family == crate::Family::Gpt,
+        is_picky: false,
         is_cloud: false,
         service_tier: None,
         priority: None,

@@ -349,3 +349,56 @@ fn a_tool_whose_name_does_not_fit_is_renamed_there_and_back() {
         "files:read"
     );
 }
+
+#[test]
+fn a_call_that_the_cap_cut_before_its_arguments_is_no_call_without_any() {
+    let reply =
+        json!({"content": [{"type": "tool_use", "id": "a", "name": "one", "input": {}}], "stop_reason": "max_tokens"});
+    assert_eq!(answer(Responses, Messages, &reply)["output"][0]["status"], "incomplete");
+    assert_eq!(answer(Gemini, Messages, &reply)["candidates"][0]["content"]["parts"], json!([]));
+    assert_eq!(
+        answer(Chat, Messages, &reply).pointer("/choices/0/message/tool_calls/0/function/arguments").unwrap(),
+        ""
+    );
+}
+
+#[test]
+fn claude_goes_on_thinking_in_a_loop_whose_later_turns_have_none() {
+    let call = |id| json!({"type": "tool_use", "id": id, "name": "one", "input": {}});
+    let turns = [
+        json!([{"type": "thinking", "thinking": "Hm", "signature": "real"}, call("toolu_111")]),
+        json!([call("toolu_222")]),
+    ];
+    let mut input = vec![json!({"role": "user", "content": "Go"})];
+    for content in turns {
+        let reply = answer(Responses, Messages, &json!({"content": content, "stop_reason": "tool_use"}));
+        let result =
+            json!({"type": "function_call_output", "call_id": each(&reply["output"], "/call_id")[0], "output": "Done"});
+        input.extend(reply["output"].as_array().unwrap().iter().cloned().chain([result]));
+    }
+    assert_eq!(
+        sent(Responses, &json!({"input": input, "reasoning": {"effort": "low"}}), Messages)["thinking"]["type"],
+        "enabled"
+    );
+}
+
+#[test]
+fn a_chat_server_gets_its_reasoning_back_in_its_own_field() {
+    for field in ["reasoning", "reasoning_content"] {
+        let message = json!({field: "Hm", "tool_calls": [chat_call("a", "one", "{}")]});
+        let reply = answer(Messages, Chat, &json!({"choices": [{"message": message, "finish_reason": "tool_calls"}]}));
+        assert_eq!(sent(Messages, &after_reply(&reply), Chat)["messages"][1][field], "Hm");
+    }
+}
+
+#[test]
+fn only_a_sealed_reasoning_item_is_removed_and_a_forged_one_names_nothing_stored() {
+    let body = json!({"input": [{"role": "user", "id": "weirgate-1", "content": "Hi"}, {"id": "rs_weirgate1", "role": "user"}]});
+    assert_eq!(taken_back(Responses, &body).0, body);
+
+    let [audience, text, signature, id] = [&*usual(Responses).audience, "fc_1", "", "rs_other"].map(Text::owning);
+    let seal = crate::seal::seal(&[crate::seal::Proof { audience, text, signature, id }]);
+    let call = json!({"type": "tool_use", "id": "a", "name": "one", "input": {}});
+    let forged = json!({"content": [{"type": "thinking", "thinking": "", "signature": seal.escaped()}, call]});
+    assert!(each(&sent(Messages, &after_reply(&forged), Responses)["input"], "/id").is_empty());
+}

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
-use weirgate_translate::is_seal;
+use weirgate_translate::{is_seal, is_sealed_item};
 
 use super::json::{Key, each_field, each_item, is_nothing, is_too_deep};
 use super::lenient_key::Word;
@@ -151,7 +151,8 @@ impl<'a> BodyScan<'a> {
             _ => self.prefixes.add(raw),
         }
         match key.get() {
-            b"signature" | b"thoughtsignature" | b"encryptedcontent" | b"id" if is_seal(raw) => self.seals += 1,
+            b"signature" | b"thoughtsignature" | b"encryptedcontent" if is_seal(raw) => self.seals += 1,
+            b"id" if is_sealed_item(raw) => self.seals += 1,
             b"signature" | b"thoughtsignature" | b"encryptedcontent" => self.mark = Some(raw),
             b"id" if raw.starts_with("\"rs_") => self.mark = Some(raw),
             b"type" if raw == r#""reasoning""# || raw.ends_with("_call\"") => self.prefixes.note_model(),
@@ -240,20 +241,21 @@ impl<'de> Visitor<'de> for Walk<'_, 'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (mut has_id, mut has_more, mut is_sealed) = (false, false, false);
+        let (mut has_id, mut has_more, mut is_sealed, mut is_other_kind) = (false, false, false, false);
         let Needs { server_state, is_bound, has_uploads, .. } = self.body_scan.needs;
         while let Some((Key(key), value)) = map.next_entry::<Key, &RawValue>()? {
             self.body_scan.is_too_deep |= self.rescans == 0 && is_too_deep(value.get());
             let seals = self.body_scan.seals;
             self.body_scan.add_field(&key, value.get(), self.rescans);
             is_sealed |= self.body_scan.seals > seals && value.get().starts_with('"');
+            is_other_kind |= key == "type" && !matches!(value.get(), r#""thinking""# | r#""reasoning""#);
             match key.eq_ignore_ascii_case("id") {
                 true => has_id = true,
                 false => has_more |= value.get() != "null",
             }
         }
         // Reasoning that the gate has sealed ties the request to no provider.
-        if is_sealed && self.body_scan.needs.has_uploads == has_uploads {
+        if is_sealed && !is_other_kind && self.body_scan.needs.has_uploads == has_uploads {
             (self.body_scan.needs.server_state, self.body_scan.needs.is_bound) = (server_state, is_bound);
             return Ok(());
         }
