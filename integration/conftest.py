@@ -10,6 +10,7 @@ from harness import programs
 from harness.client import Http1, Http2
 from harness.lab import Lab
 from harness.pools import AMPLE_RETRIES, Pool, Terms, policy_with
+from harness.store import Store
 
 # These need many Envoys with two workers. In one process, each file uses those of the one before.
 FLEETS = ["test_fleet", "test_queues", "test_defer", "test_fleet_faults"]
@@ -64,6 +65,15 @@ def http(request):
 def lab(tmp_path, envoy):
     with Lab(tmp_path, envoy) as lab:
         yield lab
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    with ExitStack() as cleanup:
+        store = Store(cleanup, tmp_path_factory.mktemp("store"))
+        store.start()
+        store.add_bucket()
+        yield store
 
 
 @pytest.fixture(scope="module")

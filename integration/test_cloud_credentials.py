@@ -3,7 +3,6 @@
 import json
 import os
 import time
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from harness.lab import Lab
 from harness.operators import Audit, lift, override, status, with_operators
 from harness.scripts import document, fail, ok
 from harness.served import Served, reload, save
-from harness.store import BUCKET, KEYS, Store
+from harness.store import BUCKET, KEYS
 from harness.traffic import traffic
 from harness.waiting import START_PATIENCE, wait_for
 
@@ -79,15 +78,6 @@ class Clouds:
         tokens = [token for name in NAMES for token in self[name].issued]
         secrets = ["client~secret", self.google.pem.split("\n")[2], *tokens]
         assert [secret for secret in secrets if secret in text] == []
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    with ExitStack() as cleanup:
-        store = Store(cleanup, tmp_path_factory.mktemp("store"))
-        store.start()
-        store.add_bucket()
-        yield store
 
 
 @pytest.fixture(scope="module", params=ENVOYS)

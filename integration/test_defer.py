@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections import defaultdict
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -19,7 +19,7 @@ from harness.programs import ENVOY, ENVOY_OLDEST, MODULE, ROOT
 from harness.replies import WORDS
 from harness.scripts import Pause, before_output, fail, held, ok
 from harness.served import Served
-from harness.store import BUCKET, KEYS, Store
+from harness.store import BUCKET, KEYS
 from harness.traffic import traffic
 from harness.waiting import wait_for
 
@@ -28,15 +28,6 @@ ASYNC = {"prefer": "respond-async, wait=0"}
 NO_STORE = (503, "store_unavailable")
 # SeaweedFS answers reads within seconds of a restart, but can hold writes for much longer.
 RESTART_PATIENCE = 90
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    with ExitStack() as cleanup:
-        store = Store(cleanup, tmp_path_factory.mktemp("store"))
-        store.start()
-        store.add_bucket()
-        yield store
 
 
 @pytest.fixture
