@@ -9,6 +9,8 @@ import pytest
 import yaml
 from harness.apis import Request, chat
 from harness.client import SERVED
+from harness.etcd import Link, start_cluster
+from harness.fleet import in_fleet, start_fleet
 from harness.operators import ONCALL, Audit, operator_request, with_operators
 from harness.programs import WEIRGATE
 from harness.served import serve
@@ -52,6 +54,29 @@ def test_a_key_is_made_named_in_records_and_revoked_for_good(lab, tmp_path):
     gate = serve(lab, tmp_path, policy)
     assert gate.call(sent_with(leaked)).outcome == DENIED
     assert gate.call(sent_with(kept)).outcome == SERVED
+
+
+def test_a_new_envoy_holds_its_callers_until_it_knows_which_keys_are_revoked(lab, tmp_path):
+    leaked, first = new_key("--tenant", "acme", "--name", "acme-ci")
+    kept, second = new_key("--tenant", "acme")
+    identity = {"tenant": {"api_keys": {"acme": first["acme"] + second["acme"]}}}
+    policy = with_operators(f"pools: {{main: {{max_active: 4}}}}\nidentity: {json.dumps(identity)}")
+    (etcd,) = start_cluster(lab, tmp_path)
+    (old,) = start_fleet(lab, [in_fleet(policy, etcd.url, lease="20s")])
+    revoked = old.call(
+        operator_request("POST", "overrides", {"revoke": "acme-ci", "reason": "leak"})
+    )
+    wait_for(lambda: len(etcd.records("weirgate/test/notices")), 1, f"the notice of {revoked.json}")
+
+    link = Link(lab, int(etcd.url.rpartition(":")[2]))
+    link.is_cut = True
+    new = lab.start(in_fleet(policy, link.url, lease="20s"), workers=2)
+    counting = replace(sent_with(leaked), path="/v1/messages/count_tokens")
+    calls = [new.send(it) for it in [sent_with(leaked), counting, sent_with(kept)]]
+    wait_for(lambda: new.envoy_total(r"\.downstream_rq_active$") >= 3, True, "held requests")
+    link.is_cut = False
+    assert [call.result().outcome for call in calls] == [DENIED, DENIED, SERVED]
+    assert len(lab.main.seen) == 1
 
 
 def test_a_tenant_uses_and_sees_only_its_models(lab):

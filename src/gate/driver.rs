@@ -201,6 +201,7 @@ impl Gate {
     fn resume(&mut self, id: RequestId, state: State) -> Step {
         match state {
             State::Reading(head, upload) => self.keep_reading(head, upload),
+            State::Early(request) => self.resume_early(id, request),
             State::AwaitingRoster(head) => self.await_roster(head),
             State::AwaitingJob(head) => self.await_job(id, head),
             State::FanningOut(fan_out) => self.resume_fan_out(id, fan_out),
@@ -230,7 +231,8 @@ impl Gate {
         self.run_subrequests();
         self.batcher.poll(context!(self));
         let has_keys = !self.key_files.is_starting && self.renewer.starting().next().is_none();
-        if let Some(jobs) = self.jobs.as_mut().filter(|_| has_keys) {
+        let is_ready = has_keys && !self.awaits_overrides();
+        if let Some(jobs) = self.jobs.as_mut().filter(|_| is_ready) {
             jobs.poll(context!(self));
         }
         self.apply_effects();

@@ -42,6 +42,7 @@ impl Gate {
                 self.conclude_head(&head, Decision::refused(Reason::TooLarge), None)
             }
             State::Reading(head, _) | State::AwaitingRoster(head) => self.conclude_head(&head, abandoned, None),
+            State::Early(request) => self.conclude_head(&request.head, abandoned, None),
             State::FanningOut(fan_out) => match fan_out.asker {
                 Asker::Preflight(head) | Asker::Listing(head) | Asker::Response(head) => {
                     self.conclude_head(&head, abandoned, None)

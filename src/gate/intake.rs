@@ -52,7 +52,7 @@ impl Gate {
         let step = match self.read_head(headers, property) {
             Ok(head) => {
                 self.names.insert(id, head.history.name());
-                self.place_head(id, head)
+                if self.is_early(&head) { self.read_early(head) } else { self.place_head(id, head) }
             }
             Err(reply) => Step::finish(Action::Reply(reply), None),
         };
@@ -76,23 +76,33 @@ impl Gate {
     }
 
     pub fn on_request_body(&mut self, id: RequestId, body: &[u8]) -> Option<Action> {
-        let head = self.take_head(id)?;
+        let (head, upload) = self.take_upload(id)?;
         self.clock.read();
-        let step = match self.read_call(id, *head, body) {
-            Continue(call) => {
-                self.cors.note_pool(id, call.primary.pool(&self.policy).id);
-                self.place_call(id, call)
-            }
-            Break(step) => step,
-        };
+        let step = if upload.is_early { self.hold_early(id, head, body) } else { self.place_body(id, *head, body) };
         let action = self.commit(id, step);
         self.replica.serve_waiters();
         action
     }
 
+    pub(super) fn place_body(&mut self, id: RequestId, head: Head, body: &[u8]) -> Step {
+        match self.read_call(id, head, body) {
+            Continue(call) => {
+                self.cors.note_pool(id, call.primary.pool(&self.policy).id);
+                self.place_call(id, call)
+            }
+            Break(step) => step,
+        }
+    }
+
     pub(super) fn take_head(&mut self, id: RequestId) -> Option<Box<Head>> {
-        let (State::Reading(head, _), _) = self.wants_body(id).then(|| self.requests.take(id))?? else { return None };
-        Some(head)
+        self.take_upload(id).map(|(head, _)| head)
+    }
+
+    fn take_upload(&mut self, id: RequestId) -> Option<(Box<Head>, Upload)> {
+        let (State::Reading(head, upload), _) = self.wants_body(id).then(|| self.requests.take(id))?? else {
+            return None;
+        };
+        Some((head, upload))
     }
 
     /// A later attempt runs only if the gate asked for it. It has been counted already if not.
@@ -117,7 +127,7 @@ impl Gate {
         Ok(Box::new(Head { headers, endpoint, caller, history, profile: None, objection }))
     }
 
-    fn place_head(&mut self, id: RequestId, mut head: Box<Head>) -> Step {
+    pub(super) fn place_head(&mut self, id: RequestId, mut head: Box<Head>) -> Step {
         if head.is_for_gate() {
             return self.answer_own_route(id, head);
         }

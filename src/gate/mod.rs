@@ -12,6 +12,7 @@ mod conversations;
 mod cors;
 mod credentials;
 mod driver;
+mod early;
 mod finish;
 mod front_hop;
 mod in_flight;

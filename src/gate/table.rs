@@ -9,11 +9,13 @@ use weirgate_core::request::{Attempt, Call, Head, HeaderEdit};
 use weirgate_core::{Headers, Instant, RequestId};
 
 use super::action::Action;
+use super::early::EarlyRequest;
 use super::in_flight::InFlight;
 use super::upload::Upload;
 
 pub enum State {
     Reading(Box<Head>, Upload),
+    Early(EarlyRequest),
     /// For the status, until the list of the fleet's members has come.
     AwaitingRoster(Box<Head>),
     /// For a job's URL, until the store has answered.

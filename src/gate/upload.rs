@@ -19,12 +19,14 @@ pub struct Upload {
     pub size: usize,
     /// By when it must be how large.
     pub due: Instant,
-    owed: usize,
+    pub owed: usize,
+    /// Its request came before the fleet's overrides did.
+    pub is_early: bool,
 }
 
 impl Upload {
     pub fn new(now: Instant) -> Upload {
-        Upload { size: 0, due: now + CHECK_EVERY, owed: LEAST_GROWTH }
+        Upload { size: 0, due: now + CHECK_EVERY, owed: LEAST_GROWTH, is_early: false }
     }
 
     pub fn check_pace(&mut self, now: Instant) -> Result<(), Refusal> {

@@ -1,6 +1,7 @@
 //! What stops, crashes and outages cost a budget.
 
 use fastrand::Rng;
+use sha2::{Digest, Sha256};
 
 use super::network::{Fleet, load};
 use crate::world::{Call, MINUTE, MS, SECOND, assert_within, call, every};
@@ -70,4 +71,40 @@ fn an_active_tenant_is_served_through_a_short_outage_of_etcd() {
         let first_refused = fleet.visits.iter().find(|visit| visit.refusal.is_some()).unwrap();
         assert_within(first_refused.call.at - begins, 25 * SECOND..65 * SECOND);
     }
+}
+
+#[test]
+fn a_new_envoy_obeys_the_fleets_overrides_from_its_first_request() {
+    let [leaked, kept] = ["leaked", "kept"].map(|key| hex::encode(Sha256::digest(key)));
+    let keys = format!("identity: {{tenant: {{api_keys: {{busy: [{{name: ci, sha256: {leaked}}}, {kept}]}}}}}}");
+    let operator = Call { authorization: "Bearer secret", ..call("only") };
+    let orders = [
+        (r#"{"revoke": "ci", "reason": "test"}"#, [Some("policy_denied"), Some("policy_denied"), None]),
+        (
+            r#"{"pause": "only", "for": "5m", "reason": "test"}"#,
+            [Some("route_unavailable"), None, Some("route_unavailable")],
+        ),
+    ];
+    for (order, refusals) in orders {
+        let mut fleet = Fleet::new(&format!("{}\n{keys}", POLICY.replace("max_wait: 0s", "max_wait: 10s")), 1);
+        fleet.run_for(SECOND);
+        assert!(fleet.route(0, &operator, "POST", "overrides", order)["id"].is_string());
+        fleet.run_for(SECOND);
+        fleet.restart(0);
+        let with = |authorization| Call { authorization, ..paid("busy").at(2 * SECOND) };
+        let counted = with("Bearer leaked").to("/v1/messages/count_tokens");
+        fleet.send(0, [with("Bearer leaked"), counted, with("Bearer kept")]);
+        fleet.run_for(20 * SECOND);
+        assert_eq!(fleet.visits.iter().map(|it| it.refusal.as_deref()).collect::<Vec<_>>(), refusals, "{order}");
+        assert!(fleet.visits.iter().all(|it| it.refusal.is_some() != it.ran.is_some()));
+    }
+}
+
+#[test]
+fn a_new_envoy_that_cannot_reach_etcd_holds_requests_for_one_lease_at_most() {
+    let mut fleet = Fleet::new(POLICY, 1);
+    fleet.etcd_down_until = MINUTE;
+    fleet.send(0, [call("only").to("/v1/messages/count_tokens")]);
+    fleet.run_for(20 * SECOND);
+    assert_within(fleet.visits[0].ran.clone().unwrap().start, SECOND..5200 * MS);
 }
