@@ -74,7 +74,7 @@ lint() {
     machete=$(tool cargo-machete)
     "$deny" --locked --workspace check licenses
     # Given a relative path, it skips the root package and still succeeds.
-    "$machete" "$PWD/Cargo.toml" "$PWD"/{cli,fuzz,postlink,src/config,src/core,src/services/*,src/translate}/Cargo.toml
+    "$machete" "$PWD/Cargo.toml" "$PWD"/{cli,fuzz,postlink,src/config,src/core,src/json,src/services/*,src/translate}/Cargo.toml
     "$PYTHON" scripts/import_circles.py
     cargo fmt --all --check
     cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -145,8 +145,8 @@ bench)
     build
     use_envoy
     use_etcd
-    [[ ${*:-overhead} != overhead ]] || LITELLM=$(tool litellm)
-    [[ ! ${1:-agents} =~ agents|overhead ]] || { SMG=$(tool smg) && VLLM_ROUTER=$(tool vllm-router); }
+    [[ ! ${*:-overhead} =~ ^(overhead|turn)$ ]] || LITELLM=$(tool litellm)
+    [[ ! ${1:-agents} =~ agents|overhead|turn ]] || { SMG=$(tool smg) && VLLM_ROUTER=$(tool vllm-router); }
     export LITELLM SMG VLLM_ROUTER
     # Debian keeps haproxy in /usr/sbin, which is not on an ordinary user's PATH.
     PATH=$PATH:/usr/sbin cargo bench --locked -p weirgate-cli --bench envoy -- "$@"

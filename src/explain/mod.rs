@@ -7,7 +7,7 @@ use std::rc::Rc;
 use weirgate_core::Headers;
 use weirgate_core::policy::{Identity, Mode, Policy, Pool, Proof, Secret, Source};
 use weirgate_core::protocol::request::{Changes, scan};
-use weirgate_core::protocol::{BYTES_PER_TOKEN, Endpoint, openai};
+use weirgate_core::protocol::{Api, BYTES_PER_TOKEN, Endpoint, Protocol, openai};
 
 pub use self::state::State;
 use crate::gate::preview::flags;
@@ -95,15 +95,28 @@ fn pool_for<'a>(policy: &'a Policy, name: &str, state: State) -> Result<&'a Pool
     Ok(pool)
 }
 
+/// In the API's own form, since it may have to be translated.
+fn sample_body(api: &Api, tokens: u64) -> String {
+    // A string's quotes count towards the prompt, and so does a role.
+    let text = |counted: u64| "x".repeat((tokens * BYTES_PER_TOKEN).saturating_sub(counted).max(1) as usize);
+    match api.protocol {
+        Some(Protocol::Chat | Protocol::Messages) => {
+            format!(r#"{{"messages":[{{"role":"user","content":"{}"}}]}}"#, text(8))
+        }
+        Some(Protocol::Gemini) => format!(r#"{{"contents":[{{"parts":[{{"text":"{}"}}]}}]}}"#, text(2)),
+        Some(Protocol::Responses) => format!(r#"{{"input":"{}"}}"#, text(2)),
+        _ => format!(r#"{{"input":["{}"]}}"#, text(0)),
+    }
+}
+
 impl Question {
     fn body_for(&self, endpoint: &Endpoint) -> Result<Vec<u8>, String> {
         if let Some((named, _)) = endpoint.model().zip(self.model.as_deref()).filter(|(named, model)| named != model) {
             return Err(format!("the path already names the model `{named}`"));
         }
-        let text = || "x".repeat((self.prompt_tokens * BYTES_PER_TOKEN) as usize);
-        let bytes = self.body.clone().unwrap_or_else(|| format!(r#"{{"input":["{}"]}}"#, text()).into_bytes());
+        let bytes = self.body.clone().unwrap_or_else(|| sample_body(endpoint.api(), self.prompt_tokens).into_bytes());
         // The gate gives the cause if it cannot be read.
-        let Ok(mut body) = scan(&endpoint.api.unwrap_or(&openai::CHAT).request, &bytes) else { return Ok(bytes) };
+        let Ok(mut body) = scan(&endpoint.api.unwrap_or(&openai::CHAT).request, &bytes, 0) else { return Ok(bytes) };
         body.require_model();
         let model = self.model.as_deref().filter(|_| endpoint.model().is_none());
         Ok(body.edit(&Changes { model, cap: self.cap, ..Changes::default() }).apply(&bytes))

@@ -222,7 +222,7 @@ impl Gate {
             Unpacked::of(&mut head.headers, bytes, self.policy.max_body_bytes, &self.memory).and_then(|unpacked| {
                 let bytes = unpacked.as_ref().map_or(bytes, |it| &it.bytes);
                 head.endpoint.refine(bytes);
-                Ok((head.endpoint.read_body(&head.headers, bytes)?, unpacked))
+                Ok((head.endpoint.read_body(&head.headers, bytes, self.conversations.secret())?, unpacked))
             });
         let (objection, sent_length) = (head.objection.take(), bytes.len());
         let (body, unpacked) = match read {

@@ -126,6 +126,20 @@ fn it_says_why_a_request_has_its_class_and_what_its_limits_are() {
 }
 
 #[test]
+fn with_no_body_it_still_judges_a_translation_and_a_star_approves_every_workload() {
+    let folder = Folder::with(
+        "version: 1
+pools: {main: {cluster: a, max_active: 1}, other: {cluster: b, max_active: 1, protocols: [gemini]}}
+models: {big: {pool: main}, small: {pool: other}}
+classes: {only: {fallback: [{from: big, to: small, workloads: '*'}]}}",
+    );
+    for path in ["/v1/chat/completions", "/v1/messages", "/v1/responses"] {
+        let json = answer(&mut explain(&folder, &format!("--model big --path {path}")));
+        assert_eq!(json["fallbacks"][0]["allowed"], true, "{path}: {}", json["fallbacks"][0]);
+    }
+}
+
+#[test]
 fn it_says_why_each_fallback_is_or_is_not_allowed() {
     let folder = Folder::with(POLICY);
     for (flags, small, able) in [

@@ -66,16 +66,21 @@ impl ConversationMemory {
         ConversationMemory { prefixes: table("prefixes"), marks: table("marks"), seed, secret: OnceCell::new() }
     }
 
-    fn key(&self, scope: [Id; 2], kind: u8, hash: u128) -> Id {
+    /// The key of all hashes, on which the workers agree.
+    pub fn secret(&self) -> u64 {
         let agree = || self.marks.shared.cell("secret").update(|it: &mut Option<u64>| *it.get_or_insert(self.seed));
-        let mut hasher = SipHasher13::new_with_keys(*self.secret.get_or_init(agree), kind.into());
+        *self.secret.get_or_init(agree)
+    }
+
+    fn key(&self, scope: [Id; 2], kind: u8, hash: u64) -> Id {
+        let mut hasher = SipHasher13::new_with_keys(self.secret(), kind.into());
         scope.iter().for_each(|id| hasher.write_u64(id.number()));
-        hasher.write_u128(hash);
+        hasher.write_u64(hash);
         Id::from_number(hasher.finish())
     }
 
     fn mark_key(&self, Mark(mark): Mark) -> Id {
-        self.key([Id::NONE; 2], b'm', mark.number().into())
+        self.key([Id::NONE; 2], b'm', mark.number())
     }
 
     pub fn maker(&self, mark: Mark, tenant: Id) -> Option<Maker> {
@@ -99,7 +104,7 @@ impl ConversationMemory {
         });
         let has_long_stem = longest.is_none() && prefixes.stem.size.tokens() >= SHORTEST_CACHED.into();
         let stem = has_long_stem.then(|| self.key(scope, b's', prefixes.stem.hash));
-        let session = body.links.session.map(|name| self.key(scope, b'n', name.number().into()));
+        let session = body.links.session.map(|name| self.key(scope, b'n', name.number()));
         let pools = |key: Option<Id>| key.into_iter().flat_map(|key| self.prefixes.find(key));
         Conversation {
             name: self.key(scope, b't', prefixes.first.hash),

@@ -41,6 +41,6 @@ pub struct Workloads(pub Option<Vec<String>>);
 
 impl Workloads {
     pub fn include(&self, workload: Option<&str>) -> bool {
-        self.0.as_ref().is_none_or(|listed| listed.iter().any(|name| Some(name.as_str()) == workload))
+        self.0.as_ref().is_none_or(|listed| listed.iter().any(|name| name == "*" || Some(name.as_str()) == workload))
     }
 }

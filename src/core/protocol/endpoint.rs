@@ -105,9 +105,11 @@ impl Endpoint {
         self.api.unwrap_or(&openai::CHAT)
     }
 
-    pub fn read_body(&self, headers: &Headers, bytes: &[u8]) -> Result<Body, Refusal> {
+    /// `secret` is the key of the hashes of its prefixes.
+    pub fn read_body(&self, headers: &Headers, bytes: &[u8], secret: u64) -> Result<Body, Refusal> {
         let is_any = self.api() == &generic::ANY;
-        let mut body = if is_any { generic::read_body(headers, bytes) } else { scan(&self.api().request, bytes) }?;
+        let mut body =
+            if is_any { generic::read_body(headers, bytes, secret) } else { scan(&self.api().request, bytes, secret) }?;
         body.service = body.service.or(Service::in_headers(headers));
         body.links.session = session::named_in(headers).map(Id::of).or(body.links.session);
         match self.model() {

@@ -48,7 +48,7 @@ pub fn input(ask: RoutedRequest, claim: &Claim, ledger: &Ledger, now: Instant) -
 
 /// The pool on which all the Envoys of a fleet agree for this conversation, by rendezvous hashing.
 pub fn by_hash<'a>(ask: RoutedRequest, pools: impl Iterator<Item = &'a Pool>) -> Option<Id> {
-    let name = ask.caller.id.with(&ask.body.links.prefixes.first.hash.to_string());
+    let name = ask.caller.id.with(&ask.body.links.prefixes.name.to_string());
     let distance = |pool: &Pool| {
         let draw = name.with(&pool.name).number() as f64 / u64::MAX as f64;
         (-draw.ln() / f64::from(pool.terms.max_active)).abs().to_bits()

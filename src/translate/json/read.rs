@@ -1,11 +1,8 @@
 //! Reads JSON one level at a time. A field is taken out of its object, so that what is left is what nobody knew.
 
 use std::borrow::Cow;
-use std::fmt;
 
-use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use weirgate_json::{Reader, each_item};
 
 use super::text::Text;
 use crate::loss::{Cause, Dropped, Result, refuse};
@@ -24,7 +21,9 @@ pub fn document(bytes: &[u8]) -> Result<&str> {
     if bytes.len() > 2 * MAX_VALUES && bytes.iter().filter(starts_value).nth(MAX_VALUES).is_some() {
         return refuse("it has over 500,000 values");
     }
-    str::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}')).or_else(|_| refuse("it is not UTF-8"))
+    simdutf8::compat::from_utf8(bytes)
+        .map(|text| text.trim_start_matches('\u{feff}'))
+        .or_else(|_| refuse("it is not UTF-8"))
 }
 
 /// One valid value, as it was written.
@@ -35,7 +34,8 @@ impl<'a> Json<'a> {
     pub const EMPTY_OBJECT: Json<'static> = Json("{}");
 
     pub fn parse(text: &'a str) -> Option<Json<'a>> {
-        serde_json::from_str::<&RawValue>(text).ok().map(|raw| Json(raw.get()))
+        let mut input = Reader::new(text);
+        input.value().ok().filter(|_| input.end().is_ok()).map(Json)
     }
 
     pub fn raw(self) -> &'a str {
@@ -48,7 +48,7 @@ impl<'a> Json<'a> {
 
     /// A string that is compared with fixed words, so that its escapes do not matter.
     pub fn word(self) -> Option<&'a str> {
-        self.0.strip_prefix('"')?.strip_suffix('"')
+        if matches!(self.0.as_bytes(), [b'"', .., b'"']) { self.0.get(1..self.0.len() - 1) } else { None }
     }
 
     pub fn number(self) -> Option<f64> {
@@ -60,12 +60,17 @@ impl<'a> Json<'a> {
     }
 
     pub fn items(self) -> Option<Vec<Json<'a>>> {
-        let items: Vec<&RawValue> = serde_json::from_str(self.0).ok()?;
-        Some(items.into_iter().map(|raw| Json(raw.get())).collect())
+        let mut items = Vec::new();
+        each_item(self.0, |raw| items.push(Json(raw))).ok().map(|()| items)
     }
 
     pub fn objects(self) -> Option<Vec<Object<'a>>> {
-        serde_json::from_str(self.0).ok()
+        let (mut input, mut objects) = (Reader::new(self.0), Vec::new());
+        input.enter(b'[').ok()?;
+        while input.has_item().ok()? {
+            objects.push(Object::read(&mut input)?);
+        }
+        Some(objects)
     }
 
     /// Whether it asks for no more than its absence would.
@@ -89,30 +94,6 @@ impl<'a> Json<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Object<'a>(pub Vec<(Cow<'a, str>, Json<'a>)>);
 
-impl<'de> Deserialize<'de> for Object<'de> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> std::result::Result<Self, D::Error> {
-        input.deserialize_map(Object::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Object<'de> {
-    type Value = Self;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> std::result::Result<Self, A::Error> {
-        #[derive(Deserialize)]
-        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-        while let Some((Key(key), value)) = map.next_entry::<Key, &RawValue>()? {
-            self.0.push((key, Json(value.get())));
-        }
-        Ok(self)
-    }
-}
-
 fn misshapen(name: &str) -> Cause {
     Cause::naming("its field {} is missing, or has the wrong type", name)
 }
@@ -123,7 +104,13 @@ impl<'a> Object<'a> {
     }
 
     pub fn parse(text: &'a str) -> Option<Object<'a>> {
-        serde_json::from_str(text).ok()
+        let mut input = Reader::new(text);
+        Object::read(&mut input).filter(|_| input.end().is_ok())
+    }
+
+    fn read(input: &mut Reader<'a>) -> Option<Object<'a>> {
+        let mut fields = Vec::with_capacity(4);
+        input.each_field(&mut |key, raw| fields.push((key, Json(raw)))).ok().map(|()| Object(fields))
     }
 
     /// Google reads `top_p` as `topP`.

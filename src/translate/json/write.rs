@@ -17,7 +17,7 @@ pub enum Value<'a> {
 
 macro_rules! object {
     ($($key:literal: $value:expr),* $(,)?) => {
-        $crate::json::Value::Object(Vec::new())$(.with($key, $value))*
+        $crate::json::Value::Object(Vec::with_capacity(<[&str]>::len(&[$($key),*])))$(.with($key, $value))*
     };
 }
 pub(crate) use object;
@@ -61,11 +61,20 @@ impl<'a> Value<'a> {
     }
 
     fn write(&self, out: &mut String) {
-        let separate = |out: &mut String| out.extend((!out.ends_with(['[', '{'])).then_some(','));
+        let separate = |out: &mut String| {
+            if !matches!(out.as_bytes(), [.., b'[' | b'{']) {
+                out.push(',');
+            }
+        };
+        let quote = |text: &Text, out: &mut String| {
+            out.push('"');
+            out.push_str(text.escaped());
+            out.push('"');
+        };
         match self {
             Value::Absent => out.push_str("null"),
             Value::Raw(raw) => out.push_str(raw),
-            Value::Text(text) => out.extend(["\"", text.escaped(), "\""]),
+            Value::Text(text) => quote(text, out),
             Value::List(items) => {
                 out.push('[');
                 for item in items.iter().filter(|item| !matches!(item, Value::Absent)) {
@@ -78,7 +87,8 @@ impl<'a> Value<'a> {
                 out.push('{');
                 for (key, value) in fields {
                     separate(out);
-                    out.extend(["\"", Text::of(key).escaped(), "\":"]);
+                    quote(&Text::of(key), out);
+                    out.push(':');
                     value.write(out);
                 }
                 out.push('}');

@@ -1,7 +1,5 @@
 //! Repairs a history for its target. Each turn depends only on those before it, so that prompt caches keep working.
 
-use std::collections::BTreeMap;
-
 use hashbrown::{HashMap, HashSet};
 
 use super::form::{Content, Part, Request, Role, ToolChoice, Turn};
@@ -84,7 +82,7 @@ fn add_turn<'a>(request: &mut Request<'a>, Turn { mut role, mut parts }: Turn<'a
 
 /// Gives each call an id that fits and is its own. Its result gets that id, its name, and its place in the order.
 fn pair_results(turns: &mut [Turn], protocol: Protocol) -> Result<()> {
-    let mut used = HashSet::new();
+    let (mut used, mut order) = (HashSet::with_capacity(turns.len()), Vec::new());
     // The calls of the latest turn. Each is listed under its old id or, with none, under its name.
     let (mut calls, mut unanswered) = (Vec::new(), HashMap::<Text, Vec<usize>>::new());
     for Turn { role, parts } in turns {
@@ -105,10 +103,11 @@ fn pair_results(turns: &mut [Turn], protocol: Protocol) -> Result<()> {
             unanswered.values_mut().for_each(|places| places.reverse());
             continue;
         }
-        let (mut results, mut others) = (BTreeMap::new(), Vec::new());
-        for mut part in std::mem::take(parts) {
+        // Where each part belongs: the results in the order of their calls, and then the others.
+        order.clear();
+        for (place, part) in parts.iter_mut().enumerate() {
             let Content::Result(result) = &mut part.content else {
-                others.push(part);
+                order.push(calls.len() + place);
                 continue;
             };
             let mut answer = |key: &Text| {
@@ -119,9 +118,13 @@ fn pair_results(turns: &mut [Turn], protocol: Protocol) -> Result<()> {
                 return refuse("one of its tool results answers no call of the turn before it");
             };
             (result.id, result.name) = (id, name);
-            results.insert(at, part);
+            order.push(at);
         }
-        *parts = results.into_values().chain(others).collect();
+        if !order.is_sorted() {
+            let mut placed: Vec<_> = order.iter().zip(std::mem::take(parts)).collect();
+            placed.sort_unstable_by_key(|(at, _)| **at);
+            *parts = placed.into_iter().map(|(_, part)| part).collect();
+        }
     }
     Ok(())
 }

@@ -8,7 +8,11 @@ use crate::protocol::Protocol;
 const LONGEST_NAME: usize = 64;
 
 fn is_safe(letter: char) -> bool {
-    letter.is_ascii_alphanumeric() || "_-".contains(letter)
+    matches!(letter, 'a'..='z' | 'A'..='Z' | '0'..='9' | '_' | '-')
+}
+
+fn is_all_safe(text: &str) -> bool {
+    text.bytes().all(|byte| is_safe(byte.into()))
 }
 
 /// 32 letters. Replacing bad letters instead could make two names alike.
@@ -18,7 +22,7 @@ pub fn digest(text: &Text, salt: u64) -> String {
 
 pub fn fits_as_id(id: &Text, protocol: Protocol) -> bool {
     let longest = if protocol == Protocol::Chat { 40 } else { 64 };
-    (1..=longest).contains(&id.escaped().len()) && id.escaped().chars().all(is_safe)
+    (1..=longest).contains(&id.escaped().len()) && is_all_safe(id.escaped())
 }
 
 /// It fits every protocol.
@@ -35,7 +39,7 @@ pub fn new_name(name: &Text, protocol: Protocol) -> Option<Text<'static>> {
                 && text.len() <= 128
                 && text.chars().all(|it| is_safe(it) || ".:".contains(it))
         }
-        _ => (1..=LONGEST_NAME).contains(&text.len()) && text.chars().all(is_safe),
+        _ => (1..=LONGEST_NAME).contains(&text.len()) && is_all_safe(text),
     };
     (!fits).then(|| {
         let readable: String = text.chars().take(48).map(|it| if is_safe(it) { it } else { '_' }).collect();

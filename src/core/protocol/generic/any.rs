@@ -37,11 +37,11 @@ fn read_caps(top: &Fields, body: &mut Body) -> Result<(), Refusal> {
 }
 
 /// What is neither a JSON object nor a form names no model.
-pub fn read_body(headers: &Headers, bytes: &[u8]) -> Result<Body, Refusal> {
+pub fn read_body(headers: &Headers, bytes: &[u8], secret: u64) -> Result<Body, Refusal> {
     if let Some(boundary) = form::boundary(headers) {
         return form::read(boundary, bytes);
     }
-    scan(&ANY.request, bytes).or_else(|refusal| {
+    scan(&ANY.request, bytes, secret).or_else(|refusal| {
         // A more lenient server could find a model where the gate cannot.
         let start = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
         let may_name_model = start.starts_with(b"{")

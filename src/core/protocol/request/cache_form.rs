@@ -1,9 +1,10 @@
 //! A body as a cache compares it: without what no server can see, and with its question picked out.
 
 use memchr::memchr2;
+use weirgate_json::{each_field, each_item};
 
 use super::conversation::ConversationFormat;
-use super::json::{each_field, each_item, object_in};
+use super::json::object_in;
 use super::lenient_key::Word;
 
 /// No API has nearly so many, and each is sorted.

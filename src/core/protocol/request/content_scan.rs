@@ -1,12 +1,9 @@
 //! Walks a body's turns and parts, to learn their size and their needs.
 
-use std::fmt;
-
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use weirgate_json::{Error, Reader, Result, each_field, each_item, unescape};
 use weirgate_translate::{is_seal, is_sealed_item};
 
-use super::json::{Key, each_field, each_item, is_nothing, is_too_deep};
+use super::json::is_nothing;
 use super::lenient_key::Word;
 use super::links::Links;
 use super::needs::{Needs, Quirks};
@@ -16,8 +13,11 @@ use crate::Id;
 use crate::protocol::marks::Mark;
 use crate::protocol::tier::Service;
 
-/// Each level is scanned again, so this bounds the work. Parts in a tool result in a turn are three deep.
+/// A level that is not understood is scanned again, so this bounds the work. Parts in a tool result in a turn are
+/// three deep.
 const MAX_RESCANS: u8 = 3;
+/// Lists within lists are walked by recursion.
+const MAX_WALKED_DEPTH: usize = 64;
 
 #[derive(Default)]
 pub struct BodyScan<'a> {
@@ -26,7 +26,6 @@ pub struct BodyScan<'a> {
     /// The provider holds settings for it, which may be tools or a schema.
     pub has_stored_settings: bool,
     pub names_other_models: bool,
-    pub is_too_deep: bool,
     pub is_background: bool,
     pub service: Service,
     pub caches_for_an_hour: bool,
@@ -39,6 +38,10 @@ pub struct BodyScan<'a> {
 }
 
 impl<'a> BodyScan<'a> {
+    pub fn new(secret: u64) -> Self {
+        BodyScan { prefixes: PrefixScan::new(secret), ..BodyScan::default() }
+    }
+
     /// The size of one turn or part.
     pub fn tokens_in(raw: &str) -> u64 {
         let mut body_scan = BodyScan::default();
@@ -93,33 +96,91 @@ impl<'a> BodyScan<'a> {
     }
 
     /// Adds a top-level value that is either one turn's text or a list of turns.
-    pub fn add_turns(&mut self, raw: &'a str) {
+    pub fn add_turns(&mut self, input: &mut Reader<'a>) -> Result<&'a str> {
         let (start, before) = (self.prefixes.mark(), self.prompt);
-        self.add_value(raw, 0, true);
+        let raw = self.add_value(input, 0, true)?;
         if raw.starts_with('"') {
             self.prefixes.end_turn(start, self.prompt - before);
         }
+        Ok(raw)
+    }
+
+    /// The same for one that must be understood.
+    pub fn walk_turns(&mut self, input: &mut Reader<'a>) -> Result<()> {
+        self.walk(input, 0, true)
     }
 
     /// Adds a raw value that may hold turns, parts or token numbers.
     fn add_content(&mut self, raw: &'a str, rescans: u8) {
-        self.add_value(raw, rescans, false);
+        _ = self.add_value(&mut Reader::new(raw), rescans, false);
     }
 
-    fn add_value(&mut self, raw: &'a str, rescans: u8, has_turns: bool) {
-        if !raw.starts_with(['[', '{']) {
-            return self.add_text(raw);
-        }
-        let before = self.prompt;
-        let is_walked = rescans < MAX_RESCANS
-            && Walk { body_scan: self, rescans: rescans + 1, has_turns }
-                .deserialize(&mut serde_json::Deserializer::from_str(raw))
-                .is_ok();
-        if !is_walked {
-            self.prompt = before;
-            self.add_text(raw);
+    /// Fails only if the value is not JSON.
+    fn add_value(&mut self, input: &mut Reader<'a>, rescans: u8, has_turns: bool) -> Result<&'a str> {
+        if matches!(input.peek(), b'[' | b'{') {
+            let (start, before) = (*input, self.prompt);
+            if rescans < MAX_RESCANS && self.walk(input, rescans + 1, has_turns).is_ok() {
+                return Ok(input.since(&start));
+            }
+            (*input, self.prompt) = (start, before);
             self.needs.add_any_media();
         }
+        input.value().inspect(|raw| self.add_text(raw))
+    }
+
+    /// `has_turns` means that the value is the list of a conversation's turns.
+    fn walk(&mut self, input: &mut Reader<'a>, rescans: u8, has_turns: bool) -> Result<()> {
+        match input.peek() {
+            b'{' => return self.walk_object(input, rescans),
+            b'[' if input.depth() < MAX_WALKED_DEPTH => return self.walk_list(input, rescans, has_turns),
+            b'"' => self.add_text(&unescape(input.value()?).ok_or(Error::Malformed)?),
+            _ => match input.value()? {
+                "null" => {}
+                // Embeddings take token numbers in place of text.
+                raw if raw.bytes().all(|byte| byte.is_ascii_digit()) => self.prompt.add_token(),
+                _ => return Err(Error::Malformed),
+            },
+        }
+        Ok(())
+    }
+
+    fn walk_list(&mut self, input: &mut Reader<'a>, rescans: u8, has_turns: bool) -> Result<()> {
+        input.enter(b'[')?;
+        while input.has_item()? {
+            let (start, before) = (self.prefixes.mark(), self.prompt);
+            self.walk(input, rescans, false)?;
+            if has_turns {
+                self.prefixes.end_turn(start, self.prompt - before);
+            }
+        }
+        Ok(())
+    }
+
+    fn walk_object(&mut self, input: &mut Reader<'a>, rescans: u8) -> Result<()> {
+        let (mut has_id, mut has_more, mut is_sealed, mut is_other_kind) = (false, false, false, false);
+        let Needs { server_state, is_bound, has_uploads, .. } = self.needs;
+        input.enter(b'{')?;
+        while let Some(key) = input.key()? {
+            let seals = self.seals;
+            let raw = match &*key {
+                "content" | "parts" if input.peek() != b'"' => self.add_value(input, rescans, false)?,
+                _ => input.value_inlined().inspect(|raw| self.add_field(&key, raw, rescans))?,
+            };
+            is_sealed |= self.seals > seals && raw.starts_with('"');
+            is_other_kind |= key == "type" && !matches!(raw, r#""thinking""# | r#""reasoning""#);
+            match key.eq_ignore_ascii_case("id") {
+                true => has_id = true,
+                false => has_more |= raw != "null",
+            }
+        }
+        // Reasoning that the gate has sealed ties the request to no provider.
+        if is_sealed && !is_other_kind && self.needs.has_uploads == has_uploads {
+            (self.needs.server_state, self.needs.is_bound) = (server_state, is_bound);
+            return Ok(());
+        }
+        // A reference to a stored item may leave out its type.
+        self.needs.bind_if(has_id && !has_more);
+        Ok(())
     }
 
     fn add_needs_of(&mut self, raw: &'a str, rescans: u8) {
@@ -131,8 +192,7 @@ impl<'a> BodyScan<'a> {
     fn add_field(&mut self, key: &str, raw: &'a str, rescans: u8) {
         match (key, raw) {
             // All that a plain conversation holds.
-            ("content" | "parts", _) => self.add_content(raw, rescans),
-            ("text", _) | ("role", r#""system""#) => self.add_text(raw),
+            ("content" | "parts" | "text", _) | ("role", r#""system""#) => self.add_text(raw),
             // Clients send the same text as a string in one request, and as a list of parts in the next.
             ("role", r#""user""#) | ("type", r#""text""#) => self.prompt.add_text(raw),
             ("role", r#""assistant""# | r#""model""#) => {
@@ -140,6 +200,15 @@ impl<'a> BodyScan<'a> {
                 self.add_text(raw);
             }
             _ if is_nothing(raw) => {}
+            // And most of an agent's.
+            ("id", _) if raw.starts_with("\"call_") || raw.starts_with("\"toolu_") => self.add_text(raw),
+            ("name" | "input" | "arguments" | "call_id" | "tool_use_id", _) => self.add_text(raw),
+            ("tool_calls" | "tool_call_id", _)
+            | ("role", r#""tool""#)
+            | ("type", r#""tool_use""# | r#""tool_result""#) => {
+                self.needs.tools = true;
+                self.add_text(raw);
+            }
             _ => self.add_rare_field(&Word::of(key), raw, rescans),
         }
     }
@@ -178,8 +247,8 @@ impl<'a> BodyScan<'a> {
     /// With its prefixes.
     pub fn links(&mut self) -> Links {
         let previous = self.links.previous_response.as_ref().map(|id| Mark::of(id.as_bytes()));
-        let (mark, prefixes) = (previous.or_else(|| Mark::in_value(self.mark?)), std::mem::take(&mut self.prefixes));
-        Links { mark, prefixes: prefixes.finish(), ..std::mem::take(&mut self.links) }
+        let mark = previous.or_else(|| Mark::in_value(self.mark?));
+        Links { mark, prefixes: self.prefixes.finish(), ..std::mem::take(&mut self.links) }
     }
 
     fn add_typed_media(&mut self, raw: &'a str, rescans: u8) {
@@ -201,81 +270,5 @@ impl<'a> BodyScan<'a> {
         } else {
             self.prompt.add_long_media(raw);
         }
-    }
-}
-
-/// Scans a value while it is parsed, so that a long conversation is scanned once.
-pub struct Walk<'a, 'de> {
-    pub body_scan: &'a mut BodyScan<'de>,
-    pub rescans: u8,
-    /// The value is the list of a conversation's turns.
-    pub has_turns: bool,
-}
-
-impl<'de> DeserializeSeed<'de> for Walk<'_, 'de> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
-        input.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Walk<'_, 'de> {
-    type Value = ();
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("a list of messages")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let Walk { body_scan, rescans, has_turns } = self;
-        loop {
-            let start = has_turns.then(|| (body_scan.prefixes.mark(), body_scan.prompt));
-            if items.next_element_seed(Walk { body_scan, rescans, has_turns: false })?.is_none() {
-                return Ok(());
-            }
-            if let Some((start, before)) = start {
-                body_scan.prefixes.end_turn(start, body_scan.prompt - before);
-            }
-        }
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let (mut has_id, mut has_more, mut is_sealed, mut is_other_kind) = (false, false, false, false);
-        let Needs { server_state, is_bound, has_uploads, .. } = self.body_scan.needs;
-        while let Some((Key(key), value)) = map.next_entry::<Key, &RawValue>()? {
-            self.body_scan.is_too_deep |= self.rescans == 0 && is_too_deep(value.get());
-            let seals = self.body_scan.seals;
-            self.body_scan.add_field(&key, value.get(), self.rescans);
-            is_sealed |= self.body_scan.seals > seals && value.get().starts_with('"');
-            is_other_kind |= key == "type" && !matches!(value.get(), r#""thinking""# | r#""reasoning""#);
-            match key.eq_ignore_ascii_case("id") {
-                true => has_id = true,
-                false => has_more |= value.get() != "null",
-            }
-        }
-        // Reasoning that the gate has sealed ties the request to no provider.
-        if is_sealed && !is_other_kind && self.body_scan.needs.has_uploads == has_uploads {
-            (self.body_scan.needs.server_state, self.body_scan.needs.is_bound) = (server_state, is_bound);
-            return Ok(());
-        }
-        // A reference to a stored item may leave out its type.
-        self.body_scan.needs.bind_if(has_id && !has_more);
-        Ok(())
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<(), E> {
-        self.body_scan.add_text(text);
-        Ok(())
-    }
-
-    /// Embeddings take token numbers in place of text.
-    fn visit_u64<E>(self, _token: u64) -> Result<(), E> {
-        self.body_scan.prompt.add_token();
-        Ok(())
-    }
-
-    fn visit_unit<E>(self) -> Result<(), E> {
-        Ok(())
     }
 }

@@ -1,78 +1,72 @@
 //! One pass over a body, which finds the fields that the gate acts on.
 
-use std::fmt;
-
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
+use weirgate_json::{self as json, MAX_DEPTH, Reader};
 
 use super::body::{Body, MAX_MODEL_BYTES};
-use super::content_scan::{BodyScan, Walk};
+use super::content_scan::BodyScan;
 use super::fields::{Fields, MODEL, PRIORITY, SERVICE_TIER, STREAM, bad_field};
 use super::format::RequestFormat;
-use super::json::{Key, MAX_DEPTH, is_too_deep, object_in};
+use super::json::object_in;
 use crate::Refusal;
 
 /// The fields that the gate may rewrite, and that say something of the request too.
 const WANTED_SETTINGS: [&str; 5] = ["generationConfig", "generation_config", "thinking", "service_tier", "serviceTier"];
 
-struct TopLevel<'a, 'b> {
-    format: &'b RequestFormat,
-    fields: &'b mut Fields<'a>,
-    body_scan: &'b mut BodyScan<'a>,
-}
-
-impl<'de> Visitor<'de> for TopLevel<'de, '_> {
-    /// Whether the object has any field.
-    type Value = bool;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<bool, A::Error> {
-        let mut has_fields = false;
-        while let Some(Key(key)) = map.next_key()? {
-            has_fields = true;
-            if key == "messages" || key == "contents" {
-                map.next_value_seed(Walk { body_scan: self.body_scan, rescans: 0, has_turns: true })?;
-                continue;
-            }
-            let raw = map.next_value::<&RawValue>()?.get();
-            self.body_scan.is_too_deep |= is_too_deep(raw);
-            let is_wanted = self.fields.offer(&key, raw);
-            if matches!(&*key, "input" | "requests") || key == "prompt" && self.format.quirks.is_general {
-                self.body_scan.add_turns(raw);
-            } else if !is_wanted || WANTED_SETTINGS.contains(&&*key) {
-                self.body_scan.add_setting(self.format.quirks, &key, raw);
-            }
+/// Returns whether the object has any field.
+fn read_object<'a>(
+    object: &'a str,
+    format: &RequestFormat,
+    fields: &mut Fields<'a>,
+    body_scan: &mut BodyScan<'a>,
+) -> json::Result<bool> {
+    let (mut input, mut has_fields) = (Reader::new(object), false);
+    input.enter(b'{')?;
+    while let Some(key) = input.key()? {
+        has_fields = true;
+        if key == "messages" || key == "contents" {
+            body_scan.walk_turns(&mut input)?;
+            continue;
         }
-        Ok(has_fields)
+        let is_turns = matches!(&*key, "input" | "requests") || key == "prompt" && format.quirks.is_general;
+        let raw = if is_turns { body_scan.add_turns(&mut input)? } else { input.value()? };
+        let is_wanted = fields.offer(&key, raw);
+        if !is_turns && (!is_wanted || WANTED_SETTINGS.contains(&&*key)) {
+            body_scan.add_setting(format.quirks, &key, raw);
+        }
+    }
+    input.end().map(|()| has_fields)
+}
+
+/// The scan says only that something is wrong.
+fn why_unreadable(object: &str) -> String {
+    match (Reader::new(object).value(), serde_json::from_str::<IgnoredAny>(object)) {
+        (Err(json::Error::TooDeep), _) => format!("The body is nested more than {MAX_DEPTH} levels deep; flatten it."),
+        (_, Err(error)) => format!("The body is not a valid JSON request: {error}."),
+        _ => "The body is not a valid JSON request: its turns must be a list of messages, and its keys whole text."
+            .into(),
     }
 }
 
-fn top_level<'a>(format: &RequestFormat, bytes: &'a [u8]) -> Result<(Fields<'a>, BodyScan<'a>), Refusal> {
-    let text = str::from_utf8(bytes).map_err(|error| {
+fn top_level<'a>(format: &RequestFormat, bytes: &'a [u8], secret: u64) -> Result<(Fields<'a>, BodyScan<'a>), Refusal> {
+    let text = simdutf8::compat::from_utf8(bytes).map_err(|error| {
         Refusal::invalid(format!("The body is not UTF-8 at byte {}; send JSON in UTF-8.", error.valid_up_to()))
     })?;
     let object = object_in(text);
     if !object.starts_with('{') {
         return Err(Refusal::invalid("The body must be a JSON object."));
     }
-    let (mut fields, mut body_scan) = (Fields::new(text, object, format.fields), BodyScan::default());
-    let mut input = serde_json::Deserializer::from_str(object);
-    let has_fields = input.deserialize_map(TopLevel { format, fields: &mut fields, body_scan: &mut body_scan });
-    match has_fields.and_then(|has_fields| input.end().map(|()| has_fields)) {
-        Ok(_) if body_scan.is_too_deep => {
-            Err(Refusal::invalid(format!("The body is nested more than {MAX_DEPTH} levels deep; flatten it.")))
-        }
+    let (mut fields, mut body_scan) = (Fields::new(text, object, format.fields), BodyScan::new(secret));
+    match read_object(object, format, &mut fields, &mut body_scan) {
         Ok(true) => Ok((fields.checked()?, body_scan)),
         Ok(false) => Err(Refusal::invalid("The body is an empty object; send a request.")),
-        Err(error) => Err(Refusal::invalid(format!("The body is not a valid JSON request: {error}."))),
+        Err(_) => Err(Refusal::invalid(why_unreadable(object))),
     }
 }
 
-pub fn scan(format: &RequestFormat, bytes: &[u8]) -> Result<Body, Refusal> {
-    let (top, mut body_scan) = top_level(format, bytes)?;
+/// `secret` is the key of the hashes of its prefixes.
+pub fn scan(format: &RequestFormat, bytes: &[u8], secret: u64) -> Result<Body, Refusal> {
+    let (top, mut body_scan) = top_level(format, bytes, secret)?;
     let read_model = |raw: &str| (raw.len() <= MAX_MODEL_BYTES).then(|| serde_json::from_str::<String>(raw).ok())?;
     let model = top.value(MODEL).map(|raw| read_model(raw).filter(|name| !name.contains(char::is_control)));
     let mut body = Body {

@@ -1,6 +1,8 @@
 //! The fields of a body that the gate acts on, each with its place.
 
-use super::json::{Place, each_field};
+use weirgate_json::each_field;
+
+use super::json::Place;
 use crate::Refusal;
 
 pub const MAX_CHOICES: u64 = 1024;

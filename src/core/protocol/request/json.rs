@@ -1,20 +1,9 @@
-//! Walks JSON without building a tree, and keeps each value's place so that it can be replaced.
+//! The places of a body's values, so that they can be replaced.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
-use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
-
 use crate::sorted;
-
-pub const MAX_DEPTH: usize = 1000;
-
-/// An object's key, unescaped. It borrows unless it had escapes.
-#[derive(Deserialize)]
-pub struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// A body from its first brace, if it has one.
 pub fn object_in(body: &str) -> &str {
@@ -22,89 +11,13 @@ pub fn object_in(body: &str) -> &str {
 }
 
 /// Whether a raw value is null, an empty string or an empty list. An empty object can switch a feature on.
+#[inline]
 pub fn is_nothing(raw: &str) -> bool {
-    matches!(raw, "null" | "\"\"") || raw.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(']'))
-}
-
-/// Whether a valid raw value has more levels than a provider's parser may have stack for.
-pub fn is_too_deep(raw: &str) -> bool {
-    let has_many_levels = || memchr::memchr2_iter(b'[', b'{', raw.as_bytes()).nth(MAX_DEPTH).is_some();
-    if raw.len() < 2 * MAX_DEPTH || !raw.starts_with(['[', '{']) || !has_many_levels() {
-        return false;
+    match raw.as_bytes() {
+        b"null" | b"\"\"" => true,
+        [b'[', rest @ ..] => matches!(rest.trim_ascii_start(), [b']', ..]),
+        _ => false,
     }
-    let (mut depth, mut is_in_text, mut bytes) = (0, false, raw.bytes());
-    while let Some(byte) = bytes.next().filter(|_| depth <= MAX_DEPTH) {
-        match (byte, is_in_text) {
-            (b'\\', _) => _ = bytes.next(),
-            (b'"', _) => is_in_text = !is_in_text,
-            (b'[' | b'{', false) => depth += 1,
-            (b']' | b'}', false) => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-    depth > MAX_DEPTH
-}
-
-/// Calls `visit` with the key and the raw value of each field of an object.
-pub fn each_field<'a>(object: &'a str, mut visit: impl FnMut(&str, &'a str)) -> serde_json::Result<()> {
-    serde_json::Deserializer::from_str(object).deserialize_map(Fields(&mut visit))
-}
-
-/// As `each_field`, for an object or for every object in a list.
-pub fn each_inner_field<'a>(raw: &'a str, mut visit: impl FnMut(&str, &'a str)) -> serde_json::Result<()> {
-    serde_json::Deserializer::from_str(raw).deserialize_any(Fields(&mut visit))
-}
-
-struct Fields<'a, 'de>(&'a mut dyn FnMut(&str, &'de str));
-
-impl<'de> DeserializeSeed<'de> for Fields<'_, 'de> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
-        input.deserialize_map(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Fields<'_, 'de> {
-    type Value = ();
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some((Key(key), value)) = map.next_entry::<Key, &RawValue>()? {
-            (self.0)(&key, value.get());
-        }
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut objects: A) -> Result<(), A::Error> {
-        while objects.next_element_seed(Fields(self.0))?.is_some() {}
-        Ok(())
-    }
-}
-
-/// Calls `visit` with each raw item of a list.
-pub fn each_item<'a>(list: &'a str, mut visit: impl FnMut(&'a str)) -> serde_json::Result<()> {
-    struct Items<'a, 'de>(&'a mut dyn FnMut(&'de str));
-
-    impl<'de> Visitor<'de> for Items<'_, 'de> {
-        type Value = ();
-
-        fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-            out.write_str("a list")
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-            while let Some(item) = items.next_element::<&RawValue>()? {
-                (self.0)(item.get());
-            }
-            Ok(())
-        }
-    }
-
-    serde_json::Deserializer::from_str(list).deserialize_seq(Items(&mut visit))
 }
 
 /// Where a value stands in a body, or where one could be added.

@@ -1,6 +1,8 @@
 //! Keys and names as the most lenient server reads them.
 
-use super::json::{Key, each_field, is_nothing};
+use weirgate_json::{each_field, unescape};
+
+use super::json::is_nothing;
 
 /// Longer than any name that a provider defines.
 const MAX_BYTES: usize = 48;
@@ -28,7 +30,7 @@ impl Word {
 
     /// The word in a raw JSON string; empty for any other value.
     pub fn in_value(raw: &str) -> Word {
-        serde_json::from_str(raw).map_or_else(|_| Word::of(""), |Key(name)| Word::of(&name))
+        Word::of(&unescape(raw).unwrap_or_default())
     }
 
     pub fn get(&self) -> &[u8] {

@@ -19,6 +19,8 @@ mod savings;
 #[cfg(test)]
 mod tests;
 
+pub use weirgate_json::{each_field, each_item};
+
 pub use self::body::{Body, Changes, MAX_MODEL_BYTES};
 pub use self::cache_form::Wording;
 pub(super) use self::caps::{Caps, ChatField};
@@ -27,7 +29,7 @@ pub use self::effort::Effort;
 pub use self::field_scan::scan;
 pub use self::fields::{Fields, MAX_CHOICES, MAX_TOKENS, MODEL, Name, PRIORITY, SERVICE_TIER, STREAM};
 pub use self::format::RequestFormat;
-pub use self::json::{BodyEdit, Place, Splice, each_field, each_item};
+pub use self::json::{BodyEdit, Place, Splice};
 pub(super) use self::lenient_key::sole_fields;
 pub use self::links::Links;
 pub use self::needs::{Needs, Quirks};

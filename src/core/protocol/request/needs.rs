@@ -2,7 +2,9 @@
 //!
 //! Nothing here ever clears a need, so a body that can be read in two ways has the needs of both.
 
-use super::json::{each_field, each_inner_field, each_item, is_nothing};
+use weirgate_json::{each_field, each_inner_field, each_item};
+
+use super::json::is_nothing;
 use super::lenient_key::Word;
 
 /// How the types of the tools that the caller runs begin. Any other type is taken to run at the provider.

@@ -2,9 +2,10 @@
 
 use std::hash::Hasher;
 
-use siphasher::sip128::{Hasher128, SipHasher13};
+use foldhash::SharedSeed;
+use foldhash::fast::FoldHasher;
+use weirgate_json::each_item;
 
-use super::json::each_item;
 use super::prompt::Prompt;
 
 /// A turn is looked for under this many of the prompts before it.
@@ -15,7 +16,8 @@ const BILLING_BLOCK: &str = "\"x-anthropic-billing-header";
 /// The settings of a request, such as its tools, with some of its turns.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Prefix {
-    pub hash: u128,
+    /// Keyed, or a caller could pass a dear prompt off as one that was measured to be cheap.
+    pub hash: u64,
     pub size: Prompt,
 }
 
@@ -28,41 +30,71 @@ pub struct Prefixes {
     pub earlier: Vec<Prefix>,
     /// The conversation's first prompt.
     pub first: Prefix,
+    /// A hash of that with no key, on which the Envoys of a fleet agree.
+    pub name: u64,
 }
 
 /// Is given a body's parts as they are scanned.
-#[derive(Default)]
 pub struct PrefixScan {
+    key: SharedSeed,
     /// Settings come in any order, so their hashes are added up.
     settings: Prefix,
-    turns: SipHasher13,
+    settings_name: u64,
+    turns: Hashes,
     size: Prompt,
     /// The turns before the one that is being read.
-    before: (SipHasher13, Prompt),
-    answers: Vec<Prefix>,
-    first: Option<Prefix>,
+    before: Prefix,
+    /// From the latest.
+    answers: [Option<Prefix>; EARLIER_PROMPTS],
+    first: Option<(Prefix, u64)>,
     is_by_model: bool,
     was_by_model: bool,
 }
 
-fn write(hasher: &mut SipHasher13, text: &str) {
-    hasher.write_u64(text.len() as u64);
-    hasher.write(text.as_bytes());
+/// Of the texts so far, with the key and without.
+#[derive(Clone, Copy, Default)]
+pub struct Hashes {
+    keyed: u64,
+    open: u64,
 }
 
-fn prefix((hasher, size): &(SipHasher13, Prompt)) -> Prefix {
-    Prefix { hash: hasher.finish128().as_u128(), size: *size }
+fn chain(earlier: u64, key: &SharedSeed, text: &str) -> u64 {
+    let mut hasher = FoldHasher::with_seed(earlier, key);
+    hasher.write(text.as_bytes());
+    hasher.write_usize(text.len());
+    hasher.finish()
+}
+
+impl Hashes {
+    fn add(&mut self, key: &SharedSeed, text: &str, is_in_name: bool) {
+        self.keyed = chain(self.keyed, key, text);
+        if is_in_name {
+            self.open = chain(self.open, SharedSeed::global_fixed(), text);
+        }
+    }
+}
+
+impl Default for PrefixScan {
+    fn default() -> Self {
+        Self::new(0)
+    }
 }
 
 impl PrefixScan {
+    pub fn new(secret: u64) -> PrefixScan {
+        let (settings, settings_name, size, before, answers, first, is_by_model, was_by_model) = Default::default();
+        let (key, turns) = (SharedSeed::from_u64(secret), Hashes { keyed: secret, open: 0 });
+        PrefixScan { key, settings, settings_name, turns, size, before, answers, first, is_by_model, was_by_model }
+    }
+
     pub fn add_setting(&mut self, key: &str, raw: &str) {
-        let mut hasher = SipHasher13::new();
-        write(&mut hasher, key);
+        let mut hashes = Hashes::default();
+        hashes.add(&self.key, key, true);
         let is_billing = |text: &str| {
             memchr::memmem::find(&text.as_bytes()[..text.len().min(64)], BILLING_BLOCK.as_bytes()).is_some()
         };
         let mut add = |text: &str| {
-            write(&mut hasher, text);
+            hashes.add(&self.key, text, true);
             self.settings.size.add_text(text);
         };
         match key == "system" && raw.starts_with('[') && is_billing(raw) {
@@ -75,11 +107,12 @@ impl PrefixScan {
             }
             false => add(raw),
         }
-        self.settings.hash = self.settings.hash.wrapping_add(hasher.finish128().as_u128());
+        self.settings.hash = self.settings.hash.wrapping_add(hashes.keyed);
+        self.settings_name = self.settings_name.wrapping_add(hashes.open);
     }
 
     pub fn add(&mut self, raw: &str) {
-        write(&mut self.turns, raw);
+        self.turns.add(&self.key, raw, self.first.is_none());
     }
 
     /// The turn that is being read is one that the model wrote.
@@ -87,32 +120,32 @@ impl PrefixScan {
         self.is_by_model = true;
     }
 
-    pub fn mark(&self) -> SipHasher13 {
+    pub fn mark(&self) -> Hashes {
         self.turns
     }
 
     /// `start` is the `mark` from before the turn.
-    pub fn end_turn(&mut self, start: SipHasher13, size: Prompt) {
-        self.before = (start, self.size);
+    pub fn end_turn(&mut self, start: Hashes, size: Prompt) {
+        self.before = Prefix { hash: start.keyed, size: self.size };
         self.size = self.size + size;
         let is_by_model = std::mem::take(&mut self.is_by_model);
         if !std::mem::replace(&mut self.was_by_model, is_by_model) && is_by_model {
-            self.answers.truncate(EARLIER_PROMPTS - 1);
-            self.answers.insert(0, prefix(&self.before));
-            self.first = self.first.or(self.answers.first().copied());
+            self.answers = std::array::from_fn(|at| if at == 0 { Some(self.before) } else { self.answers[at - 1] });
+            self.first.get_or_insert((self.before, start.open));
         }
     }
 
-    pub fn finish(mut self) -> Prefixes {
+    pub fn finish(&self) -> Prefixes {
         let Prefix { hash, size } = self.settings;
         let with_settings = |turns: Prefix| Prefix { hash: turns.hash.wrapping_add(hash), size: turns.size + size };
-        self.answers.iter_mut().for_each(|turns| *turns = with_settings(*turns));
-        let whole = prefix(&(self.turns, self.size));
+        let whole = Prefix { hash: self.turns.keyed, size: self.size };
+        let (first, name) = self.first.unwrap_or((whole, self.turns.open));
         Prefixes {
             whole: with_settings(whole),
-            stem: with_settings(prefix(&self.before)),
-            first: with_settings(self.first.unwrap_or(whole)),
-            earlier: self.answers,
+            stem: with_settings(self.before),
+            first: with_settings(first),
+            name: name.wrapping_add(self.settings_name),
+            earlier: self.answers.into_iter().flatten().map(with_settings).collect(),
         }
     }
 }

@@ -53,7 +53,7 @@ pub fn savings(api: Api, text: &str, duplicates: bool, effort: Option<Effort>) -
 }
 
 pub fn read(api: Api, text: &str) -> Body {
-    scan(api.format(), text.as_bytes()).unwrap()
+    scan(api.format(), text.as_bytes(), 0).unwrap()
 }
 
 pub fn edited(api: Api, text: &str, changes: &Changes) -> String {
@@ -66,7 +66,7 @@ pub fn edited(api: Api, text: &str, changes: &Changes) -> String {
 
 #[track_caller]
 fn is_refused(api: Api, bytes: impl AsRef<[u8]>, words: &str) {
-    let refusal = scan(api.format(), bytes.as_ref()).unwrap_err();
+    let refusal = scan(api.format(), bytes.as_ref(), 0).unwrap_err();
     assert!(refusal.reason == Reason::InvalidRequest && refusal.message.contains(words), "{refusal:?}");
 }
 
@@ -256,8 +256,8 @@ fn deep_nesting_is_refused_without_recursion() {
     for (open, close) in [("[", "]"), (r#"{"content":"#, "}"), (r#"[{"parts":"#, "}]")] {
         let deep = format!("{}0{}", open.repeat(50_000), close.repeat(50_000));
         for key in ["messages", "input", "tools"] {
-            let message = scan(Chat.format(), format!(r#"{{"{key}":{deep}}}"#).as_bytes()).unwrap_err().message;
-            assert!(message.contains("recursion limit") || message.contains("1000 levels"), "{message}");
+            let message = scan(Chat.format(), format!(r#"{{"{key}":{deep}}}"#).as_bytes(), 0).unwrap_err().message;
+            assert!(message.contains("1000 levels"), "{message}");
         }
     }
 }
@@ -266,9 +266,9 @@ fn deep_nesting_is_refused_without_recursion() {
 fn only_brackets_that_are_open_together_and_outside_texts_are_levels() {
     let nested = |levels: usize, inner: &str| format!("{}{inner}{}", "[".repeat(levels), "]".repeat(levels));
     let wide = format!(r#"{}"\\\"{}""#, "[],".repeat(2000), "[".repeat(2000));
-    let read = |tools: String| scan(Chat.format(), format!(r#"{{"tools":{tools}}}"#).as_bytes());
-    assert!(read(nested(999, &wide)).unwrap().prompt.tokens() > 2000);
-    assert!(read(nested(1000, "")).is_ok() && read(nested(1001, "")).is_err());
+    let read = |tools: String| scan(Chat.format(), format!(r#"{{"tools":{tools}}}"#).as_bytes(), 0);
+    assert!(read(nested(998, &wide)).unwrap().prompt.tokens() > 2000);
+    assert!(read(nested(999, "")).is_ok() && read(nested(1000, "")).is_err());
 }
 
 #[test]
@@ -286,7 +286,7 @@ fn a_mutated_body_is_refused_or_still_takes_every_edit() {
                 _ => drop(bytes.splice(to..to, SEED.bytes().skip(from).take(length))),
             }
         }
-        let Ok(before) = scan(api.format(), &bytes) else { continue };
+        let Ok(before) = scan(api.format(), &bytes, 0) else { continue };
         let after = read(api, &edited(api, str::from_utf8(&bytes).unwrap(), &EVERYTHING));
         assert!(after.cap().is_some_and(|cap| cap <= 50) && !after.omits_usage());
         assert!(before.model.is_none() || after.model.unwrap().ends_with("new"));

@@ -1,6 +1,8 @@
 //! Reads a conversation's turns, to tell plain context from what must stay as it is.
 
-use crate::protocol::request::json::{each_field, each_inner_field, each_item, is_nothing};
+use weirgate_json::{each_field, each_inner_field, each_item};
+
+use crate::protocol::request::json::is_nothing;
 use crate::protocol::request::lenient_key::Word;
 
 /// A conversation with more turns and parts than this is left alone.
