@@ -3,7 +3,9 @@
 import time
 
 from harness.apis import chat, messages
+from harness.replies import Usage
 from harness.scripts import HOLD, Pause, before_output, fail, held, mid_stream
+from harness.waiting import wait_for
 
 POLICY = """
 identity: {tenant: {header: x-weirgate-tenant}}
@@ -37,6 +39,20 @@ def test_requests_are_counted_across_workers_with_every_label(lab):
         ("background", "anonymous", "small", "capped", "none"): 1,
         ("interactive", "anonymous", "none", "refused", "deadline_exceeded"): 1,
     }
+
+
+def test_a_busy_workers_counts_all_arrive(lab):
+    gate = lab.start("pools: {main: {max_active: 200}}", workers=2)
+    lab.main.script = held()
+    calls = [gate.send(chat()) for _ in range(150)]
+    lab.main.wait_for(150)
+    # They all end within a tick or two, which is more than a worker counts one by one.
+    with gate.frozen():
+        lab.main.release_all()
+        wait_for(lambda: all(it.sent for it in lab.main.seen), True, "the provider's replies")
+    assert {call.result().status for call in calls} == {200}
+    gate.wait_for("requests_total", 150)
+    gate.wait_for("tokens_total", 150 * Usage().output, kind="output")
 
 
 def test_gauges_show_what_is_running_and_waiting(lab):

@@ -1,12 +1,14 @@
 """The decision record that each request leaves in Envoy's access log."""
 
 import json
+import re
 import subprocess
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
+import yaml
 from harness.apis import ALL_APIS, CALLER_KEY, PROMPT, Request, chat, gemini
 from harness.programs import WEIRGATE
 from harness.replies import WORDS, Usage
@@ -167,3 +169,21 @@ def test_simulate_replays_the_log(lab, tmp_path):
     }
     sizes = {(call["input_tokens"], call["output_tokens"]) for call, _ in run["record"]["calls"]}
     assert sizes == {(Usage().input, Usage().output)}
+
+
+def test_no_record_is_made_for_a_configuration_that_logs_none(lab, tmp_path):
+    file = tmp_path / "policy.yaml"
+    file.write_text(json.dumps(lab.policy("pools: {main: {max_active: 1}}")))
+    unlogged = subprocess.check_output([WEIRGATE, "envoy", file, "--no-access-log"], text=True)
+    variables = re.search(r"key_values: (\{.*\})", unlogged)[1]
+
+    def keep_the_log(config):
+        filters = config["static_resources"]["listeners"][0]["filter_chains"][0]["filters"]
+        vm = filters[0]["typed_config"]["http_filters"][0]["typed_config"]["config"]["vm_config"]
+        vm["environment_variables"] = {"key_values": yaml.safe_load(variables)}
+
+    gate = lab.start("pools: {main: {max_active: 1}}", edit=keep_the_log, new_process=True)
+    assert [gate.call(it).status for it in [chat(), chat(deadline="1000")]] == [200, 504]
+    gate.wait_for("requests_total", 2)
+    gate.wait_until_idle()
+    assert gate.records() == []

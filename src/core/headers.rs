@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 /// The headers of one message, in one buffer. Names are in lower case.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Headers {
     bytes: Vec<u8>,
     pairs: Vec<(Range<usize>, Range<usize>)>,
@@ -14,6 +14,11 @@ impl Headers {
     /// `pairs` gives the place of each name and value in `bytes`.
     pub fn new(bytes: Vec<u8>, pairs: Vec<(Range<usize>, Range<usize>)>) -> Self {
         Self { bytes, pairs }
+    }
+
+    #[expect(clippy::len_without_is_empty, reason = "a message always has some")]
+    pub fn len(&self) -> usize {
+        self.pairs.len()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {

@@ -60,7 +60,7 @@ impl Gate {
                 && !attempt.reduction.drops_duplicates
                 && attempt.route.is_counted_alike(policy, &call.endpoint),
             had_callers_key: attempt.route.has_callers_key(policy, &call.caller),
-            at: self.clock.read(),
+            at: self.now(),
         };
         let has_choice = attempt.route.model(policy).deployments.len() > 1;
         if has_choice || route::fallbacks(policy, &call.profile, &call.primary).next().is_some() {

@@ -10,11 +10,11 @@ use weirgate_control::{Escalations, OperatorApi, Overrides, PoolMonitor, Supervi
 use weirgate_core::conversation::ConversationMemory;
 use weirgate_core::host::{Clock, FetchId, Fetched, Host, HttpClient, SharedData};
 use weirgate_core::policy::{CLUSTER_PREFIX, Policy, PolicyError};
-use weirgate_core::replica::{Corrupt, Replica, TICK, journal};
+use weirgate_core::replica::{Corrupt, Errand, Replica, TICK, journal};
 use weirgate_core::request::{REQUEST_ID, RequestName};
 use weirgate_core::secrets::{KeyFiles, Secrets};
 use weirgate_core::service::{Effect, Effects, Environment, is_subrequest};
-use weirgate_core::telemetry::{AuditLog, Metrics};
+use weirgate_core::telemetry::{AuditLog, Metrics, record};
 use weirgate_core::{Instant, Memory, RequestId};
 use weirgate_credentials::Renewer;
 use weirgate_fleet::Fleet;
@@ -83,6 +83,8 @@ pub struct Gate {
     pub(super) fan_out_calls: HashMap<FetchId, RequestId>,
     /// Requests with a piece of their reply held.
     pub(super) unflushed: VecDeque<RequestId>,
+    /// False if nothing logs the decision records.
+    pub(super) writes_records: bool,
     next_tick: Instant,
 }
 
@@ -159,6 +161,7 @@ impl Gate {
             uploads: LargeUploads::default(),
             fan_out_calls: HashMap::new(),
             unflushed: VecDeque::new(),
+            writes_records: variable(record::SWITCH).is_none_or(|value| value != record::OFF),
             next_tick: Instant::ZERO,
         })
     }
@@ -174,7 +177,7 @@ impl Gate {
 
     /// Call when woken and at `next_poll`, never from a request's callback.
     pub fn poll(&mut self) -> Vec<(RequestId, Action)> {
-        self.replica.note_poll();
+        self.replica.take_errand();
         self.poll_services();
         let mut actions = Vec::new();
         while actions.len() < ACTIONS_PER_POLL {
@@ -196,6 +199,12 @@ impl Gate {
             self.replica.wake_self();
         }
         actions
+    }
+
+    /// In place of `poll`, after a single wake-up. `None` if it must be polled after all.
+    pub fn take_unflushed(&mut self) -> Option<VecDeque<RequestId>> {
+        let is_enough = self.replica.take_errand() == Some(Errand::Flush) && self.unflushed.len() <= ACTIONS_PER_POLL;
+        is_enough.then(|| std::mem::take(&mut self.unflushed))
     }
 
     fn resume(&mut self, id: RequestId, state: State) -> Step {

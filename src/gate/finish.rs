@@ -167,7 +167,7 @@ impl Gate {
         if !summary.is_reduced() || !has_answer {
             self.cancel_full_job(id);
         }
-        Some(self.record_of(call, &summary))
+        self.writes_records.then(|| self.record_of(call, &summary))
     }
 
     fn record_of(&self, call: &Call, summary: &Summary) -> String {
@@ -187,7 +187,7 @@ impl Gate {
         let cx = context!(self);
         let subject = cx.subject_of_head(head);
         cx.metrics.count_request(subject, decision, would);
-        Some(record::of_head(&self.policy, head, decision, would))
+        self.writes_records.then(|| record::of_head(&self.policy, head, decision, would))
     }
 
     fn cancel_full_job(&mut self, id: RequestId) {

@@ -5,6 +5,7 @@ use weirgate_core::admission::JournalEntry;
 use weirgate_core::health::Timed;
 use weirgate_core::host::Origin;
 use weirgate_core::protocol::reply::{Fault, Relay, Watch, limits};
+use weirgate_core::replica::Errand;
 use weirgate_core::request::reply::jittered;
 use weirgate_core::request::{CallerRetry, HeaderEdit};
 use weirgate_core::routing::{Party, route};
@@ -280,7 +281,7 @@ impl Gate {
         }
         if passing.is_held {
             self.unflushed.push_back(id);
-            self.replica.wake_self();
+            self.replica.wake_for(Errand::Flush);
         }
         passing
     }

@@ -11,6 +11,8 @@ const OK: u32 = 0;
 unsafe extern "C" {
     #[link_name = "proxy_get_header_map_pairs"]
     fn get_pairs(map: MapType, data: *mut *mut u8, size: *mut usize) -> u32;
+    #[link_name = "proxy_set_header_map_pairs"]
+    fn set_pairs(map: MapType, data: *const u8, size: usize) -> u32;
     #[link_name = "proxy_replace_header_map_value"]
     fn replace_value(map: MapType, name: *const u8, name_size: usize, value: *const u8, value_size: usize) -> u32;
     #[link_name = "proxy_remove_header_map_value"]
@@ -47,6 +49,22 @@ pub fn headers(map: MapType) -> Headers {
     };
     let pairs = (0..count).map(|_| (next(), next())).collect();
     Headers::new(bytes, pairs)
+}
+
+/// Replaces them all. Returns false if Envoy has changed nothing.
+pub fn set_headers(map: MapType, pairs: &[(&[u8], &[u8])]) -> bool {
+    let size = 4 + pairs.iter().map(|(name, value)| 10 + name.len() + value.len()).sum::<usize>();
+    let (mut bytes, parts) = (vec![0; size], pairs.iter().flat_map(|(name, value)| [name, value]));
+    let (lengths, mut texts) = bytes.split_at_mut(4 + 8 * pairs.len());
+    let (count, lengths) = lengths.as_chunks_mut::<4>().0.split_at_mut(1);
+    count[0] = (pairs.len() as u32).to_le_bytes();
+    for (length, part) in lengths.iter_mut().zip(parts) {
+        *length = (part.len() as u32).to_le_bytes();
+        texts[..part.len()].copy_from_slice(part);
+        texts = &mut texts[part.len() + 1..];
+    }
+    // SAFETY: the host only reads `bytes`.
+    unsafe { set_pairs(map, bytes.as_ptr(), size) == OK }
 }
 
 pub fn set_header(map: MapType, name: &str, value: &str) {

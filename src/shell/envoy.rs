@@ -10,6 +10,7 @@ use weirgate_core::Instant;
 use weirgate_core::host::{Fetch, FetchId, Host, MetricKind};
 
 use super::abi;
+use super::counters::Counters;
 
 /// Envoy takes any version for a missing key, and zero means no check. So this one means "only if absent".
 const ABSENT: u32 = u32::MAX;
@@ -18,6 +19,7 @@ const ABSENT: u32 = u32::MAX;
 pub struct Envoy {
     /// A queue keeps its number for as long as the shared data lives.
     queues: RefCell<HashMap<String, u32>>,
+    pub counters: RefCell<Counters>,
 }
 
 impl Host for Envoy {
@@ -70,7 +72,7 @@ impl Host for Envoy {
     }
 
     fn add_to_counter(&self, metric: u32, amount: u64) {
-        _ = hostcalls::increment_metric(metric, i64::try_from(amount).unwrap_or(i64::MAX));
+        self.counters.borrow_mut().add(metric, amount);
     }
 
     fn record(&self, metric: u32, value: u64) {

@@ -1,7 +1,9 @@
 //! The only part that knows proxy-wasm. It turns Envoy's callbacks into events, and carries out actions.
 
 mod abi;
+mod counters;
 mod envoy;
+mod headers;
 mod origin;
 mod root;
 mod stream;

@@ -29,6 +29,7 @@ thread_local! {
 
 pub struct Root {
     id: u32,
+    host: Rc<Envoy>,
     worker: Option<Rc<RefCell<Worker>>>,
     /// Envoy is done with it, and waits for its own calls to end.
     is_retired: bool,
@@ -36,7 +37,7 @@ pub struct Root {
 
 impl Root {
     pub fn new(id: u32) -> Root {
-        Root { id, worker: None, is_retired: false }
+        Root { id, host: Rc::default(), worker: None, is_retired: false }
     }
 
     fn poll(&mut self, is_tick: bool) {
@@ -67,6 +68,7 @@ impl Context for Root {
         self.is_retired = true;
         if let Some(worker) = self.worker.take_if(|worker| worker.borrow_mut().gate.retire()) {
             worker.borrow_mut().gate.close();
+            self.host.counters.borrow_mut().flush();
             // Envoy would keep the timer of a root that is gone, for as long as the VM lives.
             _ = hostcalls::set_tick_period(Duration::ZERO);
         }
@@ -88,11 +90,11 @@ impl RootContext for Root {
         let variable = |name: &str| std::env::var(name).ok();
         let gate = weirgate_config::from_configuration(&abi::read(BufferType::PluginConfiguration, 0, size))
             .and_then(|policy| policy.with_spend_kept(variable(SERVE_TOKEN).is_some()))
-            .and_then(|policy| Gate::new(Rc::new(Envoy::default()), policy, settings, &variable));
+            .and_then(|policy| Gate::new(self.host.clone(), policy, settings, &variable));
         // Envoy's own error does not say why.
         let gate = gate.inspect_err(|error| {
             log::error!("weirgate: the policy is rejected: {error}");
-            let (host, why) = (Envoy::default(), error.to_string());
+            let (host, why) = (&self.host, error.to_string());
             let event =
                 Event { event: "policy_rejected", who: Some("configuration"), why: Some(&why), ..Event::default() };
             host.audit(&event.line(&name, host.unix_ms()));
@@ -102,13 +104,15 @@ impl RootContext for Root {
     }
 
     fn on_tick(&mut self) {
+        self.host.counters.borrow_mut().flush();
         self.poll(true);
     }
 
     fn on_queue_ready(&mut self, queue: u32) {
         // There is a callback for each wake-up, but one poll serves all that have come.
         let wake_ups = std::iter::from_fn(|| hostcalls::dequeue_shared_queue(queue).ok().flatten()).count();
-        if wake_ups > 0 {
+        let has_flushed = || self.worker.as_ref().is_some_and(|worker| worker.borrow_mut().only_flush());
+        if wake_ups > 1 || wake_ups == 1 && !has_flushed() {
             self.poll(false);
         }
     }

@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use proxy_wasm::traits::{Context, HttpContext};
 use proxy_wasm::types::{Action as Flow, BufferType, MapType};
-use weirgate_core::RequestId;
 use weirgate_core::request::REQUEST_ID;
 use weirgate_core::telemetry::record;
+use weirgate_core::{Headers, RequestId};
 
 use super::worker::{self, Worker};
-use super::{abi, origin};
+use super::{abi, headers, origin};
 use crate::gate::{Action, ReplyPiece, ReplyStart};
 
 pub struct Stream {
@@ -18,11 +18,13 @@ pub struct Stream {
     worker: Rc<RefCell<Worker>>,
     body_size: usize,
     is_forwarded: bool,
+    /// Those of the request while its body arrives, and then those of the reply while they are held.
+    headers: Option<Headers>,
 }
 
 impl Stream {
     pub fn new(id: RequestId, worker: Rc<RefCell<Worker>>) -> Stream {
-        Stream { id, worker, body_size: 0, is_forwarded: false }
+        Stream { id, worker, body_size: 0, is_forwarded: false, headers: None }
     }
 
     fn with_worker<T>(&self, event: impl FnOnce(&mut Worker) -> T) -> T {
@@ -34,7 +36,7 @@ impl Stream {
 
     /// To go on from its own callback a request must return `Continue`; a resume there loses the body on HTTP/2.
     fn follow(&mut self, action: Option<Action>, body: &[u8]) -> Flow {
-        self.is_forwarded |= action.is_some_and(|action| worker::carry_out(action, body));
+        self.is_forwarded |= action.is_some_and(|action| worker::carry_out(action, self.headers.take().as_ref(), body));
         if self.is_forwarded { Flow::Continue } else { Flow::Pause }
     }
 
@@ -51,7 +53,10 @@ impl Stream {
             body = gate.wants_body(self.id).then(|| abi::read(BufferType::HttpRequestBody, 0, self.body_size))?;
             gate.on_request_body(self.id, &body)
         });
-        self.follow(action, &body)
+        let flow = self.follow(action, &body);
+        // There may be thousands of waiters.
+        self.headers = None;
+        flow
     }
 }
 
@@ -77,6 +82,7 @@ impl HttpContext for Stream {
         let headers = abi::headers(MapType::HttpRequestHeaders);
         #[cfg(feature = "crash-on-request")]
         assert!(headers.get("x-weirgate-crash").is_none(), "a test asked for this crash");
+        self.headers = Some(headers.clone());
         match self.with_worker(|worker| worker.gate.on_request_headers(self.id, headers, &abi::property)) {
             None if is_last => self.finish_request(),
             action => self.follow(action, &[]),
@@ -99,24 +105,29 @@ impl HttpContext for Stream {
     }
 
     fn on_http_response_headers(&mut self, _: usize, is_last: bool) -> Flow {
+        let mut present = None;
         let start = self.with_worker(|Worker { gate, .. }| {
             let is_watched = gate.watches(self.id);
             // The gate names a call's reply itself.
             if let Some(name) = gate.name_of(self.id).filter(|_| !is_watched || !gate.is_in_flight(self.id)) {
                 abi::set_header(MapType::HttpResponseHeaders, REQUEST_ID, &name.to_string());
             }
-            let headers = is_watched.then(|| abi::headers(MapType::HttpResponseHeaders))?;
-            let start = gate.on_response_headers(self.id, &headers, &origin::of_stream);
+            present = is_watched.then(|| abi::headers(MapType::HttpResponseHeaders));
+            let start = gate.on_response_headers(self.id, present.as_ref()?, &origin::of_stream);
             let released = is_last.then(|| gate.on_response_body(self.id, &[], true).start).flatten();
             released.map(ReplyStart::Pass).or(start)
         });
+        self.headers = None;
         match start {
-            Some(ReplyStart::Pass(edit)) => worker::edit_headers(MapType::HttpResponseHeaders, &edit),
+            Some(ReplyStart::Pass(edit)) => headers::edit(MapType::HttpResponseHeaders, present.as_ref(), &edit),
             Some(ReplyStart::Replace(reply)) => {
                 worker::send(&reply);
                 return Flow::Pause;
             }
-            Some(ReplyStart::Hold) => return Flow::Pause,
+            Some(ReplyStart::Hold) => {
+                self.headers = present;
+                return Flow::Pause;
+            }
             None => {}
         }
         Flow::Continue
@@ -135,7 +146,7 @@ impl HttpContext for Stream {
             abi::replace_start(BODY, size, &[&abi::read(BODY, 0, seen)[..], bytes].concat());
         }
         if let Some(edit) = &start {
-            worker::edit_headers(MapType::HttpResponseHeaders, edit);
+            headers::edit(MapType::HttpResponseHeaders, self.headers.take().as_ref(), edit);
             held.remove(&self.id);
         }
         if !is_held {
@@ -152,7 +163,7 @@ impl HttpContext for Stream {
             abi::append(BufferType::HttpResponseBody, unfinished);
         }
         if let Some(edit) = &piece.start {
-            worker::edit_headers(MapType::HttpResponseHeaders, edit);
+            headers::edit(MapType::HttpResponseHeaders, None, edit);
         }
         if piece.is_held {
             self.worker.borrow_mut().held.entry(self.id).or_default();

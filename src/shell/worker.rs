@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use hashbrown::HashMap;
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::{BufferType, MapType};
-use weirgate_core::request::{HeaderEdit, Reply};
-use weirgate_core::{Duration, Instant, RequestId};
+use weirgate_core::request::Reply;
+use weirgate_core::{Duration, Headers, Instant, RequestId};
 
-use super::abi;
+use super::{abi, headers};
 use crate::gate::{Action, Gate};
 
 pub struct Worker {
@@ -38,18 +38,18 @@ impl Worker {
     /// Only a root's callback may act on requests: a reply sent from another request's callback hangs that one.
     pub fn poll(&mut self, root: u32, is_tick: bool) {
         for (id, action) in self.gate.poll() {
-            if !u32::try_from(id).is_ok_and(|stream| hostcalls::set_effective_context(stream).is_ok()) {
+            if !turn_to(id) {
                 continue;
             }
             match action {
                 Action::Flush(bytes) => self.flush(id, &bytes),
                 Action::Release(edit) => {
-                    edit_headers(MapType::HttpResponseHeaders, &edit);
+                    headers::edit(MapType::HttpResponseHeaders, None, &edit);
                     self.held.remove(&id);
                     _ = hostcalls::resume_http_response();
                 }
                 action => {
-                    if carry_out(action, &[]) {
+                    if carry_out(action, None, &[]) {
                         _ = hostcalls::resume_http_request();
                     }
                 }
@@ -62,6 +62,14 @@ impl Worker {
         self.arm();
     }
 
+    /// Lets the held pieces go, if the worker was woken for nothing else. Returns whether it was.
+    pub fn only_flush(&mut self) -> bool {
+        let Some(held) = self.gate.take_unflushed() else { return false };
+        held.into_iter().filter(|id| turn_to(*id)).for_each(|id| self.flush(id, &[]));
+        self.arm();
+        true
+    }
+
     fn flush(&mut self, id: RequestId, bytes: &[u8]) {
         if !bytes.is_empty() {
             abi::append(BufferType::HttpResponseBody, bytes);
@@ -72,11 +80,17 @@ impl Worker {
     }
 }
 
-/// Acts on the current request, of whose body `at_hand` is a copy or empty. Returns whether it should now go on to the router.
-pub fn carry_out(action: Action, at_hand: &[u8]) -> bool {
+/// Makes it the request that calls to Envoy are about. Returns false if it has gone.
+fn turn_to(id: RequestId) -> bool {
+    u32::try_from(id).is_ok_and(|stream| hostcalls::set_effective_context(stream).is_ok())
+}
+
+/// Acts on the current request. `present` is a copy of its headers, and `at_hand` is one of its body or empty.
+/// Returns whether it should now go on to the router.
+pub fn carry_out(action: Action, present: Option<&Headers>, at_hand: &[u8]) -> bool {
     match action {
         Action::Forward { headers, body } => {
-            edit_headers(MapType::HttpRequestHeaders, &headers);
+            headers::edit(MapType::HttpRequestHeaders, present, &headers);
             if !body.is_empty() {
                 let read = || abi::read(BufferType::HttpRequestBody, 0, body.reach()).into();
                 let start = at_hand.get(..body.reach()).map_or_else(read, Cow::Borrowed);
@@ -89,12 +103,6 @@ pub fn carry_out(action: Action, at_hand: &[u8]) -> bool {
         Action::Release(_) | Action::Flush(_) => {}
     }
     false
-}
-
-pub fn edit_headers(map: MapType, edit: &HeaderEdit) {
-    let is_set = |name: &str| edit.set.iter().any(|(other, _)| other == name);
-    edit.remove.iter().filter(|name| !is_set(name)).for_each(|name| abi::remove_header(map, name));
-    edit.set.iter().for_each(|(name, value)| abi::set_header(map, name, value));
 }
 
 pub fn send(reply: &Reply) {

@@ -21,6 +21,10 @@ pub struct AccessLog {
 impl AccessLog {
     pub const NONE: Self = Self { file: None, is_off: true };
 
+    pub fn to(file: impl Into<PathBuf>) -> Self {
+        Self { file: Some(file.into()), is_off: false }
+    }
+
     /// For a record that has not come through Envoy's access log. `line` has its end.
     pub(super) fn append(&self, line: &[u8]) -> io::Result<()> {
         match &self.file {

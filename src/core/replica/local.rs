@@ -31,6 +31,14 @@ struct Holding {
     is_sent: bool,
 }
 
+/// Why a worker wakes itself.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Errand {
+    /// Only to let go of pieces of replies.
+    Flush,
+    Poll,
+}
+
 pub struct Replica {
     pub(super) shared: SharedData,
     clock: Clock,
@@ -55,7 +63,8 @@ pub struct Replica {
     pub(super) silences: SortedMap<MemberId, (u64, u32)>,
     ticks: u32,
     has_logged_corruption: Cell<bool>,
-    is_woken: bool,
+    /// Set once it has asked for a poll of its own.
+    woken_for: Option<Errand>,
     pub look_again: Option<Instant>,
 }
 
@@ -87,7 +96,7 @@ impl Replica {
             silences: SortedMap::default(),
             ticks: 0,
             has_logged_corruption: Cell::default(),
-            is_woken: false,
+            woken_for: None,
             look_again: None,
         }
     }
@@ -207,15 +216,20 @@ impl Replica {
 
     /// Asks for one poll, if this worker has a queue yet.
     pub fn wake_self(&mut self) {
-        if let Some(member) = self.member
-            && !std::mem::replace(&mut self.is_woken, true)
-        {
-            self.wake(member);
-        }
+        self.wake_for(Errand::Poll);
     }
 
-    pub fn note_poll(&mut self) {
-        self.is_woken = false;
+    pub fn wake_for(&mut self, errand: Errand) {
+        let Some(member) = self.member else { return };
+        if self.woken_for.is_none() {
+            self.wake(member);
+        }
+        self.woken_for = self.woken_for.max(Some(errand));
+    }
+
+    /// Call when woken. Returns why it has woken itself, if it has.
+    pub fn take_errand(&mut self) -> Option<Errand> {
+        self.woken_for.take()
     }
 
     /// Writes the entry that `decide` finds on the current ledger, if any.
@@ -256,7 +270,7 @@ impl Replica {
 
     fn join(&mut self) -> Result<MemberId, Corrupt> {
         let owner = self.insist(|it| (JournalEntry::Joined { loaded_at: it.loaded_at }, it.ledger().next_member()))?;
-        (self.member, self.is_woken) = (Some(owner), false);
+        (self.member, self.woken_for) = (Some(owner), None);
         if let Some(name) = self.queue_name(owner) {
             self.shared.listen(name);
         }

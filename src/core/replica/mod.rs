@@ -7,4 +7,4 @@ mod terms;
 mod workers;
 
 pub use self::journal::Corrupt;
-pub use self::local::{AGENT, Replica, TICK};
+pub use self::local::{AGENT, Errand, Replica, TICK};

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::decision::Actions;
 use crate::protocol::Vendor;
 use crate::protocol::request::{Body, BodyEdit};
-use crate::{Duration, HeaderList, Reason, Refusal};
+use crate::{Duration, HeaderList, Headers, Reason, Refusal};
 
 /// So that callers which were refused together do not all come back together.
 const JITTER: f64 = 0.1;
@@ -28,6 +28,19 @@ impl HeaderEdit {
     pub fn replace(&mut self, name: &'static str, value: impl ToString) {
         self.set.retain(|(other, _)| other != name);
         self.set(name, value);
+    }
+
+    /// The headers that it leaves. Of a name that is set twice, the last value counts.
+    pub fn apply<'a>(&'a self, headers: &'a Headers) -> Vec<(&'a [u8], &'a [u8])> {
+        let is_set_from = |from: usize, name: &[u8]| {
+            self.set.iter().skip(from).any(|(other, _)| other.as_bytes().eq_ignore_ascii_case(name))
+        };
+        let is_removed = |name: &[u8]| self.remove.iter().any(|other| other.as_bytes().eq_ignore_ascii_case(name));
+        let mut left = Vec::with_capacity(headers.len() + self.set.len());
+        left.extend(headers.iter().filter(|(name, _)| !is_removed(name) && !is_set_from(0, name)));
+        let set = self.set.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
+        left.extend(set.enumerate().filter(|(at, (name, _))| !is_set_from(at + 1, name)).map(|(_, pair)| pair));
+        left
     }
 
     /// Set if a reply is to have another status than the provider gave it.
@@ -127,4 +140,18 @@ impl Reply {
 
 pub fn jittered(retry_in: Duration, random: &mut fastrand::Rng) -> Duration {
     retry_in.max(SOONEST_RETRY).mul_f64(1.0 + JITTER * random.f64())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_replaces_every_value_of_a_name_and_keeps_the_others_in_order() {
+        let headers = Headers::from_iter([("a", "1"), ("key", "2"), ("b", "3"), ("key", "4"), ("a", "5"), ("b", "6")]);
+        let mut edit = HeaderEdit { remove: vec!["b".into(), "c".into()], set: Vec::new() };
+        [("c", "7"), ("Key", "8"), ("c", "9")].into_iter().for_each(|(name, value)| edit.set(name, value));
+        let left = [("a", "1"), ("a", "5"), ("Key", "8"), ("c", "9")];
+        assert_eq!(edit.apply(&headers), left.map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+    }
 }

@@ -13,6 +13,9 @@ use crate::{Id, Instant, Reason, Stage, time};
 
 /// Every record starts with this.
 pub const START: &str = r#"{"start_time""#;
+/// A configuration that logs no records gives this variable this value, and then none is made.
+pub const SWITCH: &str = "WEIRGATE_RECORDS";
+pub const OFF: &str = "none";
 const MAX_PATH_BYTES: usize = 256;
 
 #[derive(Serialize)]
