@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use rand::seq::SliceRandom;
 use tokio::time::Instant;
-use weirgate_cli::traffic::{Call, Driver, Ending};
+use weirgate_cli::traffic::{Call, Driver, Ending, Posting};
 
 use crate::gate::Running;
 use crate::process::cpu_time;
@@ -47,6 +47,11 @@ impl Side {
     pub fn new(name: impl Into<String>, gate: impl Into<Running>) -> Self {
         let gate = gate.into();
         Self { name: name.into(), driver: Driver::new(gate.address(), Instant::now()), gate }
+    }
+
+    pub fn posting(mut self, posting: Posting) -> Self {
+        self.driver.posting = Some(posting);
+        self
     }
 
     /// Every connection calls again and again until the burst's time is up.

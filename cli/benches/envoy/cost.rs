@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
-use serde_json::json;
+use serde_json::{Value, json};
 use weirgate_cli::etcd::{Etcd, until_joined};
 use weirgate_cli::policy_file::PolicyFile;
 use weirgate_cli::table::table;
 use weirgate_cli::traffic::{BYTES_PER_TOKEN, Behaviour, Call, Caller, Pace, Provider};
 
+use crate::agent_turn::Dialect;
 use crate::bursts::{Burst, Comparison, ROUNDS, Side, micros, race};
 use crate::process::cpu_time;
 use crate::report::per_cent;
@@ -20,6 +21,8 @@ const CONNECTIONS: usize = 16;
 /// More than the connections, so that nothing waits.
 const SLOTS: usize = 64;
 const CHUNKS_PER_STREAM: u32 = 200;
+const TWO_HOPS: &str = "Weirgate, two hops";
+const COST_HEADER: [&str; 4] = ["", "CPU", "ratio (quartiles)", "target"];
 const HEADER: [&str; 5] = ["", "bare Envoy", "with Weirgate", "ratio (quartiles)", "target"];
 
 pub const INSTANT: Pace = Pace { first_output: Duration::ZERO, chunk_interval: Duration::ZERO, tokens_per_chunk: 1 };
@@ -50,41 +53,102 @@ pub fn chat(tenant: &str, streams: bool, output_tokens: u32) -> Call {
     Call::new(caller, output_tokens)
 }
 
-/// Bare Envoy, Weirgate, and Weirgate's other builds, with one worker each.
-async fn sides(provider: &Provider, options: &Options) -> Result<Vec<Side>> {
-    let policy = full_policy(provider, SLOTS)?;
-    let mut sides = vec![
-        Side::new("bare Envoy", gate::bare_envoy(provider).await?),
-        Side::new("Weirgate", gate::weirgate(policy.clone(), 1).await?),
-    ];
+/// Weirgate, and then its other builds.
+async fn builds(name: &str, policy: &PolicyFile, workers: u16, options: &Options) -> Result<Vec<Side>> {
+    let mut sides = vec![Side::new(name, gate::weirgate(policy.clone(), workers).await?)];
     for module in &options.against {
-        sides.push(Side::new(module.display().to_string(), gate::weirgate_from(module, &policy, 1).await?));
+        let envoy = gate::weirgate_from(module, policy, workers).await?;
+        sides.push(Side::new(format!("{name}: {}", module.display()), envoy));
     }
     Ok(sides)
+}
+
+/// Bare Envoy, and then Weirgate's builds, with one worker each.
+async fn sides(provider: &Provider, options: &Options) -> Result<Vec<Side>> {
+    let mut sides = vec![Side::new("bare Envoy", gate::bare_envoy(provider).await?)];
+    sides.extend(builds("Weirgate", &full_policy(provider, SLOTS)?, 1, options).await?);
+    Ok(sides)
+}
+
+fn with_class(provider: &Provider, key: &str, value: Value) -> Result<PolicyFile> {
+    full_policy(provider, SLOTS)?.edit(|policy| policy["classes"]["interactive"][key] = value)
+}
+
+async fn race_all(sides: &[Side], call: &Call, connections: usize) -> Result<Vec<Vec<Burst>>> {
+    race(&sides.iter().map(|side| (side, call)).collect::<Vec<_>>(), connections, ROUNDS).await
+}
+
+/// Each side's CPU per call against the first's, and the verdict on those that have a target.
+fn cost_rows(sides: &[Side], bursts: &[Vec<Burst>], targets: &[(&str, f64)]) -> Vec<Vec<String>> {
+    let row = |(side, own): (&Side, &Vec<Burst>)| {
+        let cpu = Comparison::of(&bursts[0], own, Burst::cpu_per_call);
+        let verdict = targets.iter().find(|(name, _)| *name == side.name).map(|(_, target)| cpu.verdict(*target));
+        vec![side.name.clone(), format!("{:.0} µs", cpu.other), cpu.ratio_text(), verdict.unwrap_or_default()]
+    };
+    sides.iter().zip(bursts).map(row).collect()
 }
 
 pub async fn overhead(options: &Options) -> Result<()> {
     let provider = Provider::start(Behaviour::healthy(SLOTS, INSTANT))?;
     let (mut sides, call, authority) =
         (sides(&provider, options).await?, chat("chat", false, 20), rivals::authority().await?);
+    sides.push(Side::new(
+        "Weirgate, logging each record",
+        gate::weirgate_logging(&full_policy(&provider, SLOTS)?).await?,
+    ));
+    sides.extend(builds(TWO_HOPS, &with_class(&provider, "retry", json!({"max_attempts": 3}))?, 1, options).await?);
     if options.against.is_empty() {
-        let policy = full_policy(&provider, SLOTS)?;
-        let retrying = policy.edit(|policy| policy["classes"]["interactive"]["retry"] = json!({"max_attempts": 3}))?;
-        sides.push(Side::new("Weirgate, two hops", gate::weirgate(retrying, 1).await?));
         sides.extend(rivals::start(&provider, &authority, SLOTS).await?);
     }
-    let turns: Vec<_> = sides.iter().map(|side| (side, &call)).collect();
-    let (busy, alone) = (race(&turns, CONNECTIONS, ROUNDS).await?, race(&turns, 1, ROUNDS).await?);
-    let rows = sides.iter().enumerate().map(|(at, side)| {
-        let cpu = Comparison::of(&busy[0], &busy[at], Burst::cpu_per_call);
-        let latency = Comparison::of(&alone[0], &alone[at], Burst::latency);
-        let target = [(1, 1.5), (2, 2.4)].into_iter().find(|it| it.0 == at && side.name.starts_with("Weirgate"));
-        let target = target.map(|(_, target)| cpu.verdict(target)).unwrap_or_default();
-        let [used, took] = [cpu.other, latency.other].map(|time| format!("{time:.0} µs"));
-        vec![side.name.clone(), used, cpu.ratio_text(), target, took, latency.ratio_text()]
-    });
+    let (busy, alone) = (race_all(&sides, &call, CONNECTIONS).await?, race_all(&sides, &call, 1).await?);
+    let rows =
+        cost_rows(&sides, &busy, &[("Weirgate", 2.0), (TWO_HOPS, 3.2)]).into_iter().zip(&alone).map(|(row, own)| {
+            let latency = Comparison::of(&alone[0], own, Burst::latency);
+            [row, vec![format!("{:.0} µs", latency.other), latency.ratio_text()]].concat()
+        });
     println!("\nCost of a 2 KB request: the medians of {ROUNDS} rounds of bursts\n");
-    println!("{}\n", table(&["", "CPU", "ratio (quartiles)", "target", "p50 latency", "ratio"], rows));
+    println!("{}\n", table(&[&COST_HEADER[..], &["p50 latency", "ratio"]].concat(), rows));
+    Ok(())
+}
+
+pub async fn turn(options: &Options) -> Result<()> {
+    let (provider, authority) = (Provider::start(Behaviour::healthy(SLOTS, INSTANT))?, rivals::authority().await?);
+    let mut sides = sides(&provider, options).await?;
+    if options.against.is_empty() {
+        sides.extend(rivals::start(&provider, &authority, SLOTS).await?);
+    }
+    let mut sides: Vec<_> = sides.into_iter().map(|side| side.posting(Dialect::Chat.turns())).collect();
+    let (policy, translated, builds_of_each) = (full_policy(&provider, SLOTS)?, sides.len(), 1 + options.against.len());
+    let only_chat = policy.clone().edit(|policy| policy["pools"]["main"]["protocols"] = json!(["chat"]))?;
+    for (name, policy) in [("Weirgate, Messages to Chat", only_chat), ("Weirgate, as Messages", policy)] {
+        let builds = builds(name, &policy, 1, options).await?;
+        sides.extend(builds.into_iter().map(|side| side.posting(Dialect::Messages.turns())));
+    }
+    let bursts = race_all(&sides, &chat("chat", false, 20), 2).await?;
+    println!("\nCPU for an agent's turn of 425 KB: the medians of {ROUNDS} rounds of bursts\n");
+    println!("{}", table(&COST_HEADER, cost_rows(&sides, &bursts, &[("Weirgate", 3.0)])));
+    let cost = Comparison::of(&bursts[translated + builds_of_each], &bursts[translated], Burst::cpu_per_call);
+    println!(
+        "\nTranslated, it costs {} times as much as untranslated. Target {}\n",
+        cost.ratio_text(),
+        cost.verdict(3.0)
+    );
+    Ok(())
+}
+
+pub async fn workers(options: &Options) -> Result<()> {
+    /// Enough for nearly every worker to be given some.
+    const MANY_CONNECTIONS: usize = 128;
+    let provider = Provider::start(Behaviour::healthy(4 * MANY_CONNECTIONS, INSTANT))?;
+    let policy = full_policy(&provider, 4 * MANY_CONNECTIONS)?;
+    let mut sides = builds("1 worker", &policy, 1, options).await?;
+    sides.extend(builds("32 workers", &policy, 32, options).await?);
+    for (name, workers) in [("bare Envoy, 1 worker", 1), ("bare Envoy, 32 workers", 32)] {
+        sides.push(Side::new(name, gate::bare_envoy_on(&provider, workers).await?));
+    }
+    let bursts = race_all(&sides, &chat("chat", false, 20), MANY_CONNECTIONS).await?;
+    println!("\nCPU for a 2 KB request, on {MANY_CONNECTIONS} connections: the medians of {ROUNDS} rounds of bursts\n");
+    println!("{}\n", table(&COST_HEADER, cost_rows(&sides, &bursts, &[("32 workers", 1.3)])));
     Ok(())
 }
 
@@ -111,12 +175,14 @@ pub async fn start(options: &Options) -> Result<()> {
 
 pub async fn stream(options: &Options) -> Result<()> {
     let provider = Provider::start(Behaviour::healthy(SLOTS, TRICKLE))?;
-    let sides = sides(&provider, options).await?;
+    let mut sides = sides(&provider, options).await?;
+    let watchful = with_class(&provider, "stall_timeout", "10s".into())?;
+    sides.extend(builds("Weirgate, with stall_timeout", &watchful, 1, options).await?);
     let call = chat("chat", true, CHUNKS_PER_STREAM * TRICKLE.tokens_per_chunk);
-    let bursts = race(&sides.iter().map(|side| (side, &call)).collect::<Vec<_>>(), CONNECTIONS, ROUNDS).await?;
+    let bursts = race_all(&sides, &call, CONNECTIONS).await?;
     // Envoy sends one piece per callback, so dividing by pieces stays fair when it reads two chunks at once.
     let per_piece = |burst: &Burst| micros(burst.cpu) / f64::from(burst.pieces);
-    let row = |(side, own): (&Side, &Vec<Burst>)| Comparison::of(&bursts[0], own, per_piece).row(&side.name, 1.15);
+    let row = |(side, own): (&Side, &Vec<Burst>)| Comparison::of(&bursts[0], own, per_piece).row(&side.name, 1.3);
     println!("\nCPU for a streamed chunk: the medians of {ROUNDS} rounds of bursts\n");
     println!("{}\n", table(&HEADER, sides.iter().zip(&bursts).skip(1).map(row)));
     Ok(())

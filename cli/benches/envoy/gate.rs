@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 use weirgate_cli::child;
-use weirgate_cli::drill::{Lane, stock_envoy};
-use weirgate_cli::envoy::{self, Envoy, Module, Ports};
+use weirgate_cli::drill::{Lane, stock_envoy, stock_envoy_on};
+use weirgate_cli::envoy::{self, AccessLog, Envoy, Module, Ports};
 use weirgate_cli::policy_file::PolicyFile;
 use weirgate_cli::traffic::Provider;
 
@@ -126,8 +126,19 @@ pub async fn weirgate_from(module: &Path, policy: &PolicyFile, workers: u16) -> 
     Envoy::start(&envoy::render(policy, Ports::ANY_ON_LOOPBACK, &module)?, NonZeroU16::new(workers)).await
 }
 
+/// With one worker, and an access log that is thrown away.
+pub async fn weirgate_logging(policy: &PolicyFile) -> Result<Envoy> {
+    let (module, policy) = (Module::at(MODULE).on_disk()?, policy.edit(|it| it["spend"] = "memory".into())?);
+    let config = envoy::render_logging(&policy, Ports::ANY_ON_LOOPBACK, &module, &AccessLog::to("/dev/null"))?;
+    Envoy::start(&config, NonZeroU16::new(1)).await
+}
+
 pub async fn bare_envoy(provider: &Provider) -> Result<Envoy> {
-    one_queue(provider, UNLIMITED, UNLIMITED).await
+    bare_envoy_on(provider, 1).await
+}
+
+pub async fn bare_envoy_on(provider: &Provider, workers: u16) -> Result<Envoy> {
+    stock_envoy_on(&[lane(provider, UNLIMITED, UNLIMITED)], workers).await
 }
 
 pub async fn one_queue(provider: &Provider, slots: usize, queue: usize) -> Result<Envoy> {

@@ -2,6 +2,7 @@
 
 mod adaptive;
 mod agent_incident;
+mod agent_turn;
 mod agents;
 mod agreement;
 mod bursts;
@@ -31,6 +32,10 @@ use weirgate_cli::drill::raise_open_files_limit;
 enum Benchmark {
     /// CPU and latency per request, beside other gateways
     Overhead(cost::Options),
+    /// CPU for an agent's turn of 425 KB, beside other gateways, and translated
+    Turn(cost::Options),
+    /// Envoy's CPU per request on 32 workers, against one
+    Workers(cost::Options),
     /// Envoy's CPU for its start
     Start(cost::Options),
     /// Envoy's CPU per streamed chunk
@@ -82,13 +87,16 @@ async fn main() -> Result<()> {
     let all = || {
         use Benchmark::*;
         let (incidents, agreement) = (Parser::parse_from(["incidents"]), Parser::parse_from(["agreement"]));
-        let costs = [Overhead, Start, Stream, Bodies].map(|benchmark| benchmark(Parser::parse_from(["cost"])));
+        let costs =
+            [Overhead, Turn, Workers, Start, Stream, Bodies].map(|benchmark| benchmark(Parser::parse_from(["cost"])));
         let others = [Crowd, Incidents(incidents), Fairness, Adaptive, Wait, Names, Fleet, Agreement(agreement)];
         costs.into_iter().chain(others).chain([Agents(Parser::parse_from(["agents"])), Pools]).collect()
     };
     for benchmark in options.benchmark.map_or_else(all, |one| vec![one]) {
         match benchmark {
             Benchmark::Overhead(options) => cost::overhead(&options).await?,
+            Benchmark::Turn(options) => cost::turn(&options).await?,
+            Benchmark::Workers(options) => cost::workers(&options).await?,
             Benchmark::Start(options) => cost::start(&options).await?,
             Benchmark::Stream(options) => cost::stream(&options).await?,
             Benchmark::Bodies(options) => cost::bodies(&options).await?,

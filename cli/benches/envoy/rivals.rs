@@ -1,4 +1,4 @@
-//! Other gateways, each at its cheapest: it only passes a request on.
+//! Other gateways, each at its cheapest. The two routers follow prefixes, and the others only pass a request on.
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -21,6 +21,7 @@ use weirgate_cli::{child, http_server};
 
 use crate::bursts::Side;
 use crate::gate::{Gate, Running};
+use crate::routers;
 
 const START_LIMIT: Duration = Duration::from_secs(180);
 
@@ -41,7 +42,7 @@ pub async fn authority() -> Result<Authority> {
     Ok(Authority { address, _server: server })
 }
 
-/// Those that are not installed are left out, with a line that says so.
+/// HAProxy and LiteLLM are left out if they are not installed, with a line that says so.
 pub async fn start(provider: &Provider, authority: &Authority, slots: usize) -> Result<Vec<Side>> {
     let ports = json!({"clusters": {"provider": provider.address.port(), "authority": authority.address.port()}});
     let config = envoy::fill(include_str!("ext_authz.yaml.j2"), &ports)?;
@@ -54,6 +55,9 @@ pub async fn start(provider: &Provider, authority: &Authority, slots: usize) -> 
         Some(program) => sides.push(Side::new("LiteLLM", litellm(Command::new(program), provider).await?)),
         None => println!("LiteLLM is left out: set $LITELLM, as in LITELLM=$(./build.sh tool litellm)."),
     }
+    let urls = [provider.url()];
+    sides.push(Side::new("vllm-router", routers::vllm_router(&urls, None).await?));
+    sides.push(Side::new("SMG", routers::smg(&urls).await?));
     Ok(sides)
 }
 

@@ -20,7 +20,7 @@ pub use self::lag::Lag;
 pub use self::side::Gateway;
 pub use self::side::MOST_ENVOYS;
 use self::side::Side;
-pub use self::stock::{Lane, stock_envoy};
+pub use self::stock::{Lane, stock_envoy, stock_envoy_on};
 use crate::evaluation::{Engine, Evaluation};
 use crate::plan::Plan;
 use crate::traffic::{Ending, Record};

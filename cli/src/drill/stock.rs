@@ -20,5 +20,9 @@ pub struct Lane {
 
 /// One worker is Envoy's best case: with more, each has a queue of its own and can overshoot the limit.
 pub async fn stock_envoy(lanes: &[Lane]) -> Result<Envoy> {
-    Envoy::start(&fill(include_str!("stock.yaml.j2"), &json!({"lanes": lanes}))?, Some(NonZeroU16::MIN)).await
+    stock_envoy_on(lanes, 1).await
+}
+
+pub async fn stock_envoy_on(lanes: &[Lane], workers: u16) -> Result<Envoy> {
+    Envoy::start(&fill(include_str!("stock.yaml.j2"), &json!({"lanes": lanes}))?, NonZeroU16::new(workers)).await
 }

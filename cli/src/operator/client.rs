@@ -80,7 +80,7 @@ fn authorization(file: Option<&Path>) -> Result<HeaderValue> {
         }
         None => {
             let text = env::var_os(TOKEN_VARIABLE);
-            let text = text.with_context(|| format!("no token; set {TOKEN_VARIABLE}, or use --token-file"))?;
+            let text = text.with_context(|| format!("no token; set {TOKEN_VARIABLE}, or use --token-file. `weirgate key new --operator NAME` makes one, with its entry for the policy"))?;
             (TOKEN_VARIABLE.to_owned(), text.to_string_lossy().into_owned())
         }
     };

@@ -23,12 +23,26 @@ use super::workload::{CHAT_PATH, Call, Caller};
 const JOB_POLL: Duration = Duration::from_millis(200);
 const JOB_PATIENCE: Duration = Duration::from_secs(10);
 
+/// What a driver posts in place of each call's own body.
+#[derive(Clone)]
+pub struct Posting {
+    path: &'static str,
+    body: Arc<dyn Fn() -> String + Send + Sync>,
+}
+
+impl Posting {
+    pub fn new(path: &'static str, body: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        Self { path, body: Arc::new(body) }
+    }
+}
+
 /// A client of one gateway, or of several in turn. Clones share its connections.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Driver {
     client: Client<HttpConnector, String>,
     gateways: Arc<[SocketAddr]>,
     start: Instant,
+    pub posting: Option<Posting>,
 }
 
 impl Driver {
@@ -50,7 +64,8 @@ impl Driver {
     fn build(gateways: Arc<[SocketAddr]>, start: Instant, is_http2: bool) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
-        Self { client: Client::builder(TokioExecutor::new()).http2_only(is_http2).build(connector), gateways, start }
+        let client = Client::builder(TokioExecutor::new()).http2_only(is_http2).build(connector);
+        Self { client, gateways, start, posting: None }
     }
 
     fn gateway(&self, turn: u64) -> SocketAddr {
@@ -113,11 +128,12 @@ impl Driver {
     }
 
     async fn try_once(&self, call: &Call, earlier_tries: usize, end: Instant) -> Try {
-        let mut request = Request::post(format!("http://{}{CHAT_PATH}", self.gateway(call.id + earlier_tries as u64)));
+        let (path, body) = self.posting.as_ref().map_or_else(|| (CHAT_PATH, call.body()), |it| (it.path, (it.body)()));
+        let mut request = Request::post(format!("http://{}{path}", self.gateway(call.id + earlier_tries as u64)));
         for (name, value) in call.headers(earlier_tries) {
             request = request.header(name, value);
         }
-        let request = request.body(call.body());
+        let request = request.body(body);
         let mut reading = Reading::new(self.start.elapsed(), call);
         let stop = match self.exchange(request, end, &mut reading).await {
             Ok(()) => Stop::Closed,

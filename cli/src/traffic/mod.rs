@@ -26,7 +26,7 @@ pub use self::backend::{Ask, Backend, Behaviour};
 pub use self::bucket::Bucket;
 pub use self::client::{Reading, Stop};
 pub use self::conversation::{Role, Turn};
-pub use self::driver::Driver;
+pub use self::driver::{Driver, Posting};
 pub use self::fault::{Effect, Fault};
 pub use self::pace::Pace;
 pub use self::provider::Provider;

@@ -122,7 +122,9 @@ struct Chat {
 
 #[derive(Deserialize)]
 struct Message {
-    content: String,
+    /// Only plain text is counted.
+    #[serde(default)]
+    content: Value,
 }
 
 /// The call's id, the length of its answer, and its body.
@@ -146,6 +148,7 @@ async fn serve(request: Request<Incoming>, state: Shared) -> io::Result<Reply> {
     };
     let has_cache = state.lock().backend.has_cache();
     let part = |Message { content }: &Message| {
+        let content = content.as_str().unwrap_or_default();
         (if has_cache { hash(content) } else { 0 }, (content.len() / BYTES_PER_TOKEN) as u32)
     };
     let prompt: Vec<_> = chat.messages.iter().map(part).collect();

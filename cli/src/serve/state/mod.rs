@@ -70,9 +70,9 @@ impl State {
             let folder = self.made_folder()?;
             let opened = store.insert(Store::open(folder.join("spend.redb"))?);
             say(&format!(
-                "Spend is kept in {}{}",
+                "Spend is kept in the folder {}{}",
                 folder.display(),
-                if opened.is_empty() { ", which has none yet" } else { "" }
+                if opened.is_empty() { " (nothing recorded yet)" } else { "" }
             ));
         }
         Ok(())
