@@ -19,11 +19,14 @@ from harness.waiting import wait_for
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = yaml.safe_load((ROOT / "envoy/policy.yaml").read_text())
-OWN_POLICY = ["guide.md", "deploy.md"]
 # What installs or builds, or needs a registry or a stored job. test_package.py and test_defer.py
 # do the last two.
-LEFT_OUT = re.compile(r"rustup |(\w+=\S+ )?cargo |mkdir image |crane push |curl \S+/jobs/ID ")
-# Of the mock's answer, at the prices in deploy.md.
+LEFT_OUT = re.compile(
+    r"export |rustup |(\w+=\S+ )?cargo |mkdir image |crane push |curl \S+/jobs/ID "
+)
+# What the pages tell a reader to export.
+KEYS = dict.fromkeys(["KEY", "PROVIDER_KEY", "ANTHROPIC_KEY", "OPENAI_KEY"], "sk-old")
+# Of the mock's answer, at the prices in budgets.md and deploy.md.
 COST = (11 * 3 + 3 * 15) / 1e6
 # A drill takes real time, and the simulator plays the same scenario at once.
 SHELL = """
@@ -31,10 +34,12 @@ set -o pipefail
 curl() { command curl --silent --show-error --fail --noproxy '*' "$@"; }
 kubectl() { grep -c '^kind: '; }
 etcd() { "$ETCD" "$@" --version; }
+envoy() { "$ENVOY" --mode validate "$@"; }
 weirgate() {
-    case "$1 $2" in
+    case "$*" in
     status* | override*) "$WEIRGATE" "$@" --url "$GATE" ;;
-    "drill --print") "$WEIRGATE" "$@" ;;
+    "drill --print"*) "$WEIRGATE" "$@" ;;
+    drill*--envoys*) "$WEIRGATE" "$@" --help ;;
     drill*) "$WEIRGATE" "$@" --help && "$WEIRGATE" simulate "${@:2}" ;;
     *) "$WEIRGATE" "$@" ;;
     esac
@@ -73,9 +78,8 @@ def test_its_yaml_loads(page, tmp_path):
         elif "length" in block:
             run(WEIRGATE, "simulate", ROOT / "envoy/policy.yaml", file)
         else:
-            if "version" not in block:
-                file.write_text(yaml.safe_dump(EXAMPLE | block))
-            subprocess.run([WEIRGATE, "check", file], check=True)
+            checked = subprocess.run([WEIRGATE, "check", file], check=True, capture_output=True)
+            assert checked.stderr == b"", "a policy to copy must give no warning"
 
 
 def test_its_links_lead_to_a_file_and_a_heading():
@@ -98,16 +102,19 @@ def test_its_links_lead_to_a_file_and_a_heading():
 
 
 def furnish(folder, page, lab):
-    """The files that a reader would have by now."""
-    policy = yaml.safe_load(blocks(page, "yaml")[0]) if page.name in OWN_POLICY else EXAMPLE
-    if page.name == "deploy.md":
+    """The files that a reader would have by now. A block that starts with `# NAME` is that file."""
+    named = {
+        match[1]: yaml.safe_load(text)
+        for text in blocks(page, "yaml")
+        if (match := re.match(r"# (\S+)\n", text))
+    }
+    policy = named.get("policy.yaml", EXAMPLE) | yaml.safe_load(with_operators(""))
+    if page.name == "keys.md":
         (key,) = policy["identity"]["tenant"]["api_keys"]["acme"]
         key["sha256"] = sha256(CALLER_KEY.encode()).hexdigest()
-        (folder / "main.key").write_text("sk-old")
-    text = lab.localised(yaml.safe_dump(policy | yaml.safe_load(with_operators(""))))
-    (folder / "envoy").mkdir()
-    for name in ["policy.yaml", "envoy/policy.yaml", "old.yaml", "new.yaml", "next.yaml"]:
-        (folder / name).write_text(text.replace("mode: observe\n", "") if "next" in name else text)
+    for name, content in (named | {"policy.yaml": policy, "next.yaml": policy}).items():
+        text = re.sub(r"https://api\.\w+\.com", lab.main.url, yaml.safe_dump(content))
+        (folder / name).write_text(lab.localised(text))
     rows = "".join(f"{1_773_100_800 + 97 * n},{100 + n},{20 + n % 50}\n" for n in range(400))
     for name in ["chat.csv", "batch.csv"]:
         (folder / name).write_text("timestamp,input_tokens,output_tokens\n" + rows)
@@ -117,31 +124,46 @@ def furnish(folder, page, lab):
 @pages_with("sh")
 def test_its_commands_run(page, lab, tmp_path):
     gates = follow(page, lab, tmp_path)
-    if page.name == "deploy.md":
-        check_how_tos(gates, lab, tmp_path)
+    if check := OUTCOMES.get(page.name):
+        check(gates, lab, tmp_path)
 
 
-def check_how_tos(gates, lab, folder):
+def spend_outlives_the_upgrade(gates, _lab, _folder):
     first, upgraded = gates
     assert first.exit_status() == 0
-    assert upgraded.call(chat()).outcome == (403, "policy_denied")
-    (revocation,) = overrides(upgraded)
-    lift(upgraded, revocation)
+    assert status(upgraded)["budgets"][0]["remaining"] < 500 - 6 * COST + 1e-9
+
+
+def the_month_is_reported(_gates, _lab, folder):
+    assert "\nanonymous,big,3,0,0,33,0,0,9," in (folder / "month.csv").read_text()
+
+
+def keys_are_revoked_and_rotated(gates, lab, _folder):
+    (gate,) = gates
+    assert gate.call(chat()).outcome == (403, "policy_denied")
+    (revocation,) = overrides(gate)
+    lift(gate, revocation)
 
     def key_sent():
-        assert upgraded.call(chat()).status == 200
+        assert gate.call(chat()).status == 200
         return lab.main.last.headers["authorization"]
 
     wait_for(key_sent, "Bearer sk-new", "the pool's key")
-    assert status(upgraded)["budgets"][0]["remaining"] < 500 - 6 * COST + 1e-9
-    assert "\nacme,acme-ci,6,0,0,66,0,0,18," in (folder / "month.csv").read_text()
+
+
+OUTCOMES = {
+    "deploy.md": spend_outlives_the_upgrade,
+    "budgets.md": the_month_is_reported,
+    "keys.md": keys_are_revoked_and_rotated,
+}
 
 
 def follow(page, lab, tmp_path):
     """Returns the gates that it has started."""
     furnish(tmp_path, page, lab)
     env = os.environ | {"ENVOY": str(ENVOY), "ETCD": str(ETCD), "WEIRGATE": str(WEIRGATE)}
-    env |= {"WEIRGATE_TOKEN": ONCALL, "KEY": "sk-caller", "NEW_KEY": "sk-new"}
+    env |= KEYS | {"WEIRGATE_TOKEN": ONCALL, "NEW_KEY": "sk-new"}
+    request = chat(model="claude-sonnet-4-5") if page.name == "fallback.md" else chat()
     gates = []
     usage = subprocess.check_output([ROOT / "build.sh", "help"], text=True)
 
@@ -149,7 +171,7 @@ def follow(page, lab, tmp_path):
         gate = Served(tmp_path / policy, list(flags), tmp_path, env)
         lab.callback(gate.stop)
         gate.wait_until_ready()
-        assert {reply.status for reply in gate.call_all([chat()] * 3)} == {200}
+        assert {reply.status for reply in gate.call_all([request] * 3)} == {200}
         gates.append(gate)
         gate.records(3 * sum(it.access_log == gate.access_log for it in gates))
         env["PID"] = str(gate.pid)
@@ -169,9 +191,16 @@ def follow(page, lab, tmp_path):
             if "GATE" not in env and re.search(":10000|envoy.log", line):
                 serve("policy.yaml")
             line = re.sub(r"(localhost|127\.0\.0\.1):10000", "$GATE", line)
-            line = line.replace("/etc/envoy", str(tmp_path)).replace("dist/weirgate ", "weirgate ")
+            line = line.replace("/etc/envoy", str(tmp_path)).replace('"$ENVOY" ', "envoy ")
             run("bash", "-c", SHELL + line, cwd=tmp_path, env=env)
     return gates
+
+
+def test_the_page_of_keys_has_every_key_of_the_schema():
+    schema = json.loads(subprocess.check_output([WEIRGATE, "schema"]))
+    maps = [schema, *schema["definitions"].values()]
+    listed = re.findall(r"^- \[?`(\w+)`", (ROOT / "docs/policy.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(key for it in maps for key in it.get("properties", {}))
 
 
 def test_its_json_is_json():

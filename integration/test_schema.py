@@ -61,11 +61,3 @@ def test_it_and_check_reject_the_same_typos(validator, tmp_path, text, good, typ
             [WEIRGATE, "check", tmp_path / "policy.json"], check=False, capture_output=True
         )
         assert (validator.is_valid(policy), checked.returncode == 0) == (word == good,) * 2
-
-
-def test_every_key_has_a_description(validator):
-    maps = [validator.schema, *validator.schema["definitions"].values()]
-    keys = [item for schema in maps for item in schema.get("properties", {}).items()]
-    assert len(keys) > 100
-    # An escalation's actions are `true` here, and described where it chooses between them.
-    assert [key for key, schema in keys if schema is not True and "description" not in schema] == []

@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod child;
+pub mod command;
 pub mod drill;
 pub mod envoy;
 pub mod etcd;

@@ -10,6 +10,7 @@ mod drill;
 mod envoy;
 mod explain;
 mod pieces;
+mod reference;
 mod scenarios;
 mod serve;
 mod simulate;

@@ -18,9 +18,9 @@ pub enum ApiKey {
 pub struct DescribedKey {
     /// The key's SHA-256, in hex.
     pub sha256: KeyHash,
-    /// For decision records, and to revoke it by.
+    /// Names the key in decision records and revocations.
     pub name: Option<Text>,
-    /// It is refused from then on. Default: never.
+    /// When the key stops working. A date means its first moment in UTC. Default: never.
     pub expires: Option<Time>,
 }
 

@@ -10,15 +10,15 @@ use crate::values::*;
 pub struct Cache {
     /// How long a reply is kept. Default: 5m.
     pub ttl: Option<Span>,
-    /// Beyond this, the oldest replies are erased. Default: 64MiB.
+    /// The cache's size, for this class in each Envoy. Default: 64MiB.
     pub max_bytes: Option<Bytes>,
-    /// Replies are always kept, but used only for a request that could not start at once.
+    /// Uses a stored reply only if the request cannot start at once, or its pool is slow or failing. Default: false.
     pub only_when_scarce: Option<bool>,
-    /// Those that may be cached. Default: all.
+    /// The workloads that may be cached. Default: all.
     pub workloads: Option<List<Text>>,
-    /// Request headers that do not affect the answer, beside the usual ones for tracing.
+    /// Your own request headers that do not affect the answer.
     pub ignored_headers: Option<List<HeaderName>>,
-    /// Also reuses the reply to a question that means the same.
+    /// Also matches a question that is slightly reworded.
     pub semantic: Option<Semantic>,
 }
 
@@ -28,7 +28,7 @@ pub struct Cache {
 pub struct Semantic {
     /// A model of this policy that speaks OpenAI's Embeddings API.
     pub model: Text,
-    /// The least cosine that counts as the same question. Default: 0.9.
+    /// The least cosine between two questions, from 0.5 to 1. Default: 0.9.
     pub similarity: Option<Similarity>,
     /// After this long without an embedding, the request goes on as a miss. Default: 500ms.
     pub timeout: Option<Span>,

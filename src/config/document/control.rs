@@ -12,7 +12,7 @@ use crate::values::{Amount, KeyHash, List, PerMinute, Positive, Share, Span, Tex
 pub struct Operator {
     /// The SHA-256 of the bearer token, in hex.
     pub token_sha256: KeyHash,
-    /// The overrides that it may make. Default: none.
+    /// The overrides that it may make. By default it can only read.
     pub may: Option<List<Power>>,
 }
 
@@ -24,7 +24,7 @@ pub type AnyAction = serde_json::Map<String, serde_json::Value>;
 #[serde(expecting = "an escalation, such as {when: {pool: main, stage: reduce, for: 1m}, pause: background}")]
 #[cfg_attr(feature = "schema", schemars(deny_unknown_fields))]
 pub struct Escalation {
-    /// The condition.
+    /// The condition: `stage`, `queued` or `budget_used`.
     pub when: When,
     /// For the audit trail. Default: the condition in words.
     pub reason: Option<String>,
@@ -37,19 +37,20 @@ pub struct Escalation {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {pool: main, stage: reduce, for: 1m}")]
 pub struct When {
-    /// With `stage` or `queued`.
+    /// The pool for `stage` or `queued`.
     pub pool: Option<Text>,
-    /// With `queued` or `budget_used`.
+    /// The class for `queued` or `budget_used`.
     pub class: Option<Text>,
-    /// With `budget_used`.
+    /// The tenant for `budget_used`.
     pub tenant: Option<Text>,
-    /// The pool is at this stage or a worse one.
+    /// The pool is at this stage or a worse one. Only `contain`, `reduce`, `reroute` and `open` are allowed, in that
+    /// order.
     pub stage: Option<Stage>,
-    /// At least so many wait for the pool.
+    /// At least this many requests wait.
     pub queued: Option<Positive>,
     /// At least this share of the budget is spent.
     pub budget_used: Option<Share>,
-    /// How long it must hold before the action, and be false before that is undone.
+    /// How long the condition must hold before the action, and be gone before it is undone. Default: 0s.
     #[serde(rename = "for")]
     pub sustain: Option<Wait>,
 }
@@ -69,7 +70,7 @@ pub struct Override {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
-    /// Holds back a class.
+    /// Starts no requests of this class.
     Pause(Text),
     /// Raises a tenant's or a workload's class.
     Promote(Promote),
@@ -77,9 +78,9 @@ pub enum Action {
     Limit(Limit),
     /// Changes a tenant's or a class's budget.
     Budget(NewBudget),
-    /// Approves a fallback.
+    /// Adds a fallback after the class's own.
     Approve(Approve),
-    /// Sends a pool no new requests.
+    /// Sends this pool no new requests.
     Drain(Text),
     /// Refuses one of `api_keys`, by its name or its SHA-256.
     Revoke(Text),
@@ -103,13 +104,13 @@ pub struct Promote {
 pub struct Limit {
     /// The pool to limit.
     pub pool: Option<Text>,
-    /// The tenant to limit.
+    /// The tenant to limit; `*` means each unlisted one.
     pub tenant: Option<Text>,
-    /// Requests in flight.
+    /// The new number of slots.
     pub max_active: Option<Positive>,
     /// The new rate of requests.
     pub requests_per_minute: Option<PerMinute>,
-    /// Requests that may start at once.
+    /// The new burst.
     pub burst: Option<Positive>,
     /// The new rate of tokens.
     pub tokens_per_minute: Option<PerMinute>,
@@ -123,9 +124,9 @@ pub struct NewBudget {
     pub tenant: Option<Text>,
     /// The class that gets it.
     pub class: Option<Text>,
-    /// In the prices' currency.
+    /// The new amount. What was spent still counts.
     pub amount: Amount,
-    /// Default: the period of the present budget.
+    /// Only for a new budget. Default: `day`.
     pub per: Option<Period>,
 }
 
@@ -139,6 +140,6 @@ pub struct Approve {
     pub from: Text,
     /// The model that stands in.
     pub to: Text,
-    /// Those for which it is approved. Default: all.
+    /// The workloads that may use it. Default: all.
     pub workloads: Option<List<Text>>,
 }

@@ -23,18 +23,18 @@ pub enum Caller {
 pub struct Credential {
     /// The environment variable that holds the key.
     pub env: Option<VariableName>,
-    /// In place of `env`: a file that holds it, which is followed as it changes.
+    /// A file that holds the key. It is read again every second.
     pub file: Option<Text>,
-    /// In place of a key: Envoy signs each request, with keys from AWS's usual places.
+    /// Envoy signs each request with AWS keys from its environment, credentials file, web identity or role.
     #[serde(default, deserialize_with = "redacted::aws")]
     pub aws: Option<Aws>,
-    /// In place of a key: access tokens for an OAuth 2.0 client, such as an app in Microsoft Entra.
+    /// Fetches tokens for an OAuth 2.0 client, such as a Microsoft Entra app.
     #[serde(default, deserialize_with = "redacted::oauth2")]
     pub oauth2: Option<OAuth2>,
-    /// In place of a key: access tokens for a Google service account.
+    /// Fetches tokens for a Google service account.
     #[serde(default, deserialize_with = "redacted::google")]
     pub google: Option<Google>,
-    /// Where the key or token goes, if not in the usual header.
+    /// The header for the key. Default: the provider's usual one.
     pub header: Option<HeaderName>,
 }
 
@@ -42,7 +42,7 @@ pub struct Credential {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {} or {region: us-east-1}")]
 pub struct Aws {
-    /// Default: the one in the pool's `url`.
+    /// The region to sign for. Default: the one in the pool's `url`.
     pub region: Option<Text>,
 }
 
@@ -50,15 +50,16 @@ pub struct Aws {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map with `token_url`, `client_id` and `secret_env`")]
 pub struct OAuth2 {
-    /// For Entra: `https://login.microsoftonline.com/TENANT/oauth2/v2.0/token`.
+    /// The token endpoint. At Entra it is `https://login.microsoftonline.com/TENANT/oauth2/v2.0/token`.
     pub token_url: Url,
-    /// The client's, or the app's.
+    /// The client's or app's id.
     pub client_id: Text,
     /// The environment variable that holds the client's secret.
     pub secret_env: Option<VariableName>,
-    /// In place of `secret_env`: a file that holds it, which is followed as it changes.
+    /// A file that holds the secret, followed as it changes.
     pub secret_file: Option<Text>,
-    /// Default: at Entra, that of Azure's AI services. Elsewhere, none.
+    /// The scope to ask for. At Entra the default is `https://cognitiveservices.azure.com/.default`, or
+    /// `https://ai.azure.com/.default` for a pool at `services.ai.azure.com`.
     pub scope: Option<Text>,
 }
 
@@ -66,7 +67,7 @@ pub struct OAuth2 {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {key_file: /run/secrets/vertex.json}")]
 pub struct Google {
-    /// The service account's key, as JSON. It is followed as it changes.
+    /// The service account's JSON key, followed as it changes.
     pub key_file: Text,
 }
 

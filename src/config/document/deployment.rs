@@ -22,11 +22,11 @@ pub struct Deployment {
     pub pool: Text,
     /// What this pool calls the model. Default: the model's `upstream_name`.
     pub upstream_name: Option<Text>,
-    /// Per million tokens. Default: the model's `price`.
+    /// What the model costs at this pool. Default: the model's `price`.
     pub price: Option<Price>,
-    /// The tier to ask this pool for, such as `flex`. It replaces the caller's.
+    /// The tier to ask for, such as `flex`, in place of the caller's.
     pub service_tier: Option<Text>,
-    /// It is used only when the others are down or would keep the request waiting.
+    /// Uses this pool only when the others are down or full. Default: false.
     pub overflow: Option<bool>,
 }
 

@@ -9,15 +9,15 @@ use crate::values::{List, Share, Span, Text, Url, VariableName};
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {etcd: {url: 'http://127.0.0.1:2379'}, name: prod}")]
 pub struct Fleet {
-    /// Where the Envoys meet.
+    /// The etcd cluster that the Envoys share.
     pub etcd: Etcd,
     /// Envoys with the same name share their limits. Default: the policy's `name`, or `default`.
     pub name: Option<Text>,
-    /// How long a silent Envoy keeps its share. Default: 5s.
+    /// How long a silent Envoy keeps its share, from 3s to 10m. Default: 5s.
     pub lease: Option<Span>,
     /// The part of an equal share that an Envoy uses while it cannot reach etcd. Default: 25%.
     pub floor: Option<Share>,
-    /// The part of each budget that Envoys hold ahead of need. Default: 2%.
+    /// The most of each budget that all Envoys together hold in advance. Default: 2%.
     pub budget_float: Option<Share>,
 }
 
@@ -25,11 +25,11 @@ pub struct Fleet {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {url: 'http://127.0.0.1:2379'}")]
 pub struct Etcd {
-    /// One client URL, or a list of them.
+    /// One to nine client URLs. They become the clusters `weirgate-etcd-1`, `weirgate-etcd-2` and so on.
     pub url: Option<List<Url>>,
-    /// In place of `url`: one Envoy cluster that leads to etcd, or a list of them.
+    /// Your own Envoy clusters that lead to etcd, in place of `url`.
     pub cluster: Option<List<Text>>,
-    /// For etcd's own authentication.
+    /// An etcd user that may read and write under `weirgate/NAME/`.
     pub user: Option<Text>,
     /// The user's password.
     #[serde(default, deserialize_with = "redacted::password")]

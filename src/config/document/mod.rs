@@ -32,41 +32,47 @@ use crate::values::*;
 pub struct Document {
     /// Always 1.
     pub version: Count,
-    /// Filters with the same name share their state, and its metrics get the label `policy`.
+    /// Filters with the same name share their limits. If you give one, every metric has it as the label `policy`.
+    /// Default: the Wasm plugin's name.
     pub name: Option<Text>,
-    /// `observe` reports what would have happened, and changes nothing. Default: `enforce`.
+    /// `observe` only reports what the policy would have done. Default: `enforce`.
     pub mode: Option<Mode>,
-    /// Whether requests that are not inference calls pass.
+    /// What happens to requests that are not model calls, such as file uploads and token counts. `deny` refuses them.
+    /// `pass` sends them on with the pool's `credential`, unmetered. By default they pass, but get the credential only
+    /// to list models or count tokens, and a caller with a budget may otherwise only read.
     pub other_requests: Option<OtherRequests>,
-    /// A larger inference call gets 413. Default: 32MiB.
+    /// A larger model call gets 413. Default: 32MiB; at most 256MiB.
     pub max_body_bytes: Option<Bytes>,
-    /// The bodies that all of an Envoy's queues hold together. Default: 256MiB, or a class's own if that is more.
+    /// The total size of all waiting requests in one Envoy. Default: 256MiB, or a class's own if that is more.
     pub max_queued_bytes: Option<Bytes>,
-    /// `memory` lets a restart forget what has been spent. Default: a `fleet` or `weirgate serve` keeps it.
+    /// `memory` lets a restart forget what was spent. By default a `fleet` or `weirgate serve` must keep it.
     pub spend: Option<Spend>,
-    /// Who is calling. Default: one tenant.
+    /// How callers are told apart. By default all are the tenant `default`.
     pub identity: Option<Identity>,
-    /// Capacity, by name. Each is one account, region or server group.
+    /// The accounts, regions or servers that serve models, by name; at most 256.
     pub pools: SortedMap<String, Pool>,
-    /// Takes the requests that name no model.
+    /// The pool for requests that name no model. Default: the only pool that is not just a fallback. Failing that,
+    /// requests with no body go to the pool of the model `"*"`, or to `main`, without the caller's key.
     pub default_pool: Option<Text>,
-    /// The model names that callers may ask for. A name may end in `*`.
+    /// The models that callers may ask for. A name may end in `*`; an exact name wins, then the longest pattern.
+    /// Default: any model, at the only pool.
     pub models: Option<SortedMap<String, Option<Model>>>,
-    /// Kinds of traffic, by name. Default: `critical`, `interactive` and `background`.
+    /// Kinds of traffic, by name; at most 32. Writing this replaces the built-in `critical` (7% reserve), `interactive`
+    /// (50% reserve) and `background` (10% minimum share).
     pub classes: Option<SortedMap<String, Option<Class>>>,
-    /// For requests that ask for none. Default: `interactive`, or the only class.
+    /// The class of a request that nothing else classifies. Default: `interactive`, or the only class.
     pub default_class: Option<Text>,
-    /// These classify callers that send no headers. The first match wins.
+    /// The first rule that matches gives a request its class and workload, unless the caller sends its own.
     pub rules: Option<Vec<Rule>>,
-    /// Each tenant's terms. `"*"` gives those of each one that is not listed.
+    /// Each tenant's limits, by name. Every unlisted tenant gets its own copy of `"*"`.
     pub tenants: Option<SortedMap<String, Option<Tenant>>>,
-    /// Makes the limits hold across all Envoys, through etcd.
+    /// Shares limits and budgets between Envoys, through etcd.
     pub fleet: Option<Fleet>,
     /// Where deferred jobs are kept.
     pub store: Option<Store>,
-    /// Actions that are taken while a condition holds.
+    /// Overrides that apply by themselves while a condition holds; at most 64. Each has one action.
     pub escalations: Option<Vec<Escalation>>,
-    /// Who may see the status and make overrides, by name.
+    /// Who may read the status and make overrides, by name.
     #[serde(default, deserialize_with = "redacted::operators")]
     pub operators: Option<SortedMap<String, Operator>>,
 }
@@ -83,9 +89,9 @@ pub struct Identity {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {header: x-weirgate-tenant}")]
 pub struct TenantSource {
-    /// A request header. Trust it only if something in front sets it.
+    /// A request header. A caller without it is `anonymous`.
     pub header: Option<HeaderName>,
-    /// A claim that Envoy's `jwt_authn` has verified, with dots for nesting.
+    /// A claim that Envoy's `jwt_authn` filter has verified, with dots for nesting.
     pub jwt_claim: Option<Text>,
     /// The `payload_in_metadata` of `jwt_authn`. Default: `jwt`.
     pub jwt_payload: Option<Text>,
@@ -100,36 +106,38 @@ pub struct TenantSource {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a pool, such as {cluster: llm, max_active: 16}")]
 pub struct Pool {
-    /// The provider's base URL, for rendered configurations.
+    /// The provider's base URL. `weirgate serve` and `weirgate envoy` need it.
     pub url: Option<Url>,
-    /// The Envoy cluster. Default: the pool's name.
+    /// The Envoy cluster that leads to the pool. Default: the pool's name.
     pub cluster: Option<Text>,
-    /// Whose rules it follows. Default: that of a well-known host in `url`.
+    /// The kind of server, which decides paths and headers. A well-known `url` implies it.
     pub provider: Option<Provider>,
-    /// What it speaks. A call in another protocol is translated to the first that can carry it. Default: its provider's.
+    /// The APIs that the pool speaks; `azure` and `vertex` are not allowed here. Other calls are translated to the
+    /// first that can carry them. Default: its provider's.
     pub protocols: Option<List<Protocol>>,
-    /// Replaces the caller's key. `caller` passes that on, even if it is one of `api_keys`.
+    /// The key that replaces the caller's. Without one, the caller's key passes, unless it is in `api_keys`. The word
+    /// `caller` passes those too.
     #[serde(default, deserialize_with = "credential::pool_key")]
     pub credential: Option<PoolKey>,
-    /// Requests in flight, across all workers.
+    /// The pool's slots: how many requests it runs at once.
     pub max_active: Positive,
-    /// Finds the real limit, up to `max_active`.
+    /// Lowers the slots when the provider throttles or slows, and raises them again up to `max_active`.
     pub adaptive: Option<Adaptive>,
-    /// Default: no limit.
+    /// The rate at which requests may start. Default: no limit.
     pub requests_per_minute: Option<PerMinute>,
-    /// Requests that may start at once. Default: one second's worth.
+    /// How many requests may start at once. Default: one second of the rate.
     pub burst: Option<Positive>,
-    /// Counted as its provider counts them. Default: no limit.
+    /// The rate of tokens, counted as the provider counts them. Default: no limit.
     pub tokens_per_minute: Option<PerMinute>,
-    /// Default: 12 times `max_active`.
+    /// How often running requests may be stopped for a higher class. Default: 12 times `max_active`.
     pub preemptions_per_minute: Option<PerMinute>,
-    /// `false` for servers that reject `stream_options`.
+    /// Asks Chat streams to report usage. Turn it off if the server rejects `stream_options`. Default: true.
     pub stream_usage: Option<bool>,
-    /// The sensitivities that it may receive.
+    /// The sensitivities that the pool may receive. Default: none.
     pub trusted_for: Option<List<Text>>,
-    /// Shuts the pool while it fails.
+    /// Tunes the circuit breaker, which is always on.
     pub breaker: Option<Breaker>,
-    /// Contains, reduces and then reroutes traffic while the pool is slow.
+    /// Sheds load in stages while the pool is slow. Default: off.
     pub slowdown: Option<Slowdown>,
 }
 
@@ -137,11 +145,11 @@ pub struct Pool {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {first_output: 2s, sustain: 10s}")]
 pub struct Slowdown {
-    /// A longer time to the first output is slow.
+    /// A request is slow if its first output takes longer.
     pub first_output: Span,
-    /// The samples that it takes to judge. Default: 20.
+    /// How many requests must be measured first. Default: 20.
     pub min_samples: Option<Positive>,
-    /// How long it must be slow for each step. Default: 10s.
+    /// How long the pool must stay slow before each stage. Default: 10s.
     pub sustain: Option<Span>,
 }
 
@@ -149,7 +157,7 @@ pub struct Slowdown {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {min_active: 4}")]
 pub struct Adaptive {
-    /// The limit never falls below this.
+    /// The slots never fall below this. Default: 1.
     pub min_active: Option<Positive>,
 }
 
@@ -157,7 +165,7 @@ pub struct Adaptive {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {failure_rate: 50%, cooldown: 15s}")]
 pub struct Breaker {
-    /// The calls that it takes to judge. Default: 10.
+    /// How many attempts must end within `window` before it can open. Default: 10.
     pub min_samples: Option<Positive>,
     /// The share of failures that opens it. Default: 50%.
     pub failure_rate: Option<Share>,
@@ -165,11 +173,12 @@ pub struct Breaker {
     pub window: Option<Span>,
     /// How long it stays open. Default: 15s.
     pub cooldown: Option<Span>,
-    /// The trial calls that must succeed. Default: 2.
+    /// How many trial requests must then succeed. Default: 2.
     pub probes: Option<Positive>,
-    /// How long the limit takes to come back. Default: 30s.
+    /// How long the slots then take to return. Default: 30s.
     pub ramp: Option<Wait>,
-    /// While it is open, requests with nowhere else to go still try the pool. Default: true unless a number is given.
+    /// Requests with nowhere else to go still try a pool that fails only in part. Default: true, but false if you set
+    /// any other key here.
     pub last_resort: Option<bool>,
 }
 
@@ -179,17 +188,18 @@ pub struct Breaker {
 pub struct Model {
     /// The pool that serves it. Default: the only one.
     pub pool: Option<Text>,
-    /// The pools that serve it, if there are several.
+    /// Several pools that serve it, in place of `pool`. Each is a name or a map.
     pub pools: Option<Vec<ModelPool>>,
-    /// What the provider calls it. Default: the caller's name.
+    /// What the provider calls the model. Default: the caller's name for it.
     pub upstream_name: Option<Text>,
-    /// Per million tokens.
+    /// What the model costs. Every model needs one if there is a budget.
     pub price: Option<Price>,
-    /// The tokens that it takes for prompt and output together. A cap that the gate adds fits it.
+    /// The most tokens of prompt and output together. Larger requests do not fall back to it, and added output caps fit
+    /// it. Default: no limit.
     pub context: Option<Tokens>,
-    /// As a fallback, what it can do beyond plain text.
+    /// What a request may use and still fall back to this model. Default: only plain text.
     pub supports: Option<List<Feature>>,
-    /// As a fallback, the APIs that it speaks. Default: all.
+    /// The callers' APIs, and the clouds' paths, that may fall back to this model. Default: all.
     pub protocols: Option<List<Protocol>>,
 }
 
@@ -197,45 +207,47 @@ pub struct Model {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a class, such as {priority: 1, deadline: 30s}")]
 pub struct Class {
-    /// Default: the policy's.
+    /// Observes or enforces this class alone. Default: the policy's `mode`.
     pub mode: Option<Mode>,
-    /// A lower number goes first.
+    /// A lower number goes first. Default: 0 for `critical`, 1 for `interactive`, 2 for `background`. Other classes
+    /// must give it.
     pub priority: Option<Count>,
-    /// Covers the upload, the wait and the whole reply. Default: 1h, and a long silence ends a call sooner.
+    /// The time allowed for the upload, the wait and the whole reply. Default: 1h, but 15m of silence (30m in
+    /// `background`) ends a call sooner.
     pub deadline: Option<Span>,
-    /// The longest time in a queue.
+    /// The longest wait in a queue; `0s` never waits. Default: 30s for `critical`, 2m for `background`, otherwise 10s.
     pub max_wait: Option<Wait>,
-    /// Waiters in each queue. Pools that share a model share one.
+    /// How many requests may wait in each queue. Default: 200 for `critical`, 1000 for `background`, otherwise 500.
     pub max_queue: Option<Count>,
-    /// The waiters' bodies in each queue. Default: 256MiB.
+    /// The total size of the requests in each queue. Default: 256MiB.
     pub max_queued_bytes: Option<Bytes>,
-    /// A higher or missing cap is set to this.
+    /// A higher or missing output cap is set to this. Default: none.
     pub max_output_tokens: Option<Positive>,
-    /// The share of a pool that is kept from the classes below.
+    /// The share of a pool that is kept from lower classes while this one is busy. Default: 0%.
     pub reserve: Option<Share>,
-    /// The share of a pool that it gets whatever the load from above.
+    /// The share of a pool that it gets however busy higher classes are. Default: 0%.
     pub min_share: Option<Share>,
-    /// Its requests may be stopped for a higher class.
+    /// Lets a higher class stop its running requests. Default: false.
     pub preemptible: Option<bool>,
     /// What the whole class may spend.
     pub budget: Option<Budget>,
-    /// It is paused while its pool is contained.
+    /// Pauses the class while its pool is slow. Default: true for `background` and preemptible classes.
     pub deferrable: Option<bool>,
-    /// The longest silence before the first output.
+    /// The longest silence before the first output. Default: none.
     pub first_output_timeout: Option<Span>,
-    /// The longest silence between two outputs.
+    /// The longest silence between two outputs. Default: none.
     pub stall_timeout: Option<Span>,
-    /// Repeats an attempt that fails before any output.
+    /// Repeats an attempt that fails before any output. `{}` turns it on.
     pub retry: Option<Retry>,
-    /// What may be taken from a request while its pool is slow.
+    /// What may be cut from a request while its pool is slow. `critical` cannot have it.
     pub reduce: Option<Reduce>,
-    /// Answers a repeated request with the reply that is kept for it.
+    /// Answers a repeated request with a stored reply.
     pub cache: Option<Cache>,
     /// Merges embedding requests that arrive together.
     pub batch: Option<Batch>,
-    /// Makes a job of a request that cannot start, if its caller sends `Prefer: respond-async`.
+    /// Stores a request that cannot start as a job, if its caller allows.
     pub defer: Option<Defer>,
-    /// Approved substitutes, in order.
+    /// Models that may stand in for others, tried in order.
     pub fallback: Option<Vec<Fallback>>,
 }
 
@@ -243,9 +255,9 @@ pub struct Class {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {max_attempts: 3, budget: 10%}")]
 pub struct Retry {
-    /// With the first. Default: 3.
+    /// This counts the first try and the SDK's own retries. Default: 3; at most 10.
     pub max_attempts: Option<Positive>,
-    /// Retries, as a share of first tries. Default: 10%.
+    /// Each tenant's retries, as a share of its first tries. Default: 10%.
     pub budget: Option<Share>,
 }
 
@@ -253,13 +265,13 @@ pub struct Retry {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {duplicates: true, max_output_tokens: 512}")]
 pub struct Reduce {
-    /// Drops text that the prompt repeats.
+    /// Drops exact repeats of earlier text, but never instructions, tool calls or the last user turn. Default: false.
     pub duplicates: Option<bool>,
-    /// A lower cap on the output.
+    /// A lower output cap, except for replies that must be JSON or may call a tool. Hidden reasoning counts against it.
     pub max_output_tokens: Option<Positive>,
-    /// The most reasoning that it may ask for.
+    /// The most reasoning that a request may ask for. Not every model accepts `minimal`.
     pub reasoning_effort: Option<Effort>,
-    /// Those that may be reduced. Default: all.
+    /// The workloads that may be reduced. Default: all.
     pub workloads: Option<List<Text>>,
 }
 
@@ -267,11 +279,11 @@ pub struct Reduce {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {max_wait: 50ms, max_inputs: 256}")]
 pub struct Batch {
-    /// How long a request waits for others. Default: 50ms.
+    /// How long a request waits for others. It counts towards the class's `max_wait`. Default: 50ms.
     pub max_wait: Option<Span>,
-    /// The inputs in one call, from 2 to 2048. Default: 256.
+    /// The most inputs in one call, from 2 to 2048. Default: 256.
     pub max_inputs: Option<Positive>,
-    /// Those that may be merged. Default: all.
+    /// The workloads that may be merged. Default: all.
     pub workloads: Option<List<Text>>,
 }
 
@@ -283,9 +295,9 @@ pub struct Fallback {
     pub from: Text,
     /// The model that stands in.
     pub to: Text,
-    /// Those for which it is approved. Default: all.
+    /// The workloads that may use it. Default: all.
     pub workloads: Option<List<Text>>,
-    /// It is also used when the wait would be this long.
+    /// Also falls back when the wait for a healthy pool would be this long. Default: never.
     pub spill_after: Option<Wait>,
 }
 
@@ -293,9 +305,9 @@ pub struct Fallback {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {amount: 50, per: day}")]
 pub struct Budget {
-    /// In the prices' currency.
+    /// What may be spent in each period, in the prices' currency.
     pub amount: Amount,
-    /// The period after which it is renewed.
+    /// The calendar period, in UTC.
     pub per: Period,
 }
 
@@ -303,14 +315,14 @@ pub struct Budget {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a rule, such as {match: {app: etl}, class: background}")]
 pub struct Rule {
-    /// All of these must hold. Values may end in `*`.
+    /// All of its conditions must hold. Values may end in `*`.
     #[serde(rename = "match")]
     pub when: Match,
-    /// The class that it sets.
+    /// The request's class. It may be above the default, unless the tenant lists its `classes`.
     pub class: Option<Text>,
-    /// The workload that it sets.
+    /// The request's workload.
     pub workload: Option<Text>,
-    /// Keeps the request to pools that are trusted for these.
+    /// Labels that keep the request to pools that are `trusted_for` them all. Every matching rule adds its own.
     pub sensitivity: Option<List<Text>>,
 }
 
@@ -322,11 +334,11 @@ pub struct Match {
     pub app: Option<Text>,
     /// The caller's tenant.
     pub tenant: Option<Text>,
-    /// The model that was asked for.
+    /// The model that was asked for, in any letter case.
     pub model: Option<Text>,
-    /// The request's path.
+    /// The request's path, in any letter case.
     pub path: Option<Text>,
-    /// Values, by the header's name.
+    /// A map from header names to values.
     pub header: Option<SortedMap<String, Text>>,
 }
 
@@ -334,20 +346,20 @@ pub struct Match {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a tenant, such as {weight: 2, max_active: 8}")]
 pub struct Tenant {
-    /// The classes that it may use. The first is its default.
+    /// The classes that it may use; the first is its default. Default: the default class and those below it.
     pub classes: Option<List<Text>>,
-    /// The models that it may use. A name may end in `*`. Default: all.
+    /// The models that it may ask for or fall back to. A name may end in `*`. Default: all.
     pub models: Option<List<Text>>,
-    /// Its share within a class. Default: 1.
+    /// Its share within a class, relative to other tenants. Default: 1.
     pub weight: Option<Weight>,
-    /// Its requests in flight, across all pools.
+    /// How many requests it may run at once, across all pools. Default: no limit.
     pub max_active: Option<Positive>,
-    /// Default: no limit.
+    /// The rate at which its requests may start. Default: no limit.
     pub requests_per_minute: Option<PerMinute>,
-    /// Requests that may start at once. Default: one second's worth.
+    /// How many requests may start at once. Default: one second of the rate.
     pub burst: Option<Positive>,
-    /// Counted as each provider counts them. Default: no limit.
+    /// Its rate of tokens, counted as each provider counts them. Default: no limit.
     pub tokens_per_minute: Option<PerMinute>,
-    /// What it may spend.
+    /// What it may spend. Default: no limit.
     pub budget: Option<Budget>,
 }

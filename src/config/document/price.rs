@@ -12,23 +12,23 @@ pub struct Price {
     pub input: Amount,
     /// Per million output tokens. Default: 0.
     pub output: Option<Amount>,
-    /// Per million tokens read from a cache. Default: `input`.
+    /// Per million tokens read from the prompt cache. Default: `input`.
     pub cache_read: Option<Amount>,
-    /// Per million tokens written to a cache. Default: `input`.
+    /// Per million tokens written to the prompt cache. Default: `input`.
     pub cache_write: Option<Amount>,
-    /// Per million tokens written to a cache for an hour. Default: twice `input`.
+    /// Per million tokens written to the prompt cache for an hour. Default: twice `input`.
     pub cache_write_1h: Option<Amount>,
-    /// Per million tokens of audio in the prompt. Default: `input`.
+    /// Per million audio tokens in. Default: `input`.
     pub audio_input: Option<Amount>,
-    /// Per million tokens of audio in the answer. Default: `output`.
+    /// Per million audio tokens out. Default: `output`.
     pub audio_output: Option<Amount>,
-    /// Per million tokens of images in the answer. Default: `output`.
+    /// Per million image tokens out. Default: `output`.
     pub image_output: Option<Amount>,
     /// Per thousand searches that the provider runs. Default: 0.
     pub web_search: Option<Amount>,
-    /// The prices of a call with a long prompt.
+    /// Prices for the whole of a call with a long prompt.
     pub long: Option<LongPrice>,
-    /// What each service tier multiplies the prices of tokens by.
+    /// Each service tier multiplies the token prices, except at `vllm` and `sglang`.
     pub tiers: Option<Tiers>,
 }
 
@@ -42,9 +42,9 @@ pub struct LongPrice {
     pub input: Amount,
     /// Per million output tokens. Default: the usual price.
     pub output: Option<Amount>,
-    /// Default: the usual price, raised as `input` is.
+    /// Per million tokens read from the cache. By default it rises in step with `input`.
     pub cache_read: Option<Amount>,
-    /// Default: the usual price, raised as `input` is.
+    /// Per million tokens written to the cache. By default it rises in step with `input`.
     pub cache_write: Option<Amount>,
 }
 
@@ -52,10 +52,10 @@ pub struct LongPrice {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "multiples, such as {priority: 1.8, flex: 0.5}")]
 pub struct Tiers {
-    /// Default: 0.5.
+    /// The multiple for the tier `flex`. Default: 0.5.
     pub flex: Option<Multiple>,
-    /// Default: 2.
+    /// The multiple for the tier `priority`. Default: 2.
     pub priority: Option<Multiple>,
-    /// For `speed: fast` and the tier `ultrafast`. Default: 6.
+    /// The multiple for `speed: fast` and the tier `ultrafast`. Default: 6.
     pub fast: Option<Multiple>,
 }

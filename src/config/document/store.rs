@@ -11,13 +11,13 @@ use crate::values::*;
 pub struct Store {
     /// An S3-compatible bucket that honours conditional writes.
     pub s3: S3,
-    /// The sensitivities that it may hold.
+    /// The sensitivities that the store may hold. Default: none.
     pub trusted_for: Option<List<Text>>,
-    /// How long a job is kept after its end. Default: 24h.
+    /// How long a job is kept after it ends. Default: 24h.
     pub keep_results: Option<Span>,
-    /// The jobs that may wait or run. Default: 10000.
+    /// How many jobs may wait or run. One tenant can fill 90%. Default: 10000.
     pub max_jobs: Option<Positive>,
-    /// The largest request that is deferred, and the largest result. Default: 4MiB.
+    /// The largest request or result. Default: 4MiB; at most 31MiB.
     pub max_job_bytes: Option<Bytes>,
     /// How long an Envoy may be silent before another takes its jobs. Default: 30s.
     pub takeover_after: Option<Span>,
@@ -27,15 +27,15 @@ pub struct Store {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {url: http://127.0.0.1:8333, bucket: jobs}")]
 pub struct S3 {
-    /// The endpoint, without the bucket.
+    /// The endpoint, without the bucket. It becomes the cluster `weirgate-store`. Addresses are path-style.
     pub url: Url,
-    /// It must exist.
+    /// A bucket that exists.
     pub bucket: Text,
     /// Envoys with the same bucket and prefix share their jobs. Default: `weirgate`.
     pub prefix: Option<Text>,
-    /// For the signature. Default: `us-east-1`.
+    /// The region to sign for. Default: `us-east-1`.
     pub region: Option<Text>,
-    /// The environment variables or the files that hold the keys.
+    /// Where the keys are. Instance and workload roles are not used.
     #[serde(default, deserialize_with = "redacted::keys")]
     pub credential: Option<S3Credential>,
 }
@@ -44,17 +44,17 @@ pub struct S3 {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a map such as {id_env: STORE_ID, secret_env: STORE_SECRET}")]
 pub struct S3Credential {
-    /// Default: `AWS_ACCESS_KEY_ID`.
+    /// The variable that holds the key's id. Default: `AWS_ACCESS_KEY_ID`.
     pub id_env: Option<VariableName>,
-    /// Default: `AWS_SECRET_ACCESS_KEY`.
+    /// The variable that holds the secret. Default: `AWS_SECRET_ACCESS_KEY`.
     pub secret_env: Option<VariableName>,
-    /// For the session token of temporary keys.
+    /// The variable that holds the session token of temporary keys.
     pub token_env: Option<VariableName>,
-    /// In place of `id_env`. Files are followed as they change.
+    /// A file in place of `id_env`, followed as it changes.
     pub id_file: Option<Text>,
-    /// In place of `secret_env`.
+    /// A file in place of `secret_env`.
     pub secret_file: Option<Text>,
-    /// In place of `token_env`.
+    /// A file in place of `token_env`.
     pub token_file: Option<Text>,
 }
 
@@ -64,8 +64,8 @@ pub struct S3Credential {
 pub struct Defer {
     /// A job that has not started by then expires. Default: 6h.
     pub max_age: Option<Span>,
-    /// Those that may be deferred. Default: all.
+    /// The workloads that may be deferred. Default: all.
     pub workloads: Option<List<Text>>,
-    /// More of the caller's headers to store and send on.
+    /// More of the caller's headers to store and send on, such as `traceparent`.
     pub headers: Option<List<HeaderName>>,
 }
