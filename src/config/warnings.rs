@@ -58,13 +58,6 @@ fn pools(policy: &Policy, found: &mut Vec<String>) {
                 pool.name, home.name
             ));
         }
-        if is_default && pool.credential.is_some() && policy.other_requests.is_none() {
-            found.push(format!(
-                "other_requests: calls such as files and batches do not get the credential of `{}`; \
-                 write `pass` to lend it to them with no limit, or `deny` to refuse them",
-                pool.name
-            ));
-        }
     }
     if policy.default_pool.is_none() && policy.other_requests != Some(OtherRequests::Deny) {
         found.push("default_pool: requests that name no model have nowhere to go; name a pool".into());

@@ -263,7 +263,6 @@ fn what_is_legal_but_unwise_gets_one_warning() {
     let two_pools = "pools: {main: {max_active: 1}, idle: {max_active: 1}}\nmodels: {big: {pool: main}}";
     for (yaml, path) in [
         (two_pools, "pools.idle:"),
-        (&pool("credential: {env: MAIN}"), "other_requests:"),
         ("tenants: {acme: {weight: 2}}", "tenants:"),
         ("classes: {a: {deadline: 1s, max_wait: 2s}}", "classes.a.max_wait:"),
         ("classes: {a: {deadline: 1s, stall_timeout: 2s}}", "classes.a.stall_timeout:"),

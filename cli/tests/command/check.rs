@@ -12,10 +12,10 @@ fn the_example_policy_is_valid_and_earns_no_warning() {
 
 #[test]
 fn a_warning_does_not_fail_the_check() {
-    let folder = Folder::with(SMALLEST.replace("16", "16, credential: {env: KEY}"));
+    let folder = Folder::with(format!("{SMALLEST}\ntenants: {{acme: {{weight: 2}}}}"));
     let output = folder.command("check").output().unwrap();
     assert!(output.status.success());
-    assert!(String::from_utf8_lossy(&output.stderr).contains("warning: other_requests"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("warning: tenants"));
 }
 
 #[test]
