@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from harness.config import NODE, TYPE, Config, publish, weirgate_filter
+from harness.config import NODE, TYPE, Config, http_filters, publish, weirgate_filter
 from harness.gate import Gate
 
 
 def _filtering(config: Config) -> Config:
     """The listener that has the filter: behind the front hop, if there is one."""
-    last: Config = config["static_resources"]["listeners"][-1]
-    return last
+    listeners: list[Config] = config["static_resources"]["listeners"]
+    return next(it for it in listeners if ".Wasm" in str(http_filters(it)))
 
 
 class Discovery(ABC):

@@ -44,7 +44,8 @@ class Received:
 
     @property
     def streamed(self) -> bool:
-        return ":stream" in self.path or bool(self.body and self.json.get("stream"))
+        is_by_path = ":stream" in self.path or self.path.endswith("-response-stream")
+        return is_by_path or bool(self.body and self.json.get("stream"))
 
 
 @dataclass(frozen=True)

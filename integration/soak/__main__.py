@@ -28,7 +28,7 @@ def main() -> int:
             soak.play(60 * flags.minutes / PARTS)
             memory.append(median(soak.memory))
             print(f"Part {part} of {PARTS}: {memory[-1] / 1e6:.0f} MB resident", flush=True)
-        print(*(f"{count:>8} {what}" for what, count in sorted(soak.met.items())), sep="\n")
+        print(*(f"{count:>8} {what}" for what, count in sorted(soak.met().items())), sep="\n")
         print("Tokens, by the gate and by the providers:", dict(soak.check_end()))
     growth = memory[-1] / memory[PARTS // 2 - 1] - 1
     print(f"Nothing is held, and no VM crashed. Memory grew by {growth:.1%} in the second half.")

@@ -1,4 +1,4 @@
-"""A provider that fails at random, and counts the tokens that it reports."""
+"""Providers that fail at random, and count the tokens that they report."""
 
 import threading
 from collections import Counter
@@ -13,7 +13,6 @@ from harness.scripts import (
     RESET,
     Pause,
     Received,
-    Script,
     Step,
     answer,
     error_inside_200,
@@ -22,8 +21,8 @@ from harness.scripts import (
     unfinished,
 )
 
-# Calls to it are given up or cut at any moment, so nobody can know what the gate saw of them.
-ROUGH_MODEL = "rough"
+# Calls to these are given up or cut at any moment, so nobody can know what the gate saw of them.
+ROUGH_MODELS = ["rough", "agent-rough", "claude-rough"]
 
 Weather = Literal["fair", "slow", "down"]
 
@@ -33,6 +32,10 @@ _STALLS = [play(HOLD), unfinished(1, HOLD)]
 
 
 class Fickle:
+    """Speaks every protocol, in short."""
+
+    rejected_share = 0.05
+
     def __init__(self, seed: int) -> None:
         self.weather: Weather = "fair"
         self.reported: Counter[str] = Counter()
@@ -40,29 +43,32 @@ class Fickle:
         self._lock = threading.Lock()
 
     def __call__(self, request: Received) -> list[Step]:
-        is_rough = ROUGH_MODEL in request.path or request.json.get("model") == ROUGH_MODEL
+        is_rough = "rough" in request.path or request.json.get("model") in ROUGH_MODELS
         delay = Pause(self._random.expovariate(30) + (0.25 if self.weather == "slow" else 0))
-        if fault := self._fault(request, is_rough=is_rough):
-            return [delay, *fault(request)]
-        if request.protocol == "embeddings":
-            usage = Usage(input=embedder.tokens(embedder.inputs(request)), output=0)
-            steps = embedder.embed(request)
-        else:
-            count = self._random.randint
-            usage = Usage(input=count(1, 40), cache_read=count(0, 9), output=count(1, 50))
-            steps = answer(usage)(request)
-        if not is_rough:
-            with self._lock:
+        if self.weather == "down" or self._random.random() < self.rejected_share:
+            return [delay, *self._random.choice(_REJECTIONS)(request)]
+        with self._lock:
+            if request.streamed and (broken := self._broken_stream(request, is_rough=is_rough)):
+                return [delay, *broken]
+            usage, steps = self._answer(request)
+            if not is_rough:
                 self.reported.update(asdict(usage))
         return [delay, *steps]
 
-    def _fault(self, request: Received, *, is_rough: bool) -> Script | None:
-        luck = self._random.random()
-        if self.weather == "down" or luck < 0.05:
-            return self._random.choice(_REJECTIONS)
+    def _answer(self, request: Received) -> tuple[Usage, list[Step]]:
+        if request.protocol == "embeddings":
+            tokens = embedder.tokens(embedder.inputs(request))
+            return Usage(input=tokens, output=0), embedder.embed(request)
+        count = self._random.randint
+        usage = Usage(input=count(1, 40), cache_read=count(0, 9), output=count(1, 50))
+        return usage, answer(usage)(request)
+
+    def _broken_stream(self, request: Received, *, is_rough: bool) -> list[Step] | None:
         # Other protocols report part of their usage before the end.
-        if not (request.streamed and (is_rough or request.protocol in {"chat", "responses"})):
+        if not (is_rough or request.protocol in {"chat", "responses"}):
             return None
-        if luck < 0.1:
-            return self._random.choice(_BREAKS)
-        return self._random.choice(_STALLS) if luck < (0.2 if is_rough else 0.105) else None
+        luck = self._random.random()
+        if luck < 0.05:
+            return self._random.choice(_BREAKS)(request)
+        is_stalled = luck < (0.15 if is_rough else 0.055)
+        return self._random.choice(_STALLS)(request) if is_stalled else None

@@ -3,31 +3,51 @@
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from dataclasses import asdict
-from itertools import count
 from pathlib import Path
 from random import Random
 
-import yaml
 from harness.apis import chat
 from harness.client import SERVED
-from harness.config import Config, as_struct
-from harness.discovery import Ecds
-from harness.etcd import Link, start_cluster
-from harness.fleet import in_fleet, pressure, wait_until_filled
+from harness.fleet import filled, pressure
 from harness.gate import Gate
 from harness.lab import Lab
-from harness.operators import order, overrides, status, with_operators
+from harness.operators import lift, override, overrides, status
 from harness.scripts import ok
-from harness.store import BUCKET, KEYS, Store
 from harness.waiting import wait_for
 
-from soak.callers import keep_calling
-from soak.provider import ROUGH_MODEL, Fickle
+from soak.callers import Caller
+from soak.disturbances import Disturbances
+from soak.keys import LEAKED, SMALL_TENANTS, sent_by
+from soak.notes import Notes
+from soak.provider import ROUGH_MODELS
+from soak.rig import REPLICAS, Rig
 
-_CALLERS = 14
-_POLICY = Path(__file__).with_name("policy.yaml")
+# A run in which one of these never happened has not tested it.
+FEATURES = {
+    *["served", "cached", "batched", "deferred", "capped", "rerouted", "translated", "hung up"],
+    *["(reload)", "(pause)", "(revoke)", "revoked key", "rotated key"],
+    *["placed: warm", "placed: state", "placed: overflow", "placed: failover"],
+    *["served beside a drained pool", "cached prompt", "response continued", "response read"],
+    *["Vertex, renewed token", "Azure, renewed token"],
+    *[
+        f"{what}, {how}"
+        for what in ["Bedrock", "Vertex", "Azure", "translated fallback"]
+        for how in ["plain", "streamed"]
+    ],
+}
+
+_CROWD, _OTHER_CALLERS = 14, 5
+# A model that reaches each group of pools.
+_POOLS = {
+    "big": ["main"],
+    "small": ["spare"],
+    "agent": REPLICAS,
+    "claude-sonnet-4-5": ["bedrock", "vertex"],
+    "gpt-5.6": ["azure"],
+}
 # Longer than a job's `max_age` and its class's deadline together.
 _DRAIN_SECONDS = 90
 _HEADER_PRECISION = 1.5e-6
@@ -35,92 +55,82 @@ _HEADER_PRECISION = 1.5e-6
 
 class Soak:
     def __init__(self, lab: Lab, folder: Path, seed: int) -> None:
-        self._lab, self._seed, self._random = lab, seed, Random(seed)
-        self._main, self._spare = Fickle(seed), Fickle(seed + 1)
-        self._ecds = Ecds(folder)
-        self._reloads = count(1)
-        self.met: Counter[str] = Counter()
+        self._notes, self._random = Notes(), Random(seed)
+        self._rig = Rig(lab, folder, seed, self._notes)
+        self._disturbances = Disturbances(self._rig, self._notes, seed)
+        self.gate = self._rig.gate
         self.memory: list[int] = []
-
-        compaction = ["--auto-compaction-retention", "1m"]
-        (etcd,) = start_cluster(lab, folder, flags=compaction)
-        store = Store(lab, folder)
-        store.start()
-        store.add_bucket()
-        self._links = {"etcd": Link(lab, etcd.port), "store": Link(lab, store.port)}
-        s3 = {"url": self._links["store"].url, "bucket": BUCKET}
-        stored = {"store": {"s3": s3, "keep_results": "10s", "takeover_after": "10s"}}
-        text = with_operators(_POLICY.read_text() + yaml.safe_dump(stored))
-        self._text = in_fleet(text, self._links["etcd"].url)
-        env = KEYS | {"POOL_KEY": "sk"}
-        self.gate = lab.start(self._text, edit=self._ecds.install, env=env, new_process=True)
-        wait_for(lambda: self.gate.metric("store_up"), 1.0, "the store's check", _DRAIN_SECONDS)
-        self.gate.wait_for("fleet_connected", 1)
         self._reserved = _reservations(self.gate)
         self._tokens_before = _measured_tokens(self.gate)
-        lab.main.script, lab.spare.script = self._main, self._spare
+        self._revocation = override(self.gate, {"revoke": LEAKED}, for_="24h")
+        self._rig.open()
 
     def play(self, seconds: float) -> None:
         stop, end = threading.Event(), time.monotonic() + seconds
-        with ThreadPoolExecutor(_CALLERS) as threads:
-            seeds = range(self._seed, self._seed + _CALLERS)
-            callers = [threads.submit(keep_calling, self.gate, seed, stop) for seed in seeds]
+
+        def caller() -> Caller:
+            return Caller(self.gate, self._notes, self._random.getrandbits(64), stop)
+
+        work = [caller().crowd_one_pool for _ in range(_CROWD)]
+        work += [caller().use_many_pools for _ in range(_OTHER_CALLERS)]
+        with ThreadPoolExecutor(len(work) + 2) as threads:
+            running = [threads.submit(it) for it in work]
+            running.append(threads.submit(self._disturbances.give_orders, stop))
+            running.append(threads.submit(self._disturbances.make_trouble, stop))
             try:
-                while time.monotonic() < end and not any(it.done() for it in callers):
-                    self._disturb()
+                while time.monotonic() < end and not wait(running, 1, FIRST_EXCEPTION).done:
                     self.memory.append(self.gate.resident_bytes())
+                    for provider in self._rig.providers.values():
+                        provider.seen.clear()
             finally:
                 stop.set()
-        for caller in callers:
-            self.met += caller.result()
+        for it in running:
+            it.result()
+        assert not self._notes.faults, Counter(self._notes.faults)
+
+    def met(self) -> Counter[str]:
+        placed: Counter[str] = Counter()
+        for sample in self.gate.samples("placements_total"):
+            placed[f"placed: {sample.labels['reason']}"] += int(sample.value)
+        return self._notes.met + placed
+
+    def unexercised(self) -> set[str]:
+        return FEATURES - self.met().keys()
 
     def check_end(self) -> Counter[str]:
         """Returns the tokens on which the gate and the providers agree."""
-        gate, lab = self.gate, self._lab
+        gate, rig = self.gate, self._rig
+        assert not self.unexercised(), f"never exercised: {sorted(self.unexercised())}"
         wait_for(lambda: gate.metric("jobs_waiting"), 0.0, "the jobs' end", _DRAIN_SECONDS)
         gate.wait_until_idle()
-        reported = self._main.reported + self._spare.reported
+        reported = rig.reported_tokens()
         wait_for(lambda: _measured_tokens(gate) - self._tokens_before, reported, "tokens")
 
         # Whatever was not given back would now be missing from a budget or a pool.
-        lab.main.script = ok
+        rig.providers["main"].script = ok
+        lift(gate, self._revocation)
         wait_for(lambda: overrides(gate), [], "the overrides' end", _DRAIN_SECONDS)
-        probe = chat(tenant="paying", class_="critical").with_fields(max_tokens=100)
-        with pressure([(gate, probe, 12)]):
-            limit = self._policy()["pools"]["main"]["max_active"]
-            wait_for(lambda: gate.metric("limit", pool="main"), limit, "slots", _DRAIN_SECONDS)
-            wait_until_filled(lab.main, limit)
+        for model, pools in _POOLS.items():
+            self._fill(model, pools)
         gate.wait_until_idle()
         for before, after in zip(self._reserved, _reservations(gate), strict=True):
             assert abs(after - before) < _HEADER_PRECISION, "a budget is still held"
+        assert not self._notes.faults, Counter(self._notes.faults)
         return reported
 
-    def _policy(self) -> Config:
-        return self._lab.policy(self._text)
+    def _fill(self, model: str, pools: list[str]) -> None:
+        """Returns once every slot of these pools has been in use."""
+        slots = {pool: self._rig.policy["pools"][pool]["max_active"] for pool in pools}
+        probe = sent_by("paying", chat(model=model, class_="critical"))
+        probe = probe.with_fields(max_completion_tokens=100)
 
-    def _disturb(self) -> None:
-        kind = self._random.choice(["reload", "override", "slow", "down", "etcd", "store"])
-        length = self._random.uniform(1, 6)
-        self.met[f"({kind})"] += 1
-        match kind:
-            case "reload":
-                policy = self._policy()
-                policy["tenants"]["paying"]["weight"] = 1 + next(self._reloads) % 5
-                assert self._ecds.update(self.gate, as_struct(policy))
-            case "override":
-                self.gate.call(order({"pause": "background"}, for_="2s"))
-            case "slow" | "down":
-                self._main.weather = "slow" if kind == "slow" else "down"
-                time.sleep(length)
-                self._main.weather = "fair"
-            case _:
-                self._links[kind].is_cut = True
-                time.sleep(length)
-                self._links[kind].is_cut = False
-        time.sleep(self._random.uniform(1, 6))
-        self.gate.hang_up_all()
-        for provider in [self._lab.main, self._lab.spare]:
-            provider.seen.clear()
+        def limits() -> dict[str, float]:
+            return {pool: self.gate.metric("limit", pool=pool) for pool in pools}
+
+        with pressure([(self.gate, probe, 12)]), ExitStack() as held:
+            wait_for(limits, slots, "slots", _DRAIN_SECONDS)
+            for pool, count in slots.items():
+                held.enter_context(filled(self._rig.providers[pool], count))
 
 
 def _measured_tokens(gate: Gate) -> Counter[str]:
@@ -128,16 +138,17 @@ def _measured_tokens(gate: Gate) -> Counter[str]:
         counted = Counter(asdict(gate.tokens("tokens_total", **labels)))
         return counted - Counter(asdict(gate.tokens("estimated_tokens_total", **labels)))
 
-    return measured() - measured(model=ROUGH_MODEL)
+    return measured() - sum((measured(model=it) for it in ROUGH_MODELS), Counter())
 
 
 def _reservations(gate: Gate) -> list[float]:
     """What is held of each budget while one small request runs: unspent, but not remaining."""
     held = []
-    for payer, tenant, class_ in [("tenant", "paying", "critical"), ("class", "any", "background")]:
+    payers = [("tenant", "paying", "critical"), ("class", SMALL_TENANTS[0], "background")]
+    for payer, tenant, class_ in payers:
         gate.wait_until_idle()
         (budget,) = [it for it in status(gate)["budgets"] if payer in it]
-        reply = gate.call(chat(tenant=tenant, class_=class_).with_fields(max_tokens=1))
+        reply = gate.call(sent_by(tenant, chat(class_=class_).with_fields(max_tokens=1)))
         assert reply.outcome == SERVED
         held.append(budget["remaining"] - float(reply.headers["x-weirgate-remaining-budget"]))
     return held
