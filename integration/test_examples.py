@@ -2,9 +2,10 @@
 
 import pytest
 import yaml
-from harness.apis import chat
+from harness.apis import chat, messages
 from harness.client import SERVED
 from harness.config import listener, prepare_for_tests, weirgate_filter
+from harness.conversations import turn
 from harness.programs import ROOT
 from harness.scripts import held
 
@@ -39,3 +40,17 @@ def test_the_example_policy_serves_and_classifies(lab):
         assert gate.call(request).outcome == SERVED
     classes = [seen.headers["x-weirgate-class"] for seen in lab.main.seen]
     assert (classes, len(lab.spare.seen)) == (["critical", "interactive", "background"], 1)
+
+
+@pytest.mark.parametrize("agent", ["claude-cli/2.1.0", "codex_cli_rs/0.50.0", "GeminiCLI/0.9.0"])
+def test_the_example_policy_passes_on_a_large_turn_of_an_agent_as_it_came(lab, agent):
+    gate = lab.start(lab.localised((ROOT / "envoy/policy.yaml").read_text()))
+    thinking = {"type": "enabled", "budget_tokens": 30_000}
+    tools = [{"name": "run", "input_schema": {"type": "object"}}]
+    request = turn(messages, "task", 3, system="Four tokens of rules. " * 40_000, stream=True)
+    request = request.with_fields(max_tokens=64_000, thinking=thinking, tools=tools)
+
+    reply = gate.call(request.with_headers({"user-agent": agent}))
+    assert (reply.actions, reply.whole) == ({"served"}, True)
+    assert lab.main.last.headers["x-weirgate-class"] == "agents"
+    assert lab.main.last.body == request.body

@@ -1,6 +1,7 @@
 """Starts providers and gates, and checks and stops them at the end."""
 
 import os
+import re
 import resource
 import ssl
 from contextlib import ExitStack
@@ -40,9 +41,9 @@ class Lab(ExitStack):
         return provider
 
     def localised(self, example: str) -> str:
-        """Puts `main` and `spare` where an example has its two model servers."""
-        example = example.replace("http://127.0.0.1:8000", self.main.url)
-        return example.replace("http://127.0.0.1:8001", self.spare.url)
+        """Puts `spare` where an example has its second model server, and `main` for the others."""
+        example = example.replace("http://127.0.0.1:8001", self.spare.url)
+        return re.sub(r"http://127\.0\.0\.1:800\d\b", self.main.url, example)
 
     def policy(self, text: str) -> Config:
         """Reads YAML, and fills in `version`, `spend` and the URLs of `main` and `spare`."""

@@ -8,15 +8,17 @@ use weirgate_cli::scenario::{BUILT_IN, Question, Scenario};
 use weirgate_cli::simulate::{USUAL_START, simulate};
 use weirgate_cli::traffic::{Call, Ending, Outcome, Record};
 
-use crate::support::{EXAMPLE, as_drilled};
+use crate::support::as_drilled;
+
+const POLICY: &str = include_str!("one-pool.yaml");
 
 fn built_in(name: &str) -> &'static str {
     BUILT_IN.iter().find(|(own, _)| *own == name).unwrap().1
 }
 
-/// The example policy with the value at each path replaced. `null` removes it.
+/// `POLICY` with the value at each path replaced. `null` removes it.
 fn plan(changes: &[(&str, &str)], scenario: &str, seed: u64) -> Plan {
-    let policy = PolicyFile::parse(EXAMPLE.as_bytes()).unwrap().edit(|policy| {
+    let policy = PolicyFile::parse(POLICY.as_bytes()).unwrap().edit(|policy| {
         for (path, value) in changes {
             *path.split('.').fold(&mut *policy, |node, key| &mut node[key]) = serde_saphyr::from_str(value).unwrap();
         }
@@ -36,7 +38,7 @@ fn assert_finds(result: &Evaluation, question: Question, finding: Finding, words
 }
 
 #[test]
-fn every_built_in_passes_on_the_example_policy_and_exercises_what_it_is_for() {
+fn every_built_in_passes_on_a_sound_policy_and_exercises_what_it_is_for() {
     for (name, questions) in [
         ("throttling", &[Protection, Retries, Signals][..]),
         ("slowdown", &[Protection, Fallback, Recovery]),
