@@ -49,7 +49,7 @@ enum Command {
     Drill(Drill),
     /// Replay traces or a scenario through the filter's own code, on a fake clock
     Simulate(Simulate),
-    /// Play a short drill of the example policy
+    /// Play a short drill with chat and agents, and compare Weirgate with no gate
     Demo(Demo),
     /// Show a running gate's pools, queues, overrides, budgets and recent scarcity
     Status(Status),

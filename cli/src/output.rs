@@ -77,6 +77,9 @@ impl Publisher<'_> {
             let news = format!("\nThe report is in {}", file.display());
             if self.output.json { eprintln!("{news}") } else { writeln!(out, "{news}")? }
         }
+        if let Some(headline) = result.headline.as_ref().filter(|_| !self.output.json) {
+            write!(out, "\n{headline}")?;
+        }
 
         let finding_on = |question| result.verdicts.iter().find(|it| it.question == question).map(|it| it.finding);
         let marks = Question::ALL.map(|question| match finding_on(question) {

@@ -10,6 +10,7 @@ use clap::{Args, value_parser};
 
 use super::drill;
 use super::side::Gateway;
+use crate::evaluation::{Evaluation, Headline};
 use crate::humanize::{paragraph, time};
 use crate::output::Output;
 use crate::plan::{Plan, Staging};
@@ -21,6 +22,8 @@ const LONGEST_BY_DEFAULT: Duration = Duration::from_secs(36);
 const LONGEST: Duration = Duration::from_secs(3600);
 const MAX_SPEED: f64 = 3000.0;
 const DEMO_SPEED: f64 = 10.0;
+/// A caller in demo.yaml.
+const DEMO_CHAT: &str = "chat";
 const MAX_SLOTS: u32 = 32;
 
 #[derive(Args, Debug)]
@@ -89,7 +92,11 @@ impl Drill {
         // A mistake in the last scenario should not cost the minutes of the others.
         let plan = |scenario: &Scenario| self.plan(&policy, scenario).with_context(|| scenario.name.clone());
         let plans = scenarios.iter().map(plan).collect::<Result<Vec<_>>>()?;
-        play(&plans, &self.gateway, &self.output).await
+        let mut publisher = self.output.publisher(plans.len())?;
+        for plan in &plans {
+            publisher.add(play(plan, &self.gateway).await?)?;
+        }
+        publisher.finish()
     }
 
     fn plan(&self, policy: &PolicyFile, scenario: &Scenario) -> Result<Plan> {
@@ -112,25 +119,24 @@ impl Demo {
         let policy = PolicyFile::parse(include_bytes!("../../../envoy/policy.yaml"))?;
         let scenario = Scenario::parse("demo", include_bytes!("demo.yaml"))?;
         let staging = Staging { seed: self.output.seed, speed: DEMO_SPEED, ..Staging::default() };
-        play(&[Plan::new(&policy, &scenario, &staging)?], &self.gateway, &self.output).await
+        let (plan, mut publisher) = (Plan::new(&policy, &scenario, &staging)?, self.output.publisher(1)?);
+        let result = play(&plan, &self.gateway).await?;
+        publisher.add(Evaluation { headline: Headline::of(&result, DEMO_CHAT), ..result })?;
+        publisher.finish()
     }
 }
 
-async fn play(plans: &[Plan], gateway: &Gateway, output: &Output) -> Result<bool> {
-    let mut publisher = output.publisher(plans.len())?;
-    for plan in plans {
-        eprintln!("\n{}", plan.title());
-        let envoys = gateway.envoys.map_or("Envoy".into(), |count| format!("a fleet of {count} Envoys"));
-        let rig = format!(
-            "{} in {}, through {envoys} with {} workers, to simulated providers.",
-            plan.traffic(),
-            time(plan.length),
-            gateway.workers
-        );
-        let alone = "One Envoy has the whole of each limit here; --envoys rehearses the fleet.".to_owned();
-        let alone = Some(&alone).filter(|_| gateway.envoys.is_none() && !plan.fleet.is_null());
-        [&rig].into_iter().chain(alone).chain(&plan.notes).for_each(|note| eprintln!("{}", paragraph(note, "  ")));
-        publisher.add(drill(plan, gateway).await?)?;
-    }
-    publisher.finish()
+async fn play(plan: &Plan, gateway: &Gateway) -> Result<Evaluation> {
+    eprintln!("\n{}", plan.title());
+    let envoys = gateway.envoys.map_or("Envoy".into(), |count| format!("a fleet of {count} Envoys"));
+    let rig = format!(
+        "{} in {}, through {envoys} with {} workers, to simulated providers.",
+        plan.traffic(),
+        time(plan.length),
+        gateway.workers
+    );
+    let alone = "One Envoy has the whole of each limit here; --envoys rehearses the fleet.".to_owned();
+    let alone = Some(&alone).filter(|_| gateway.envoys.is_none() && !plan.fleet.is_null());
+    [&rig].into_iter().chain(alone).chain(&plan.notes).for_each(|note| eprintln!("{}", paragraph(note, "  ")));
+    drill(plan, gateway).await
 }

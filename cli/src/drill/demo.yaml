@@ -1,9 +1,8 @@
-description: A batch job floods the pool, while one call in twenty fails at the provider.
+description: Agents crowd three servers, and bring more than their prompt caches hold, while people chat.
 length: 3m
-usual_load: 60%
+provider: {replica: true, cache_per_slot: 20000, reads_per_slot: 500}
 traffic:
-  - {name: flood, class: $lowest, load: 3, output_tokens: 300, retries: 0, from: 10s, until: 100s}
-faults:
-  - {kind: error_event, share: 5%, from: 10s, until: 100s}
+  - {name: chat, class: interactive, load: 0.15, input_tokens: 200}
+  - {name: agents, class: agents, load: 3, agents: {turns: 4, pause: 1s}, from: 5s, until: 2m50s}
 expect:
-  useful: 85%
+  protected: chat

@@ -4,6 +4,7 @@ mod capacity;
 mod comparison;
 mod evidence;
 mod figures;
+mod headline;
 mod questions;
 mod terminal;
 mod verdict;
@@ -21,6 +22,7 @@ pub use self::comparison::Comparison;
 pub use self::evidence::Case;
 use self::evidence::Evidence;
 pub use self::figures::{CallerFigures, Figures, Tally};
+pub use self::headline::Headline;
 pub use self::verdict::{Finding, Verdict};
 use crate::plan::{Event, Plan};
 pub use crate::scenario::Question;
@@ -52,6 +54,9 @@ pub struct Evaluation {
     /// From a search for the least capacity, which this run then has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub least_capacity: Option<Capacity>,
+    /// Only the demo has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headline: Option<Headline>,
     pub weirgate: Run,
     /// The same calls and faults, first come, first served.
     pub twin: Run,
@@ -98,6 +103,7 @@ impl Evaluation {
             classes: plan.policy().classes.iter().map(|class| class.name.clone()).collect(),
             policy_as_played: plan.file.document().clone(),
             least_capacity: None,
+            headline: None,
             weirgate: Run { figures, record: ours },
             twin: Run { figures: twin_figures, record: twin },
         })

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use self::series::{Legend, Series};
 use self::timelines::Timelines;
-use crate::evaluation::{Comparison, Engine, Evaluation, Finding, Run, Tally, Verdict};
+use crate::evaluation::{Comparison, Engine, Evaluation, Finding, Headline, Run, Tally, Verdict};
 use crate::humanize::{per_cent, time};
 
 const MOST_NOTES: usize = 20;
@@ -33,6 +33,7 @@ struct Page<'a> {
     judged: Vec<Judged<'a>>,
     questions: Vec<&'static str>,
     capacity: Option<String>,
+    headline: Option<[(&'static str, [String; 2]); 2]>,
     incident: String,
     rows: Vec<Row<'a>>,
     hidden_callers: usize,
@@ -72,7 +73,8 @@ struct Cells {
 /// A result beside its first-come-first-served twin.
 pub fn of_result(result: &Evaluation) -> Result<String> {
     let runs = [&result.weirgate, &result.twin].map(|run| (run, &result.pools[..]));
-    render(&[result], ["Weirgate", "First come, first served"], runs)
+    let names = if result.headline.is_some() { Headline::SIDES } else { ["Weirgate", "First come, first served"] };
+    render(&[result], names, runs)
 }
 
 pub fn of_comparison(Comparison { policies, results }: &Comparison) -> Result<String> {
@@ -104,6 +106,7 @@ fn render(results: &[&Evaluation], names: [&str; 2], runs: [(&Run, &[String]); 2
         judged: results.iter().map(|result| Judged::of(&result.verdicts)).collect(),
         questions: result.verdicts.iter().map(|verdict| verdict.question.text()).collect(),
         capacity: result.least_capacity.as_ref().map(ToString::to_string),
+        headline: result.headline.as_ref().map(Headline::rows),
         incident: format!("{} to {}", time(result.incident.start), time(result.incident.end)),
         rows: rows.chain([Row::total(figures.map(|it| Some(&it.total)))]).collect(),
         hidden_callers: callers.len().saturating_sub(Evaluation::MOST_ROWS),

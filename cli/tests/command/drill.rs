@@ -26,14 +26,27 @@ fn findings(result: &Value) -> Vec<&str> {
 }
 
 #[test]
-fn the_demo_ends_with_the_comparison_and_its_report() {
+fn the_demo_ends_with_the_figures_that_it_measured_and_its_report_has_them_too() {
     let folder = tempfile::tempdir().unwrap();
     let output = weirgate().args(["demo", "--module", MODULE, "--report", "demo.html"]).current_dir(&folder).output();
     let text = String::from_utf8(output.unwrap().stdout).unwrap();
-    let row = text.lines().find(|line| line.starts_with(" critical ")).expect(&text);
-    let shares: Vec<u32> = row.split_whitespace().filter_map(|cell| cell.strip_suffix('%')?.parse().ok()).collect();
-    assert!(matches!(shares[..], [ours, twin] if ours > twin + 20), "{text}");
-    assert!(text.trim_end().ends_with("demo.html") && folder.path().join("demo.html").is_file(), "{text}");
+    let lines: Vec<Vec<_>> = text.lines().map(|line| line.split_whitespace().collect()).collect();
+    let [.., header, chat, tasks] = &lines[..] else { panic!("{text}") };
+    assert_eq!(header.join(" "), "With Weirgate No gate");
+    let (&["Chat", "on", "time", ours, twin], &["Agents'", "tasks", "finished", done, done_by_twin]) =
+        (&chat[..], &tasks[..])
+    else {
+        panic!("{text}")
+    };
+
+    assert!(lines.iter().any(|row| row.starts_with(&["chat"]) && row.ends_with(&[ours, twin])), "{text}");
+    let prose = lines.concat().join(" ");
+    assert!(prose.contains(&format!("Tasks: {done} finished")), "{text}");
+    assert!(prose.contains(&format!("first served: {done_by_twin} finished")), "{text}");
+    let page = fs::read_to_string(folder.path().join("demo.html")).unwrap();
+    for (figure, side) in [(ours, "With"), (twin, "No"), (done, "With"), (done_by_twin, "No")] {
+        assert!(page.contains(&format!("<strong>{figure}</strong>{side}")), "{figure}");
+    }
 }
 
 #[test]

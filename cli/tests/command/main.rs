@@ -8,6 +8,7 @@ mod completions;
 mod defer;
 mod drill;
 mod envoy;
+mod example;
 mod explain;
 mod pieces;
 mod scenarios;
