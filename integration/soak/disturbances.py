@@ -21,6 +21,8 @@ from soak.rig import Rig
 
 # Is given a function that lets some time pass.
 Disturbance = Callable[[Callable[[], object]], None]
+# Of an override that is lifted within seconds. The fleet remembers it for this long.
+_TERM = "2m"
 
 
 class Disturbances:
@@ -74,7 +76,7 @@ class Disturbances:
 
     def _drain(self, pools: list[str], linger: Callable[[], object]) -> None:
         rig, name = self._rig, f"drained{next(self._numbers)}"
-        granted = [override(rig.gate, {"drain": pool}) for pool in pools]
+        granted = [override(rig.gate, {"drain": pool}, for_=_TERM) for pool in pools]
         reply = self._call("paying", turn(chat, name, 0, model="agent", class_="agents"))
         assert all(name not in rig.replicas[pool].cache for pool in pools), "a drained pool served"
         if reply.outcome == SERVED:
@@ -84,7 +86,7 @@ class Disturbances:
             assert lift(rig.gate, it).status < 300
 
     def _revoke(self, linger: Callable[[], object]) -> None:
-        granted = override(self._rig.gate, {"revoke": SUSPECT})
+        granted = override(self._rig.gate, {"revoke": SUSPECT}, for_=_TERM)
         for _ in range(2):
             assert self._call(SUSPECT, chat()).outcome == DENIED
             linger()

@@ -19,6 +19,7 @@ models:
   big: {pool: main, price: {input: 3, output: 15}}
   small: {pool: spare, price: {input: 0.2, output: 0.8}}
   embedder: {pool: spare, price: {input: 0.1}}
+  embedder-rough: {pool: spare, price: {input: 0.1}} # the cache drops its call if the answer comes first
   rough: {pool: main, price: {input: 3, output: 15}}
   agent: &agent
     price: {input: 3, cache_read: 0.3, output: 15}
@@ -39,7 +40,7 @@ classes:
     retry: {budget: 30%}
     reduce: {max_output_tokens: 50}
     fallback: [{from: big, to: small, spill_after: 300ms}]
-    cache: {ttl: 3s, max_bytes: 256KiB, workloads: [faq], semantic: {model: embedder}, ignored_headers: [x-test-label]}
+    cache: {ttl: 3s, max_bytes: 256KiB, workloads: [faq], semantic: {model: embedder-rough}, ignored_headers: [x-test-label]}
   agents:
     priority: 2
     deadline: 15s

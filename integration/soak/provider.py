@@ -22,7 +22,7 @@ from harness.scripts import (
 )
 
 # Calls to these are given up or cut at any moment, so nobody can know what the gate saw of them.
-ROUGH_MODELS = ["rough", "agent-rough", "claude-rough"]
+ROUGH_MODELS = ["rough", "agent-rough", "claude-rough", "embedder-rough"]
 
 Weather = Literal["fair", "slow", "down"]
 
