@@ -19,6 +19,7 @@ Usage: ./build.sh [COMMAND]
   bench replay FILE...  Time the simulator on recorded traffic; give absolute paths
   fuzz TARGET [FLAGS]   Fuzz a target named in fuzz/seeds for 20 minutes; FLAGS go to libFuzzer
   soak [--minutes N]    Run every feature in Envoy for 30 minutes, with random faults, hang-ups and reloads
+  reloads [FLAGS]       Measure Envoy's memory over 200 reloads of a policy with 5,000 tenants
   install-check         Install the last commit with `cargo install --git`, and try the result
   mesh-schemas FILE...  Validate the manifests for meshes against their projects' CRD files
   real-server           Try the filter in front of a real llama.cpp server
@@ -174,7 +175,7 @@ install-check)
     pip_install integration/requirements.txt
     exec "$PYTHON" integration/cargo_install.py
     ;;
-real-server | real-caches | real-translation | semantic-cache)
+reloads | real-server | real-caches | real-translation | semantic-cache)
     build
     use_envoy
     pip_install integration/requirements.txt

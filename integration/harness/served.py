@@ -49,6 +49,10 @@ class Served(Gate):
         kept = r"^error: (?s:.*?)keeps serving\.$"
         return re.findall(rf"^Reloaded .*|{kept}|^.* already serving$", self.log, re.MULTILINE)
 
+    def resident_bytes(self) -> int:
+        """Envoy's, which is the command's only child."""
+        return int(subprocess.check_output(["ps", "-o", "rss=", "--ppid", str(self.pid)])) * 1024
+
     def signal(self, number: int) -> None:
         """To its whole group, as a terminal sends Ctrl-C."""
         os.killpg(self.pid, number)
@@ -72,7 +76,8 @@ def serve(lab: Lab, folder: Path, policy: Config, *flags: str, envoy: Path = ENV
     folder.mkdir(exist_ok=True)
     save(folder, policy)
     env = os.environ | {"ENVOY": str(envoy), "KEY": "sk-pool"}
-    gate = Served(folder / "policy.yaml", ["--workers", "2", *flags], folder, env)
+    workers = [] if "--workers" in flags else ["--workers", "2"]
+    gate = Served(folder / "policy.yaml", [*workers, *flags], folder, env)
     lab.callback(gate.stop)
     gate.wait_until_ready()
     return gate
@@ -80,7 +85,7 @@ def serve(lab: Lab, folder: Path, policy: Config, *flags: str, envoy: Path = ENV
 
 def save(folder: Path, policy: Config) -> None:
     kept = {key: value for key, value in policy.items() if key != "spend"}
-    (folder / "policy.new").write_text(yaml.safe_dump(kept))
+    (folder / "policy.new").write_text(yaml.dump(kept, Dumper=yaml.CSafeDumper))
     (folder / "policy.new").rename(folder / "policy.yaml")
 
 
