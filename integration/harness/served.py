@@ -93,5 +93,5 @@ def reload(gate: Served, folder: Path, policy: Config) -> str:
     """Returns what `serve` says of it."""
     earlier = len(gate.verdicts())
     save(folder, policy)
-    wait_for(lambda: len(gate.verdicts()), earlier + 1, "verdicts on the file")
+    wait_for(lambda: len(gate.verdicts()), earlier + 1, "verdicts on the file", START_PATIENCE)
     return gate.verdicts()[-1]
