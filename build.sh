@@ -13,8 +13,8 @@ Usage: ./build.sh [COMMAND]
   test [PYTEST-ARGS]    Run every check
   lint                  Run only the format, lint, type and dependency checks
   integration [ARGS]    Run only the integration tests; ARGS go to pytest
-  bench [NAME] [FLAGS]  Run one benchmark or all: overhead, start, stream, bodies, crowd, incidents, fairness,
-                        adaptive, wait, names, fleet, agreement
+  bench [NAME] [FLAGS]  Run one benchmark or all: overhead, turn, workers, start, stream, bodies, crowd, agents,
+                        pools, incidents, fairness, adaptive, wait, names, fleet, agreement
   bench traces FILE...  Replay recorded traffic against a token limit; give absolute paths
   bench replay FILE...  Time the simulator on recorded traffic; give absolute paths
   fuzz TARGET [FLAGS]   Fuzz a target named in fuzz/seeds for 20 minutes; FLAGS go to libFuzzer

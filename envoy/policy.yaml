@@ -2,7 +2,6 @@
 #   ./build.sh run envoy/policy.yaml          serves it
 #   weirgate drill envoy/policy.yaml --all    rehearses fourteen incidents with it
 version: 1
-spend: memory # a restart forgets what was spent; without this line, `weirgate serve` or a `fleet` keeps it
 
 # Who is calling. Trust a header only if something in front of Envoy sets it.
 identity:
@@ -77,4 +76,5 @@ rules:
 # A tenant with no `classes` may use the default class and those below it.
 tenants:
   oncall: {classes: [critical]}
+  # `weirgate serve` keeps what was spent across restarts. In an Envoy of your own, a budget needs a `fleet`.
   etl: {max_active: 8, requests_per_minute: 300, budget: {amount: 50, per: day}}

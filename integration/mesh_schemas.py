@@ -14,7 +14,7 @@ from jsonschema import Draft4Validator
 
 # Between them, every branch of the templates.
 POLICIES = [
-    (ROOT / "envoy/policy.yaml").read_text(),
+    (ROOT / "envoy/policy.yaml").read_text() + "spend: memory",
     """
     version: 1
     name: red

@@ -74,7 +74,7 @@ def test_a_printed_configuration_says_how_to_get_a_missing_or_stale_module(alone
     beside = alone.with_name("weirgate.wasm")
 
     def advice():
-        command = [alone, "envoy", ROOT / "envoy/policy.yaml"]
+        command = [alone, "envoy", ROOT / "envoy/fleet.yaml"]
         printed = subprocess.run(command, capture_output=True, text=True, check=True)
         assert str(beside) in printed.stdout
         return printed.stderr
