@@ -4,20 +4,13 @@ use weirgate_core::policy::Identity;
 use weirgate_core::protocol::validation;
 use weirgate_core::request::Head;
 use weirgate_core::routing::{Caller, classify};
-use weirgate_core::{Duration, Held, Reason, Refusal, RequestId, SECOND};
+use weirgate_core::{Duration, Reason, Refusal, RequestId, SECOND};
 
 use super::driver::Gate;
-use super::table::{State, Step};
+use super::table::{EarlyRequest, State, Step};
 use super::upload::Upload;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(5);
-
-/// It has arrived whole, and has not been looked at.
-pub struct EarlyRequest {
-    pub head: Box<Head>,
-    body: Vec<u8>,
-    _held: Held,
-}
 
 fn starting() -> Refusal {
     Refusal::new(Reason::RouteUnavailable, "The gateway is still starting.").retry_in(SECOND)

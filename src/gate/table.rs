@@ -6,10 +6,9 @@ use hashbrown::HashMap;
 use weirgate_core::host::{Fetched, PendingFetch};
 use weirgate_core::policy::PoolIndex;
 use weirgate_core::request::{Attempt, Call, Head, HeaderEdit};
-use weirgate_core::{Headers, Instant, RequestId};
+use weirgate_core::{Headers, Held, Instant, RequestId};
 
 use super::action::Action;
-use super::early::EarlyRequest;
 use super::in_flight::InFlight;
 use super::upload::Upload;
 
@@ -27,6 +26,13 @@ pub enum State {
     InFlight(Box<InFlight>),
     /// The gate is done with it, and keeps only its record until Envoy is too.
     Done(Option<String>),
+}
+
+/// It has arrived whole, before the fleet's overrides did, and has not been looked at.
+pub struct EarlyRequest {
+    pub head: Box<Head>,
+    pub body: Vec<u8>,
+    pub _held: Held,
 }
 
 /// Who can park a call, in the order in which a call meets them.
