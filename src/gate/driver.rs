@@ -36,6 +36,8 @@ pub struct Settings {
     /// Gates with the same name share their limits, unless the policy has a name of its own.
     pub name: String,
     pub seed: u64,
+    /// For the key of conversations' hashes. It is apart from the seed, which callers could work out from their ids.
+    pub secret: u64,
     /// This Envoy's name in the fleet's status.
     pub node: Option<String>,
     /// Set if only a front hop can reach the gate, so that its headers can be believed.
@@ -111,7 +113,7 @@ impl Gate {
     pub fn new(
         host: Rc<dyn Host>,
         policy: Policy,
-        Settings { name, seed, node, front, memory }: Settings,
+        Settings { name, seed, secret, node, front, memory }: Settings,
         variable: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Gate, PolicyError> {
         let (name, policy) = (policy.name.clone().unwrap_or(name), Rc::new(policy));
@@ -142,7 +144,7 @@ impl Gate {
             audit: AuditLog { host, clock: clock.clone(), policy: name },
             overrides: Overrides::new(policy.clone()),
             cors: Cors::new(shared.clone()),
-            conversations: ConversationMemory::new(&shared, seed),
+            conversations: ConversationMemory::new(&shared, secret),
             policy,
             clock,
             shared,

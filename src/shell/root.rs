@@ -83,6 +83,7 @@ impl RootContext for Root {
         let settings = Settings {
             name: name.clone(),
             seed: RandomState::new().hash_one(self.id),
+            secret: RandomState::new().hash_one("secret"),
             node: abi::text_property(&["xds", "node", "id"]),
             front: is_behind_front.then(|| FRONT.with(Front::clone)),
             memory: MEMORY.with(Memory::clone),

@@ -53,7 +53,7 @@ pub struct ConversationMemory {
     prefixes: Table,
     marks: Table,
     /// Becomes the key of the hashes if no other worker has made one.
-    seed: u64,
+    own_secret: u64,
     secret: OnceCell<u64>,
 }
 
@@ -61,14 +61,15 @@ impl ConversationMemory {
     /// The tenant of an entry that was found at a pool.
     pub const ANYONE: Id = Id::OVERFLOW;
 
-    pub fn new(shared: &SharedData, seed: u64) -> ConversationMemory {
+    pub fn new(shared: &SharedData, own_secret: u64) -> ConversationMemory {
         let table = |name| Table { shared: shared.clone(), name };
-        ConversationMemory { prefixes: table("prefixes"), marks: table("marks"), seed, secret: OnceCell::new() }
+        ConversationMemory { prefixes: table("prefixes"), marks: table("marks"), own_secret, secret: OnceCell::new() }
     }
 
     /// The key of all hashes, on which the workers agree.
     pub fn secret(&self) -> u64 {
-        let agree = || self.marks.shared.cell("secret").update(|it: &mut Option<u64>| *it.get_or_insert(self.seed));
+        let agree =
+            || self.marks.shared.cell("secret").update(|it: &mut Option<u64>| *it.get_or_insert(self.own_secret));
         *self.secret.get_or_init(agree)
     }
 

@@ -173,7 +173,8 @@ pub fn primary(policy: &Policy, profile: &Profile, name: &str, api: &'static Api
     })?;
     if !profile.may_use(name) {
         return Err(Refusal::denied(format!(
-            "This tenant may not use the model `{name}`; GET /v1/models lists those that it may."
+            "This tenant may not use the model `{name}`; check that the request names the right tenant. \
+             GET /v1/models lists the models that it may use."
         )));
     }
     // A wider pattern must not give the same model another price or pool.

@@ -1,6 +1,7 @@
 //! What stops, crashes and outages cost a budget.
 
 use fastrand::Rng;
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::network::{Fleet, load};
@@ -10,7 +11,7 @@ const POLICY: &str = "pools: {main: {max_active: 30}}
 models: {big: {price: {input: 0, output: 1000}}}
 tenants: {busy: {budget: {amount: 1000000, per: month}}, idle: {budget: {amount: 1000000, per: month}}}
 classes: {only: {deadline: 1m, max_wait: 0s}}
-operators: {oncall: {token_sha256: 2bb80d537b1da3e38bd30361aa855686bde0eacd7162fef6a25fe97bf527a25b}}";
+operators: {oncall: {token_sha256: 2bb80d537b1da3e38bd30361aa855686bde0eacd7162fef6a25fe97bf527a25b, may: [pause, revoke]}}";
 
 /// It costs a tenth, and holds twice that.
 fn paid(tenant: &str) -> Call {
@@ -76,17 +77,16 @@ fn an_active_tenant_is_served_through_a_short_outage_of_etcd() {
 #[test]
 fn a_new_envoy_obeys_the_fleets_overrides_from_its_first_request() {
     let [leaked, kept] = ["leaked", "kept"].map(|key| hex::encode(Sha256::digest(key)));
-    let keys = format!("identity: {{tenant: {{api_keys: {{busy: [{{name: ci, sha256: {leaked}}}, {kept}]}}}}}}");
+    let keys = json!({"busy": [{"name": "ci", "sha256": leaked}, kept]});
     let operator = Call { authorization: "Bearer secret", ..call("only") };
     let orders = [
         (r#"{"revoke": "ci", "reason": "test"}"#, [Some("policy_denied"), Some("policy_denied"), None]),
-        (
-            r#"{"pause": "only", "for": "5m", "reason": "test"}"#,
-            [Some("route_unavailable"), None, Some("route_unavailable")],
-        ),
+        (r#"{"pause": "only", "for": "5m", "reason": "test"}"#, [Some("paused"), None, Some("paused")]),
     ];
     for (order, refusals) in orders {
-        let mut fleet = Fleet::new(&format!("{}\n{keys}", POLICY.replace("max_wait: 0s", "max_wait: 10s")), 1);
+        let mut fleet = Fleet::new(&POLICY.replace("max_wait: 0s", "max_wait: 10s"), 1);
+        fleet.policy["identity"] = json!({"tenant": {"api_keys": keys}});
+        fleet.restart(0);
         fleet.run_for(SECOND);
         assert!(fleet.route(0, &operator, "POST", "overrides", order)["id"].is_string());
         fleet.run_for(SECOND);
