@@ -91,13 +91,20 @@ def test_a_model_in_two_pools_fills_both_and_passes_neither(three, fleet, provid
 def test_the_envoys_agree_on_a_conversations_pool(three, fleet, provider):
     spare = three[0].spare
     spare.forget()
+
+    def placed(**labels):
+        return sum(gate.metric("placements_total", **labels) for gate in fleet)
+
+    before, by_rule = placed(), placed(reason="hash") + placed(reason="warm")
     for number in range(3):
         for task in range(12):
             fleet[(task + number) % 3].call(turn(chat, f"task{task}", number, model="both"))
     homes = [set(provider.labels), set(spare.labels)]
     assert all(homes)
-    # An Envoy that has no slot of a pool yet may move a turn.
-    assert len(set.intersection(*homes)) <= 2
+    wait_for(placed, before + 36, "placements")
+    # An Envoy that has no slot of a pool yet may move a turn, and then says so.
+    moved = 36 - (placed(reason="hash") + placed(reason="warm") - by_rule)
+    assert len(set.intersection(*homes)) <= moved <= 18
 
 
 def test_the_whole_limit_follows_demand_from_one_envoy_to_another(fleet, provider):

@@ -156,7 +156,8 @@ pub async fn start(options: &Options) -> Result<()> {
     /// Each takes seconds.
     const FEW_ROUNDS: usize = 9;
     let provider = Provider::start(Behaviour::healthy(SLOTS, INSTANT))?;
-    let (policy, own) = (full_policy(&provider, SLOTS)?, PathBuf::from(gate::MODULE));
+    // With no budget, since earlier releases would reject the key that says where spend is kept.
+    let (policy, own) = (gate::policy(&provider, SLOTS)?, PathBuf::from(gate::MODULE));
     let mut modules: Vec<_> = [&own].into_iter().chain(&options.against).map(|module| (module, Vec::new())).collect();
     for _ in 0..FEW_ROUNDS {
         for (module, times) in &mut modules {
