@@ -90,6 +90,11 @@ pub async fn race(turns: &[(&Side, &Call)], connections: usize, rounds: usize) -
     Ok(bursts.iter_mut().map(|bursts| bursts.split_off(WARM_UP_ROUNDS)).collect())
 }
 
+/// The same call at every side, for the usual rounds.
+pub async fn race_all(sides: &[Side], call: &Call, connections: usize) -> Result<Vec<Vec<Burst>>> {
+    race(&sides.iter().map(|side| (side, call)).collect::<Vec<_>>(), connections, ROUNDS).await
+}
+
 /// The medians of two sides' figures, and the quartiles of their ratio.
 pub struct Comparison {
     pub base: f64,

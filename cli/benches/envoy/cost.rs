@@ -12,7 +12,7 @@ use weirgate_cli::table::table;
 use weirgate_cli::traffic::{BYTES_PER_TOKEN, Behaviour, Call, Caller, Pace, Provider};
 
 use crate::agent_turn::Dialect;
-use crate::bursts::{Burst, Comparison, ROUNDS, Side, micros, race};
+use crate::bursts::{Burst, Comparison, ROUNDS, Side, micros, race, race_all};
 use crate::process::cpu_time;
 use crate::report::per_cent;
 use crate::{gate, rivals};
@@ -72,10 +72,6 @@ async fn sides(provider: &Provider, options: &Options) -> Result<Vec<Side>> {
 
 fn with_class(provider: &Provider, key: &str, value: Value) -> Result<PolicyFile> {
     full_policy(provider, SLOTS)?.edit(|policy| policy["classes"]["interactive"][key] = value)
-}
-
-async fn race_all(sides: &[Side], call: &Call, connections: usize) -> Result<Vec<Vec<Burst>>> {
-    race(&sides.iter().map(|side| (side, call)).collect::<Vec<_>>(), connections, ROUNDS).await
 }
 
 /// Each side's CPU per call against the first's, and the verdict on those that have a target.

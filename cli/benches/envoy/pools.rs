@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use weirgate_cli::table::table;
 use weirgate_cli::traffic::{Behaviour, Call, Driver, Ending, Provider, Role, Turn};
 
-use crate::bursts::{Burst, Comparison, ROUNDS, Side, race};
+use crate::bursts::{Burst, Comparison, ROUNDS, Side, race_all};
 use crate::cost::{INSTANT, chat, full_policy};
 use crate::gate;
 use crate::process::resident_kilobytes;
@@ -48,8 +48,7 @@ pub async fn run() -> Result<()> {
         sides.push(side);
     }
     let call = call_of(Turn::first(0, None, 1100).then((1, 20), Role::User, 100));
-    let bursts =
-        race(&sides.iter().map(|side| (side, &call)).collect::<Vec<_>>(), CONNECTIONS as usize, ROUNDS).await?;
+    let bursts = race_all(&sides, &call, CONNECTIONS as usize).await?;
     let rows = sides.iter().zip(&bursts).map(|(side, own)| {
         let (cpu, memory) =
             (Comparison::of(&bursts[0], own, Burst::cpu_per_call), resident_kilobytes(side.gate.pid())?);
