@@ -4,16 +4,22 @@ use std::cell::RefCell;
 use std::time::UNIX_EPOCH;
 
 use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::MetricType;
-use weirgate_core::Instant;
 use weirgate_core::host::{Fetch, FetchId, Host, MetricKind};
+use weirgate_core::{Id, Instant};
 
 use super::abi;
 use super::counters::Counters;
 
 /// Envoy takes any version for a missing key, and zero means no check. So this one means "only if absent".
 const ABSENT: u32 = u32::MAX;
+
+thread_local! {
+    /// Envoy keeps every definition for as long as the VM lives, even of a name that it has. So these outlive a policy.
+    static METRICS: RefCell<HashMap<Id, u32>> = RefCell::default();
+}
 
 #[derive(Default)]
 pub struct Envoy {
@@ -68,7 +74,10 @@ impl Host for Envoy {
             MetricKind::Gauge => MetricType::Gauge,
             MetricKind::Histogram => MetricType::Histogram,
         };
-        hostcalls::define_metric(kind, name).ok()
+        METRICS.with_borrow_mut(|metrics| match metrics.entry(Id::of(name)) {
+            Entry::Occupied(known) => Some(*known.get()),
+            Entry::Vacant(place) => Some(*place.insert(hostcalls::define_metric(kind, name).ok()?)),
+        })
     }
 
     fn add_to_counter(&self, metric: u32, amount: u64) {
