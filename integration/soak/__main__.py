@@ -13,6 +13,8 @@ from soak.run import Soak
 PARTS = 6
 # Over the second half.
 MOST_GROWTH = 0.05
+# Every worker keeps this many. The callers alone would take most of a run to fill that table, as a leak would.
+REMEMBERED_KEYS = 20_000
 
 
 def main() -> int:
@@ -22,7 +24,7 @@ def main() -> int:
     flags = parser.parse_args()
 
     with TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
-        soak, memory = Soak(lab, Path(folder), flags.seed), []
+        soak, memory = Soak(lab, Path(folder), flags.seed, REMEMBERED_KEYS), []
         for part in range(1, PARTS + 1):
             soak.memory.clear()
             soak.play(60 * flags.minutes / PARTS)

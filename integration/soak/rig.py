@@ -1,10 +1,11 @@
 """The Envoy of a soak, and everything that it talks to."""
 
+import shutil
 from collections import Counter
 from pathlib import Path
 
 import yaml
-from harness import sigv4
+from harness import programs, sigv4
 from harness.clouds import Entra, Google
 from harness.discovery import Ecds
 from harness.etcd import Link, start_cluster
@@ -71,7 +72,11 @@ class Rig:
 
         env = dict(zip(names.values(), KEYS.values(), strict=True)) | {"POOL_KEY": "sk"}
         env |= sigv4.KEYS.env | entra.env
-        self.gate = lab.start(text, edit=self.ecds.install, env=env, new_process=True)
+        # Each reload reads the file again, and a module that was rebuilt meanwhile would be compiled.
+        module = Path(shutil.copy(programs.MODULE, folder))
+        self.gate = lab.start(
+            text, module=module, edit=self.ecds.install, env=env, new_process=True
+        )
         wait_for(lambda: self.gate.metric("store_up"), 1.0, "the store's check", START_PATIENCE)
         self.gate.wait_for("fleet_connected", 1)
 

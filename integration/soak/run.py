@@ -4,13 +4,13 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
 from random import Random
 
 from harness.apis import chat
-from harness.client import SERVED
+from harness.client import SERVED, Http1
 from harness.fleet import filled, pressure
 from harness.gate import Gate
 from harness.lab import Lab
@@ -54,16 +54,28 @@ _HEADER_PRECISION = 1.5e-6
 
 
 class Soak:
-    def __init__(self, lab: Lab, folder: Path, seed: int) -> None:
+    def __init__(self, lab: Lab, folder: Path, seed: int, spent_keys: int = 0) -> None:
+        """It starts with so many idempotency keys in use."""
         self._notes, self._random = Notes(), Random(seed)
         self._rig = Rig(lab, folder, seed, self._notes)
         self._disturbances = Disturbances(self._rig, self._notes, seed)
         self.gate = self._rig.gate
         self.memory: list[int] = []
+        self._spend_keys(spent_keys)
         self._reserved = _reservations(self.gate)
         self._tokens_before = _measured_tokens(self.gate)
         self._revocation = override(self.gate, {"revoke": LEAKED}, for_="24h")
         self._rig.open()
+
+    def _spend_keys(self, count: int) -> None:
+        def spend(number: int) -> None:
+            request = chat(model="small").with_headers({"idempotency-key": f"early{number}"})
+            with closing(Http1(self.gate.connect(), sent_by("paying", request))) as call:
+                assert call.result().outcome == SERVED
+
+        with ThreadPoolExecutor(3) as threads:
+            list(threads.map(spend, range(count)))
+        self.gate.wait_until_idle()
 
     def play(self, seconds: float) -> None:
         stop, end = threading.Event(), time.monotonic() + seconds
