@@ -1,9 +1,14 @@
 //! The agents that a scenario describes.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use weirgate_config::values::Positive;
+use weirgate_core::Headers;
+use weirgate_core::policy::Policy;
+use weirgate_core::protocol::{Endpoint, Way};
+use weirgate_core::translate::{Family, Model};
 
 use super::scale::Scale;
 use crate::scenario::{Agents, Flow};
@@ -15,6 +20,25 @@ const USUAL_PAUSE: Duration = Duration::from_secs(3);
 
 pub fn is_for_agents(class: &str) -> bool {
     class.to_lowercase().contains("agent")
+}
+
+/// Simulated agents speak Chat, but real ones get signed thinking in their vendor's own protocol. These are the pools
+/// for which their turns would be translated, and so go without it.
+pub fn pools_that_translate(policy: &Policy, model: &str) -> BTreeSet<usize> {
+    let path = match Model::named(model).family {
+        Family::Claude => "/v1/messages",
+        Family::Gpt => "/v1/responses",
+        Family::Gemini => "/v1beta/models/any:generateContent",
+        Family::Other => "/v1/chat/completions",
+    };
+    let endpoint = Endpoint::of(&Headers::from_iter([(":method", "POST"), (":path", path)]));
+    let translating = policy.models.iter().flat_map(|model| {
+        model.deployments.iter().filter(|it| {
+            let served = || Model::named(it.upstream_name.as_deref().unwrap_or_default()).or_named(model.name.as_str());
+            matches!(policy.pools[it.pool].surface.way(&endpoint, served), Way::Translated(_))
+        })
+    });
+    translating.map(|it| it.pool.into()).collect()
 }
 
 pub fn agent(flow: &Flow, written: &Agents, median_answer: f64, scale: &Scale) -> Result<Agent> {

@@ -45,6 +45,8 @@ pub struct Plan {
     pub fleet: serde_json::Value,
     /// The policy with all its escalations in force, if it has any.
     pub escalated: Option<Policy>,
+    /// The pools at which real agents' turns would be translated.
+    pub translating: BTreeSet<usize>,
     /// One for each pool.
     pub providers: Vec<Behaviour>,
     pub calls: Vec<Call>,
@@ -115,6 +117,7 @@ impl Plan {
             seed: staging.seed,
             expect: Expectations::new(written.expect.as_ref(), &scale)?,
             escalated: escalated(file.policy()),
+            translating: agents::pools_that_translate(as_written, &model),
             file,
             fleet,
             providers,

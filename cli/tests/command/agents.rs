@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use clap::Parser;
-use weirgate_cli::evaluation::Finding;
+use weirgate_cli::evaluation::{Finding, Verdict};
 use weirgate_cli::plan::{Plan, Staging};
 use weirgate_cli::policy_file::PolicyFile;
-use weirgate_cli::scenario::Scenario;
+use weirgate_cli::scenario::{Question, Scenario};
 use weirgate_cli::simulate::{USUAL_START, simulate};
 
 use crate::agent_incident::{Incident, Run, Score, Setting};
@@ -52,17 +52,20 @@ fn and_with_longer_tasks() {
     reaches("--turns 20 --length 80s", &[(Thrash, 32.0), (Tight, 22.5), (Loss, 24.0)]);
 }
 
+fn verdicts(policy: &str, model: Option<&str>, scenario: &str) -> Vec<Verdict> {
+    let (policy, scenario) =
+        (PolicyFile::parse(policy.as_bytes()).unwrap(), Scenario::find(scenario.as_ref()).unwrap());
+    let staging = Staging { model: model.map(String::from), ..as_drilled(1) };
+    simulate(&Plan::new(&policy, &scenario, &staging).unwrap(), USUAL_START).unwrap().verdicts
+}
+
 fn verdict(pools: &str, agents: &str, scenario: &str) -> (Finding, BTreeMap<String, f64>) {
     let policy = format!(
         "version: 1\npools: {{a: {{max_active: 8}}, b: {{max_active: 8}}}}
 models: {{big: {{pools: [{pools}]}}, small: {{pool: b, supports: [tools]}}}}
 classes: {{interactive: {{reserve: 15%}}, agents: {{priority: 2, retry: {{}}, {agents}}}}}"
     );
-    let (policy, scenario) =
-        (PolicyFile::parse(policy.as_bytes()).unwrap(), Scenario::find(scenario.as_ref()).unwrap());
-    let staging = Staging { model: Some("big".into()), ..as_drilled(1) };
-    let verdict =
-        simulate(&Plan::new(&policy, &scenario, &staging).unwrap(), USUAL_START).unwrap().verdicts.pop().unwrap();
+    let verdict = verdicts(&policy, Some("big"), scenario).pop().unwrap();
     (verdict.finding, verdict.figures)
 }
 
@@ -75,6 +78,28 @@ fn the_drills_fail_a_policy_that_drops_agents() {
     let (finding, figures) = verdict("a, b", patient, "agent-surge");
     assert!(finding == Finding::Passed && figures["cached"] > 0.7 && figures["twin_cached"] < 0.5, "{figures:?}");
     assert!(figures["finished"] > 2.0 * figures["twin_finished"], "{figures:?}");
+}
+
+#[test]
+fn signed_thinking_may_go_only_to_a_fallback_that_is_translated() {
+    for (provider, finding) in [("openai", Finding::Passed), ("anthropic", Finding::Failed)] {
+        let policy = format!(
+            "version: 1
+pools: {{a: {{max_active: 16, provider: anthropic}}, b: {{max_active: 16, provider: {provider}, credential: {{env: KEY}}}}}}
+models: {{'claude-*': {{pool: a}}, other: {{pool: b, supports: [tools]}}}}
+classes: {{interactive: {{retry: {{}}, fallback: [{{from: 'claude-*', to: other}}]}}}}"
+        );
+        assert_eq!(verdicts(&policy, None, "lost-deployment").pop().unwrap().finding, finding, "{provider}");
+    }
+}
+
+#[test]
+fn a_first_attempt_at_another_pool_is_no_retry_storm() {
+    let policy = "version: 1\npools: {a: {max_active: 8}, b: {max_active: 8}}
+models: {big: {pools: [a, b]}}\nclasses: {interactive: {retry: {}}}";
+    let verdict =
+        verdicts(policy, None, "retry-storm").into_iter().find(|it| it.question == Question::Retries).unwrap();
+    assert!(verdict.finding == Finding::Passed && verdict.figures["repeats"] < 100.0, "{verdict:?}");
 }
 
 #[test]

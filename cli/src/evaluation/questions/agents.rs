@@ -6,7 +6,7 @@ use super::shares::{FEWEST_CALLS, falls_short};
 use crate::evaluation::evidence::{Case, Evidence, Party};
 use crate::evaluation::verdict::Verdict;
 use crate::humanize::{per_cent, time};
-use crate::plan::is_for_agents;
+use crate::plan::{Plan, is_for_agents};
 use crate::scenario::Question;
 use crate::traffic::{AgentScore, Caller};
 
@@ -23,7 +23,7 @@ pub fn judge(seen: &Evidence, twin: &Evidence) -> Option<Verdict> {
         protected.iter().any(|party| party.caller.name == caller.name) || is_for_agents(&caller.class) && keeps(theirs)
     };
     let are_dropped = !keeps(seen.record.agent_score(&window, is_owed));
-    let switched: usize = seen.parties.iter().map(switches).sum();
+    let switched: usize = seen.parties.iter().map(|party| switches(seen.plan, party)).sum();
 
     let tell = |AgentScore { finished, dropped, cached, .. }| {
         format!("{finished} finished and {dropped} given up, with {} of the prompts cached", per_cent(cached))
@@ -48,13 +48,15 @@ pub fn judge(seen: &Evidence, twin: &Evidence) -> Option<Verdict> {
     Some(verdict.unless_too_few(ours.turns < FEWEST_CALLS).with(figures))
 }
 
-/// The turns that went to another model than the one that had signed their thinking.
-fn switches(party: &Party) -> usize {
+/// The turns that went untranslated to another model than the one that had signed their thinking.
+fn switches(plan: &Plan, party: &Party) -> usize {
     let mut signers = HashMap::new();
     let is_switch = |case: &&Case| {
         let Some((turn, attempt)) = case.call.turn.as_ref().zip(case.attempts.last()) else { return false };
         let model = party.entitlements().flat_map(|own| &own.fallbacks).find(|to| to.took(attempt)).map(|to| &to.name);
-        case.is_whole() && *signers.entry(turn.conversation).or_insert(model) != model
+        case.is_whole()
+            && !plan.translating.contains(&attempt.pool)
+            && *signers.entry(turn.conversation).or_insert(model) != model
     };
     party.cases.iter().filter(|case| case.call.signs_thinking()).filter(is_switch).count()
 }

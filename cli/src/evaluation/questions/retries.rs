@@ -1,5 +1,7 @@
 //! How many more attempts did providers get because callers and the gateway tried again?
 
+use std::collections::BTreeSet;
+
 use super::shares::FEWEST_CALLS;
 use crate::evaluation::evidence::Evidence;
 use crate::evaluation::verdict::Verdict;
@@ -21,7 +23,9 @@ impl Count {
         let (mut count, incident) = (Self::default(), seen.plan.incident());
         for case in seen.parties.iter().flat_map(|party| party.during(&incident)) {
             count.calls += 1;
-            count.repeats += case.attempts.len().saturating_sub(1);
+            // The first attempt at each pool is no repeat: it adds no load to the one that failed.
+            let pools: BTreeSet<_> = case.attempts.iter().map(|it| it.pool).collect();
+            count.repeats += case.attempts.len() - pools.len();
             count.failures += case.attempts.iter().filter(|it| !it.is_served() || it.is_broken).count();
         }
         count
