@@ -137,6 +137,8 @@ classes: {only: {fallback: [{from: big, to: small, workloads: '*'}]}}",
         let json = answer(&mut explain(&folder, &format!("--model big --path {path}")));
         assert_eq!(json["fallbacks"][0]["allowed"], true, "{path}: {}", json["fallbacks"][0]);
     }
+    let with_betas = prose(&mut explain(&folder, "--model big --path /v1/messages --header anthropic-beta:any"));
+    assert_says(&with_betas, &["without `anthropic-beta`"]);
 }
 
 #[test]

@@ -98,7 +98,10 @@ impl Call {
             let attempt = make(&route.speaking(api))?;
             let target = self.target(policy, &attempt).filter(|_| fits(protocol));
             match target.map_or(Ok(Err(too_large.into())), |target| portable.check(caller, target))? {
-                Ok(dropped) => return Ok(Attempt { is_translated: true, dropped, ..attempt }),
+                Ok(mut dropped) => {
+                    portable.note_betas(&mut dropped);
+                    return Ok(Attempt { is_translated: true, dropped, ..attempt });
+                }
                 Err(cause) => {
                     _ = first_cause.get_or_insert(format!("it would be translated to {}, and {cause}", api.name))
                 }
@@ -158,6 +161,7 @@ impl Call {
                     .map_or_else(|| translate(caller, &trim.apply(bytes), &target), Ok)
                     .map_err(|it| refuse(it.0))?;
                 (dropped, translation) = (made.dropped, Some((made.reply, attempt.route.api.name)));
+                portable.note_betas(&mut dropped);
                 made.body
             }
             Some((caller, _)) if self.body.has_seals => {
@@ -229,7 +233,6 @@ impl Call {
             }
             passage.body = envelope.close();
         }
-        dropped.note_if(*is_translated && !portable.dialect.betas.is_empty(), "anthropic-beta");
 
         let target = pool.surface.target(protocol, name, streams, &self.endpoint);
         headers.set(":path", &target);

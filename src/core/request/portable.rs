@@ -101,6 +101,11 @@ impl Portable {
         Ok(verdict)
     }
 
+    /// A translation loses them, and sees only the body.
+    pub fn note_betas(&self, dropped: &mut Dropped) {
+        dropped.note_if(!self.dialect.betas.is_empty(), "anthropic-beta");
+    }
+
     /// The one that `check` made, if it was for this very target.
     pub fn take_translation(&self, target: &Target) -> Option<Translated> {
         self.latest.take().filter(|(made_for, ..)| made_for == target).map(|(_, translated, _)| translated)
