@@ -40,11 +40,14 @@ impl Gate {
         match head.declared_length() {
             // It may be an upload that passes unread, and there is no room to hold one.
             Some(length) if length > self.policy.max_body_bytes => self.refuse_head(&head, None, starting()),
-            _ => self.keep_reading(head, Upload { is_early: true, ..Upload::new(self.now()) }),
+            _ => self.keep_reading(head, Upload::early(self.now())),
         }
     }
 
     pub(super) fn hold_early(&mut self, id: RequestId, head: Box<Head>, body: &[u8]) -> Step {
+        if !self.awaits_overrides() {
+            return self.place_early(id, head, body);
+        }
         match self.memory.hold(body.len()) {
             Some(_held) => self.resume_early(id, EarlyRequest { head, body: body.into(), _held }),
             None => self.refuse_head(&head, None, starting()),
@@ -55,7 +58,11 @@ impl Gate {
         if self.awaits_overrides() {
             return Step::wait(State::Early(request), self.now() + LOOK_AGAIN);
         }
-        let EarlyRequest { mut head, body, .. } = request;
+        self.place_early(id, request.head, &request.body)
+    }
+
+    /// Its key is checked again, since it may now be known to be revoked.
+    fn place_early(&mut self, id: RequestId, mut head: Box<Head>, body: &[u8]) -> Step {
         if self.has_keys()
             && let Err(refusal) =
                 classify::identify(&self.policy, &head.headers, &head.endpoint, |_| None, self.clock.unix_ms())
@@ -63,7 +70,7 @@ impl Gate {
             (head.caller, head.objection) = (Caller::nobody(), Some(refusal));
         }
         match self.place_head(id, head) {
-            Step { state: State::Reading(head, _), .. } => self.place_body(id, *head, &body),
+            Step { state: State::Reading(head, _), .. } => self.place_body(id, *head, body),
             step => step,
         }
     }

@@ -49,7 +49,7 @@ impl Gate {
                 }
                 Asker::Call(call, _) => self.conclude(id, &call, Summary::unsent(&call, abandoned, self.now())),
             },
-            State::AwaitingJob(head) => Some(record::of_head(&self.policy, &head, abandoned, None)),
+            State::AwaitingJob(head) => self.record_of_head(&head, abandoned, None),
             State::Parked(call, _) | State::BackingOff(call) | State::Queued(call, _) => {
                 self.replica.release(id, Settlement::UNSENT);
                 self.conclude(id, &call, Summary::unsent(&call, abandoned, self.now()))
@@ -187,6 +187,10 @@ impl Gate {
         let cx = context!(self);
         let subject = cx.subject_of_head(head);
         cx.metrics.count_request(subject, decision, would);
+        self.record_of_head(head, decision, would)
+    }
+
+    pub(super) fn record_of_head(&self, head: &Head, decision: Decision, would: Option<Decision>) -> Option<String> {
         self.writes_records.then(|| record::of_head(&self.policy, head, decision, would))
     }
 

@@ -19,7 +19,7 @@ pub struct Upload {
     pub size: usize,
     /// By when it must be how large.
     pub due: Instant,
-    pub owed: usize,
+    owed: usize,
     /// Its request came before the fleet's overrides did.
     pub is_early: bool,
 }
@@ -27,6 +27,10 @@ pub struct Upload {
 impl Upload {
     pub fn new(now: Instant) -> Upload {
         Upload { size: 0, due: now + CHECK_EVERY, owed: LEAST_GROWTH, is_early: false }
+    }
+
+    pub fn early(now: Instant) -> Upload {
+        Upload { is_early: true, ..Upload::new(now) }
     }
 
     pub fn check_pace(&mut self, now: Instant) -> Result<(), Refusal> {

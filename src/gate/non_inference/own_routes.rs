@@ -5,7 +5,6 @@ use std::ops::ControlFlow::{Break, Continue};
 use serde_json::{Value, json};
 use weirgate_control::{Supervisor, authenticate, list_overrides};
 use weirgate_core::request::{Actions, Head, OWN_ROUTES, Reply};
-use weirgate_core::telemetry::record;
 use weirgate_core::{Duration, Refusal, RequestId};
 
 use crate::gate::action::Action;
@@ -101,6 +100,6 @@ impl Gate {
             }
             Err(refusal) => return self.refuse_head(head, None, refusal),
         };
-        Step::finish(Action::Reply(reply), Some(record::of_head(&self.policy, head, Actions::ANSWERED.into(), None)))
+        Step::finish(Action::Reply(reply), self.record_of_head(head, Actions::ANSWERED.into(), None))
     }
 }
