@@ -15,7 +15,7 @@ pub struct Translated {
 }
 
 pub fn translate(caller: Protocol, body: &[u8], target: &Target) -> Result<Translated> {
-    let mut request = (codec(caller).read_request)(Object::in_document(body)?)?;
+    let mut request = (codec(caller).read_request)(Object::in_request(body)?)?;
     let renamed = history::repair(&mut request, target)?;
     request.cap = target.cap.or(request.cap);
     let mut dropped = std::mem::take(&mut request.dropped);

@@ -9,6 +9,8 @@ use crate::loss::{Cause, Dropped, Result, refuse};
 
 /// Each takes up to a few hundred bytes while it is translated. A long conversation has about 20,000.
 const MAX_VALUES: usize = 500_000;
+/// The keys of the lists that hold nearly all of a request.
+const TURNS_AND_PARTS: [&str; 5] = ["content", "parts", "messages", "contents", "input"];
 
 /// The text of a whole body, once it is known to be of a size that can be read.
 pub fn document(bytes: &[u8]) -> Result<&str> {
@@ -65,12 +67,7 @@ impl<'a> Json<'a> {
     }
 
     pub fn objects(self) -> Option<Vec<Object<'a>>> {
-        let (mut input, mut objects) = (Reader::new(self.0), Vec::new());
-        input.enter(b'[').ok()?;
-        while input.has_item().ok()? {
-            objects.push(Object::read(&mut input)?);
-        }
-        Some(objects)
+        Object::read_list(&mut Reader::new(self.0), 0)
     }
 
     /// Whether it asks for no more than its absence would.
@@ -92,7 +89,14 @@ impl<'a> Json<'a> {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Object<'a>(pub Vec<(Cow<'a, str>, Json<'a>)>);
+pub struct Object<'a>(pub Vec<(Cow<'a, str>, Json<'a>)>, Option<ReadAhead<'a>>);
+
+/// One of an object's values, with the objects that it lists.
+type ReadAhead<'a> = (Json<'a>, Vec<Object<'a>>);
+
+fn no_object() -> Cause {
+    Cause("it is not a JSON object".into())
+}
 
 fn misshapen(name: &str) -> Cause {
     Cause::naming("its field {} is missing, or has the wrong type", name)
@@ -100,17 +104,45 @@ fn misshapen(name: &str) -> Cause {
 
 impl<'a> Object<'a> {
     pub fn in_document(bytes: &'a [u8]) -> Result<Object<'a>> {
-        Object::parse(document(bytes)?).ok_or_else(|| Cause("it is not a JSON object".into()))
+        Object::whole(document(bytes)?, 0).ok_or_else(no_object)
+    }
+
+    /// The same for a request. Its turns and their parts are read on the way, and so only once.
+    pub fn in_request(bytes: &'a [u8]) -> Result<Object<'a>> {
+        Object::whole(document(bytes)?, 2).ok_or_else(no_object)
     }
 
     pub fn parse(text: &'a str) -> Option<Object<'a>> {
-        let mut input = Reader::new(text);
-        Object::read(&mut input).filter(|_| input.end().is_ok())
+        Object::whole(text, 0)
     }
 
-    fn read(input: &mut Reader<'a>) -> Option<Object<'a>> {
-        let mut fields = Vec::with_capacity(4);
-        input.each_field(&mut |key, raw| fields.push((key, Json(raw)))).ok().map(|()| Object(fields))
+    fn whole(text: &'a str, levels_ahead: u8) -> Option<Object<'a>> {
+        let mut input = Reader::new(text);
+        Object::read(&mut input, levels_ahead).filter(|_| input.end().is_ok())
+    }
+
+    fn read(input: &mut Reader<'a>, levels_ahead: u8) -> Option<Object<'a>> {
+        let mut object = Object(Vec::with_capacity(4), None);
+        input.enter(b'{').ok()?;
+        while let Some(key) = input.key().ok()? {
+            let is_ahead = levels_ahead > 0 && input.peek() == b'[' && TURNS_AND_PARTS.contains(&&*key);
+            let mut end = *input;
+            let value = match is_ahead.then(|| Object::read_list(&mut end, levels_ahead - 1)).flatten() {
+                Some(objects) => object.1.insert((Json(end.since(&std::mem::replace(input, end))), objects)).0,
+                None => Json(input.value().ok()?),
+            };
+            object.0.push((key, value));
+        }
+        Some(object)
+    }
+
+    fn read_list(input: &mut Reader<'a>, levels_ahead: u8) -> Option<Vec<Object<'a>>> {
+        let mut objects = Vec::new();
+        input.enter(b'[').ok()?;
+        while input.has_item().ok()? {
+            objects.push(Object::read(input, levels_ahead)?);
+        }
+        Some(objects)
     }
 
     /// Google reads `top_p` as `topP`.
@@ -180,7 +212,14 @@ impl<'a> Object<'a> {
     }
 
     pub fn objects(&mut self, name: &str) -> Result<Vec<Object<'a>>> {
-        Ok(self.typed(name, Json::objects)?.unwrap_or_default())
+        self.take(name).map_or(Ok(Vec::new()), |value| self.objects_in(value).ok_or_else(|| misshapen(name)))
+    }
+
+    fn objects_in(&mut self, value: Json<'a>) -> Option<Vec<Object<'a>>> {
+        match self.1.take_if(|(list, _)| std::ptr::eq(list.0, value.0)) {
+            Some((_, objects)) => Some(objects),
+            None => value.objects(),
+        }
     }
 
     /// A list of strings, or one.
@@ -191,11 +230,11 @@ impl<'a> Object<'a> {
 
     /// A list of parts. A string stands for one part that has only `text`.
     pub fn parts(&mut self, name: &str) -> Result<Vec<Object<'a>>> {
-        let read = |value: Json<'a>| match value.word() {
-            Some(_) => Some(vec![Object(vec![("text".into(), value)])]),
-            None => value.objects(),
-        };
-        Ok(self.typed(name, read)?.unwrap_or_default())
+        match self.take(name) {
+            None => Ok(Vec::new()),
+            Some(value) if value.word().is_some() => Ok(vec![Object(vec![("text".into(), value)], None)]),
+            Some(value) => self.objects_in(value).ok_or_else(|| misshapen(name)),
+        }
     }
 
     /// For fields that mean nothing to a model.
