@@ -40,7 +40,7 @@ fn release_module(out: &Path) -> Result<Vec<u8>> {
 /// For `cargo install`, which builds nothing but the command.
 fn build_module(target_dir: &Path) -> Result<Vec<u8>> {
     require_wasm_target()?;
-    for source in ["src", "Cargo.toml", "Cargo.lock"] {
+    for source in ["src", ".cargo", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed=../{source}");
     }
     let mut cargo = Command::new(env::var("CARGO")?);

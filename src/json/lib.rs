@@ -9,7 +9,7 @@ mod string;
 mod tests;
 
 pub use self::reader::{Error, MAX_DEPTH, Reader, Result};
-pub use self::string::unescape;
+pub use self::string::{end_of as end_of_string, unescape};
 
 /// Calls `visit` with the key and the raw value of each field of the object that `object` starts with.
 pub fn each_field<'a>(object: &'a str, mut visit: impl FnMut(&str, &'a str)) -> Result<()> {

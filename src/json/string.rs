@@ -45,7 +45,7 @@ fn is_escape(rest: &[u8]) -> bool {
     }
 }
 
-/// `at` is just after a string's opening quote. If the string is short and has no escapes, returns the place after it.
+/// As `end_of`, for a string that is short and has no escapes.
 #[inline(always)]
 pub fn end_of_short(bytes: &[u8], at: usize) -> Option<usize> {
     for start in (0..SHORT_PIECES).map(|count| at + 16 * count) {
@@ -59,7 +59,7 @@ pub fn end_of_short(bytes: &[u8], at: usize) -> Option<usize> {
     None
 }
 
-/// The same for any valid string.
+/// `at` is just after a string's opening quote. If the string is valid, returns the place after it.
 #[inline(never)]
 pub fn end_of(bytes: &[u8], mut at: usize) -> Option<usize> {
     let mut carry = 0;

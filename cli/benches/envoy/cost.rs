@@ -110,6 +110,8 @@ pub async fn overhead(options: &Options) -> Result<()> {
 pub async fn turn(options: &Options) -> Result<()> {
     let (provider, authority) = (Provider::start(Behaviour::healthy(SLOTS, INSTANT))?, rivals::authority().await?);
     let mut sides = sides(&provider, options).await?;
+    let caching = with_class(&provider, "cache", json!({"ttl": "1m"}))?;
+    sides.extend(builds("Weirgate, with the cache on", &caching, 1, options).await?);
     if options.against.is_empty() {
         sides.extend(rivals::start(&provider, &authority, SLOTS).await?);
     }

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::id::digest;
 use crate::{DAY, Duration, Id, Instant, Reason, Refusal, SECOND};
 
 const REMEMBERED_FOR: Duration = DAY;
@@ -13,8 +12,10 @@ const MAX_KEYS: usize = 20_000;
 
 type Fingerprint = [u8; 16];
 
-fn fingerprint(parts: &[&[u8]]) -> Fingerprint {
-    digest(parts).first_chunk().copied().unwrap_or_default()
+/// `text` may be a whole body, for which SHA-256 is slow in Wasm.
+fn fingerprint(scope: &str, text: &[u8]) -> Fingerprint {
+    let mut hasher = blake3::Hasher::new_keyed(blake3::hash(scope.as_bytes()).as_bytes());
+    hasher.update(text).finalize().as_bytes().first_chunk().copied().unwrap_or_default()
 }
 
 /// One request's use of a key.
@@ -28,11 +29,7 @@ pub struct IdempotencyKey {
 
 impl IdempotencyKey {
     pub fn new(tenant: &str, name: &str, path: &str, body: &[u8], holder: u64) -> IdempotencyKey {
-        IdempotencyKey {
-            name: fingerprint(&[tenant.as_bytes(), name.as_bytes()]),
-            request: fingerprint(&[path.as_bytes(), body]),
-            holder,
-        }
+        IdempotencyKey { name: fingerprint(tenant, name.as_bytes()), request: fingerprint(path, body), holder }
     }
 }
 

@@ -1,11 +1,15 @@
 //! What makes two requests the same. Everything counts, unless it is known not to reach the answer.
 
+use std::io::{BufWriter, Write};
+
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use weirgate_core::policy::{Cache, Model, Policy};
 use weirgate_core::protocol::incidental_headers::{is_incidental, names_caller};
 use weirgate_core::protocol::request::Wording;
 use weirgate_core::{Headers, sorted};
+
+/// The hash uses vector instructions only on pieces of several kilobytes.
+const PIECE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CacheKey([u8; 32]);
@@ -18,12 +22,11 @@ impl CacheKey {
 
 /// A key in the making. Each part goes in with its length, so that no two lists of parts read alike.
 #[derive(Clone, Default)]
-pub struct KeyBuilder(Sha256);
+pub struct KeyBuilder(blake3::Hasher);
 
 impl KeyBuilder {
     pub fn with(mut self, part: impl AsRef<[u8]>) -> KeyBuilder {
-        self.0.update((part.as_ref().len() as u64).to_le_bytes());
-        self.0.update(part);
+        self.0.update(&(part.as_ref().len() as u64).to_le_bytes()).update(part.as_ref());
         self
     }
 
@@ -49,7 +52,9 @@ impl KeyBuilder {
 
     /// `holes` are strings of the body to leave out.
     pub fn finish(mut self, body: &Wording, holes: &[&str]) -> CacheKey {
-        body.spell(holes, |bytes| self.0.update(bytes));
-        CacheKey(self.0.finalize().0)
+        let mut pieces = BufWriter::with_capacity(PIECE_BYTES, &mut self.0);
+        body.spell(holes, |bytes| _ = pieces.write_all(bytes));
+        drop(pieces);
+        CacheKey(self.0.finalize().into())
     }
 }

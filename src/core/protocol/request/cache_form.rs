@@ -1,7 +1,6 @@
 //! A body as a cache compares it: without what no server can see, and with its question picked out.
 
-use memchr::memchr2;
-use weirgate_json::{each_field, each_item};
+use weirgate_json::{each_field, each_item, end_of_string};
 
 use super::conversation::ConversationFormat;
 use super::json::object_in;
@@ -18,7 +17,7 @@ impl<'a> Wording<'a> {
     pub fn of(bytes: &'a [u8]) -> Option<Self> {
         let mut fields = Vec::new();
         let add = |key: &str, raw| fields.extend((fields.len() <= MAX_FIELDS).then(|| (key.to_owned(), raw)));
-        each_field(object_in(str::from_utf8(bytes).ok()?), add).ok()?;
+        each_field(object_in(simdutf8::basic::from_utf8(bytes).ok()?), add).ok()?;
         // Fields that a server may take for one keep their order. So do inner ones: a schema's order shapes the answer.
         crate::sorted::sort_by(&mut fields, |(one, _), (other, _)| Word::of(one).get().cmp(Word::of(other).get()));
         (fields.len() <= MAX_FIELDS).then_some(Wording { fields })
@@ -47,16 +46,19 @@ impl<'a> Wording<'a> {
         for (key, raw) in &self.fields {
             write(key.as_bytes());
             write(END);
-            let mut rest = raw.as_bytes();
-            while let Some(first) = rest.first() {
-                let length = match first {
-                    b'"' => string_length(rest),
-                    _ => rest.iter().position(|byte| *byte == b'"' || byte.is_ascii_whitespace()).unwrap_or(rest.len()),
-                };
-                let (token, after) = rest.split_at(length);
-                write(holes.next_if(|hole| hole.as_ptr() == token.as_ptr()).map_or(token, |_| HOLE));
-                rest = after.trim_ascii_start();
+            // Most bodies have no spacing, and are written in one piece.
+            let (bytes, mut written, mut at) = (raw.as_bytes(), 0, 0);
+            while let Some(first) = bytes.get(at) {
+                let end = if *first == b'"' { end_of_string(bytes, at + 1).unwrap_or(bytes.len()) } else { at + 1 };
+                let is_hole = holes.next_if(|hole| std::ptr::eq(hole.as_ptr(), first)).is_some();
+                if is_hole || first.is_ascii_whitespace() {
+                    write(&bytes[written..at]);
+                    write(if is_hole { HOLE } else { &[] });
+                    written = end;
+                }
+                at = end;
             }
+            write(&bytes[written..]);
             write(END);
         }
     }
@@ -85,18 +87,6 @@ fn is_string(raw: &str) -> bool {
 fn inner<'a>(object: &'a str, name: &str) -> Option<&'a str> {
     let mut found = None;
     each_field(object, |key, raw| found = (key == name).then_some(raw).or(found)).ok().and(found)
-}
-
-/// Of the string at the start of `json`, with its quotes.
-fn string_length(json: &[u8]) -> usize {
-    let mut at = 1;
-    while let Some(ahead) = json.get(at..).and_then(|rest| memchr2(b'"', b'\\', rest)) {
-        if json.get(at + ahead) == Some(&b'"') {
-            return at + ahead + 1;
-        }
-        at += ahead + 2;
-    }
-    json.len()
 }
 
 #[cfg(test)]

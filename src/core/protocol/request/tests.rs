@@ -392,6 +392,16 @@ fn turns_and_parts_say_what_a_request_needs() {
 }
 
 #[test]
+fn the_shortcuts_for_usual_fields_find_the_needs_that_any_spelling_has() {
+    let keys = "role type id name input arguments call_id tool_use_id tool_calls tool_call_id text";
+    let values = "system user assistant model tool text tool_use tool_result call_1 toolu_1";
+    for (key, value) in keys.split(' ').flat_map(|key| values.split(' ').map(move |value| (key, value))) {
+        let needs = |key: &str| read(Chat, &json!({"messages": [{key: value}]}).to_string()).needs;
+        assert_eq!(needs(key), needs(&key.to_uppercase()), "{key}: {value}");
+    }
+}
+
+#[test]
 fn a_body_that_reads_two_ways_has_the_needs_of_both() {
     for (text, expected) in [
         (r#"{"tools":[{"type":"function"}],"tools":[]}"#, "tools"),
