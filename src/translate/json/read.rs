@@ -265,3 +265,29 @@ impl<'a> Object<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The raw fields of each part of each turn.
+    fn parts(top: Result<Object>, name: &str) -> Result<String> {
+        let turns = top?.objects(name)?.into_iter().map(|mut turn| turn.parts("content"));
+        Ok(format!("{:?}", Vec::from_iter(turns.collect::<Result<Vec<_>>>()?.iter().flatten().map(|part| &part.0))))
+    }
+
+    #[test]
+    fn reading_ahead_changes_no_result() {
+        for (body, is_read) in [
+            (r#"{"messages": [ {"content": [ {"a":1}, {"content":[{"b":2}]} ]}, {"content":"x"} ] }"#, true),
+            (r#"{"messages":[{"content":[{"a":1}],"parts":[{"b":2}]}],"input":[{"content":"other"}]}"#, true),
+            (r#"{"messages":[{"content":[{"a":1}],"content":[{"b":2}]}],"input":[{},7]}"#, true),
+            (r#"{"messages":[{"content":[{"a":1},"x"]}]}"#, false),
+            (r#"{"messages":[{"content":[{"a":}]}]}"#, false),
+        ] {
+            let [ahead, plain] =
+                [Object::in_request, Object::in_document].map(|it| parts(it(body.as_bytes()), "messages"));
+            assert!(ahead == plain && ahead.is_ok() == is_read, "{body}: {ahead:?}, {plain:?}");
+        }
+    }
+}
