@@ -14,7 +14,7 @@ use crate::host::{Host, SharedCell, SharedData};
 
 /// Part of every key. Raise it with any change to the encoding of entries or of the ledger: builds with
 /// different formats then keep separate ledgers, instead of misreading each other's.
-pub(crate) const FORMAT: u32 = 6;
+pub(crate) const FORMAT: u32 = 7;
 const PAGE_BYTES: usize = 1024;
 const RING_PAGES: u64 = 4096;
 /// Snapshots are spaced by their own size, which keeps their cost per entry constant, but at least this far.

@@ -130,7 +130,7 @@ fn entries_and_snapshots_change_only_with_the_format_number() {
     let [entries, snapshots] = [entries, snapshots].map(|hash| hex::encode(&hash.finalize()[..8]));
     assert_eq!(
         (FORMAT, entries.as_str(), snapshots.as_str()),
-        (6, "775e6aec28fccc4b", "d826f1b176825bcb"),
+        (7, "a71ee8ac13b6bd07", "a95780c0b1253410"),
         "if entries are now encoded or applied differently, raise FORMAT in replica/journal.rs; then update this test"
     );
 }
