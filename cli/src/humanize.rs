@@ -29,5 +29,7 @@ pub fn money(amount: f64) -> String {
 }
 
 pub fn paragraph(text: &str, indent: &str) -> String {
-    textwrap::fill(text, textwrap::Options::new(WIDTH).initial_indent(indent).subsequent_indent(indent))
+    // A header's or a flag's name must stay whole, to be copied or searched for.
+    let options = textwrap::Options::new(WIDTH).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(text, options.initial_indent(indent).subsequent_indent(indent))
 }
