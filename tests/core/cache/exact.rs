@@ -237,7 +237,7 @@ fn the_stored_encoding_changes_only_with_its_format_number() {
     let hash = stored.iter().fold(Sha256::new(), |hash, (key, value)| hash.chain_update(key).chain_update(value));
     assert_eq!(
         (&stored[0].0[..2], stored.len(), &hex::encode(hash.finalize())[..16]),
-        ("4/", 6, "684f260113a5c904"),
+        ("5/", 6, "4fa0cc23564084ef"),
         "if the cache's values are now encoded differently, raise FORMAT in the cache's store/cells.rs; then update this test"
     );
 }

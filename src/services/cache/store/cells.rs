@@ -6,7 +6,7 @@ use weirgate_core::Id;
 use weirgate_core::host::{SharedCell, SharedData};
 
 /// Part of every key. Raise it with any change to what is stored: builds with different formats then keep apart.
-const FORMAT: u32 = 4;
+const FORMAT: u32 = 5;
 
 /// One class's cache.
 pub struct Store<'a> {
