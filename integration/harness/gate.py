@@ -26,6 +26,8 @@ from harness.waiting import PATIENCE, START_PATIENCE, wait_for
 
 # The filter refreshes its gauges every 100 ms.
 _GAUGE_LAG = 0.15
+# Enough of the log for a backtrace.
+_LAST_WORDS = 12_000
 _PANIC = re.compile(r"panicked|Function: \w+ failed|Caught Segmentation|assert failure")
 
 
@@ -188,7 +190,8 @@ class Gate:
     def check_health(self) -> None:
         """What must hold after any test: no crash, no secret in the log, nothing left held."""
         self.hang_up_all()
-        assert self._is_killed or self._process.poll() is None, "Envoy has exited"
+        status = None if self._is_killed else self._process.poll()
+        assert status is None, f"Envoy has exited with {status}:\n{self.log[-_LAST_WORDS:]}"
         assert bool(_PANIC.search(self.log)) == self.expects_panic, "see Envoy's log for a panic"
         if not self._is_killed:
             self.wait_until_idle()
