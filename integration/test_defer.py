@@ -5,13 +5,12 @@ import os
 import re
 import time
 from collections import defaultdict
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
 import yaml
 from harness.apis import ALL_APIS, CALLER_KEY, STREAM_FORMATS, Request, chat, gemini
-from harness.client import SERVED, Http1
+from harness.client import SERVED
 from harness.etcd import start_cluster
 from harness.fleet import briefly, in_fleet, start_fleet
 from harness.mesh import EnvoyGateway, Istio
@@ -67,13 +66,10 @@ def job(label, api=chat, **control):
     return api(label, class_="background", **control).with_headers(ASYNC)
 
 
-def ask(gate, request):
-    with closing(Http1(gate.connect(), request)) as call:
-        return call.result()
-
-
 def route(gate, url, method="GET", key=CALLER_KEY):
-    return ask(gate, Request(url, headers={"authorization": f"Bearer {key}"}, method=method))
+    return gate.call_and_close(
+        Request(url, headers={"authorization": f"Bearer {key}"}, method=method)
+    )
 
 
 def ended(gate, url):
@@ -181,7 +177,7 @@ def test_a_fleet_drains_its_jobs_within_its_one_limit(lab, policy, tmp_path):
         gate.wait_for("store_up", 1)
     lab.main.script = briefly
     holders = [fill(lab, gates[0]) for _ in range(2)]
-    urls = [ask(gates[n % 3], job(f"job{n}")).headers["location"] for n in range(9)]
+    urls = [gates[n % 3].call_and_close(job(f"job{n}")).headers["location"] for n in range(9)]
     for holder in holders:
         holder.release()
     assert {ended(gates[1], url)["status"] for url in urls} == {"done"}

@@ -5,11 +5,10 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from harness.apis import Request
-from harness.client import Http1
 from harness.gate import Gate
 from harness.lab import Lab
 from harness.provider import Provider
@@ -69,8 +68,8 @@ def pressure(load: list[tuple[Gate, Request, int]]) -> Iterator[Counter[tuple[in
     def keep_calling(gate: Gate, request: Request) -> None:
         while not stop.wait(0.01):
             # A gate may be killed under its callers.
-            with suppress(OSError), closing(Http1(gate.connect(), request)) as call:
-                outcome = call.result().outcome
+            with suppress(OSError):
+                outcome = gate.call_and_close(request).outcome
                 with lock:
                     outcomes[outcome] += 1
 

@@ -107,6 +107,11 @@ class Gate:
     ) -> Reply:
         return self.send(request, http, tls).result()
 
+    def call_and_close(self, request: Request) -> Reply:
+        """Unlike `call`, it leaves no connection open, so it suits threads and long runs."""
+        with closing(Http1(self.connect(), request)) as call:
+            return call.result()
+
     def call_all(self, requests: Iterable[Request], http: type[Call] = Http1) -> list[Reply]:
         """Sends them all before it reads any reply."""
         calls = [self.send(request, http) for request in requests]

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Event
 
 from harness.apis import LABEL_HEADER, Request
-from harness.client import Http1, Reply
+from harness.client import Reply
 from harness.gate import Gate
 
 _THINKING_TIME = 0.05
@@ -35,8 +35,7 @@ def traffic(gate: Gate, requests: list[Request]) -> Iterator[Results]:
     def keep_calling(request: Request) -> None:
         while not stop.wait(_THINKING_TIME):
             sent = time.monotonic()
-            with closing(Http1(gate.connect(), request)) as call:
-                reply = call.result()
+            reply = gate.call_and_close(request)
             label = request.headers[LABEL_HEADER]
             results.append(Result(label, sent, time.monotonic() - sent, reply))
 

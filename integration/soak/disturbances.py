@@ -2,13 +2,12 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
 from itertools import count
 from random import Random
 
 from harness.apis import Request, chat
-from harness.client import SERVED, Http1, Reply
+from harness.client import SERVED, Reply
 from harness.config import as_struct
 from harness.conversations import turn
 from harness.operators import lift, override
@@ -105,5 +104,4 @@ class Disturbances:
         self._rig.links[link].is_cut = False
 
     def _call(self, tenant: str, request: Request) -> Reply:
-        with closing(Http1(self._rig.gate.connect(), sent_by(tenant, request))) as call:
-            return call.result()
+        return self._rig.gate.call_and_close(sent_by(tenant, request))

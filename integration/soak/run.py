@@ -4,13 +4,13 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from random import Random
 
 from harness.apis import chat
-from harness.client import SERVED, Http1
+from harness.client import SERVED
 from harness.fleet import filled, pressure
 from harness.gate import Gate
 from harness.lab import Lab
@@ -70,8 +70,7 @@ class Soak:
     def _spend_keys(self, count: int) -> None:
         def spend(number: int) -> None:
             request = chat(model="small").with_headers({"idempotency-key": f"early{number}"})
-            with closing(Http1(self.gate.connect(), sent_by("paying", request))) as call:
-                assert call.result().outcome == SERVED
+            assert self.gate.call_and_close(sent_by("paying", request)).outcome == SERVED
 
         with ThreadPoolExecutor(3) as threads:
             list(threads.map(spend, range(count)))
